@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.22)
+project(shardkeep VERSION 0.1.0 LANGUAGES CXX)
+
+option(SHARDKEEP_PYTHON "Build the Python extension" OFF)
+option(SHARDKEEP_TESTS "Build the C++ tests" OFF)
+set(SHARDKEEP_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Ray and others export their native symbols globally; hidden ones cannot clash with them.
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# Options are designated initializers that name only the fields they set.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(SHARDKEEP_SANITIZE)
+  add_compile_options(-fsanitize=${SHARDKEEP_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SHARDKEEP_SANITIZE})
+endif()
+
+include(cmake/Dependencies.cmake)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.cc$")
+add_library(shardkeep STATIC ${core_sources})
+add_library(shardkeep::shardkeep ALIAS shardkeep)
+target_include_directories(shardkeep PUBLIC include src)
+target_compile_definitions(shardkeep PUBLIC SHARDKEEP_VERSION="${PROJECT_VERSION}")
+target_link_libraries(shardkeep PUBLIC shardkeep_dependencies)
+
+if(SHARDKEEP_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+if(SHARDKEEP_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

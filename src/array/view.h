@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+
+#include "array/box.h"
+#include "array/dtype.h"
+
+namespace shardkeep {
+
+// Memory that holds one box of an array. It owns nothing.
+template <typename Byte>
+struct BasicView {
+  Box box;
+  Byte* data = nullptr;  // The element at `box.origin`.
+  Dims strides;          // In bytes; they may be zero or negative, and need not be aligned.
+};
+using View = BasicView<std::byte>;
+using ConstView = BasicView<const std::byte>;
+
+// The strides of a C-order array.
+Dims DenseStrides(const Dims& shape, size_t item_size);
+
+template <typename Byte>
+BasicView<Byte> DenseView(const Box& box, Byte* data, size_t item_size) {
+  return {box, data, DenseStrides(box.shape, item_size)};
+}
+
+// The start of `region` in `view`, if the view holds all of it as one run of bytes in C order.
+// Otherwise null.
+std::byte* ContiguousRun(const View& view, const Box& region, size_t item_size);
+const std::byte* ContiguousRun(const ConstView& view, const Box& region, size_t item_size);
+
+// Copies `region`, which both views contain, in the longest runs that their strides allow.
+void CopyRegion(const Box& region, const ConstView& from, const View& to, size_t item_size);
+
+// CopyRegion with a Cast of each element; a plain copy if the types are the same.
+void CastRegion(const Box& region, const ConstView& from, DType from_dtype, const View& to,
+                DType to_dtype);
+
+}  // namespace shardkeep

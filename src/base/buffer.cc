@@ -1,0 +1,98 @@
+#include "base/buffer.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <utility>
+
+namespace shardkeep {
+namespace {
+
+constexpr size_t kHugePageBytes = 2 * kMiB;
+
+size_t SystemPageBytes() {
+  static const auto size = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  return size;
+}
+
+// Passed around by exchange and not under a lock, which a fork could copy while it is held.
+std::atomic<Buffer*> spare = nullptr;
+
+std::unique_ptr<Buffer> SwapSpare(std::unique_ptr<Buffer> next) {
+  return std::unique_ptr<Buffer>(spare.exchange(next.release()));
+}
+
+}  // namespace
+
+Buffer::Buffer(size_t size) {
+  if (size == 0) return;
+  if (size > SIZE_MAX / 2) throw std::bad_alloc();
+  size = RoundUp(size, SystemPageBytes());
+  const size_t slack = size >= kHugePageBytes ? kHugePageBytes : 0;
+  void* mapping =
+      mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) throw std::bad_alloc();
+  data_ = static_cast<std::byte*>(mapping);
+  size_ = size;
+  if (slack == 0) return;
+
+  const auto address = reinterpret_cast<uintptr_t>(mapping);
+  const size_t lead = RoundUp(address, kHugePageBytes) - address;
+  data_ += lead;
+  if (lead > 0) munmap(mapping, lead);
+  munmap(data_ + size, slack - lead);
+  madvise(data_, size, MADV_HUGEPAGE);
+}
+
+Buffer::~Buffer() {
+  if (data_ != nullptr) munmap(data_, size_);
+}
+
+Buffer::Buffer(Buffer&& other) noexcept
+    : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+
+Buffer& Buffer::operator=(Buffer&& other) noexcept {
+  std::swap(data_, other.data_);
+  std::swap(size_, other.size_);
+  return *this;
+}
+
+MutableBytes Buffer::Reserve(size_t size) {
+  if (size > size_) {
+    *this = Buffer();
+    *this = Buffer(size < kHugePageBytes ? size : RoundUp(size, kHugePageBytes));
+  }
+  return {data_, size};
+}
+
+void Buffer::Release(size_t offset, size_t size) const {
+  const size_t begin = RoundUp(offset, SystemPageBytes());
+  const size_t end = RoundDown(offset + size, SystemPageBytes());
+  if (begin < end) madvise(data_ + begin, end - begin, MADV_DONTNEED);
+}
+
+ReusedBuffer::ReusedBuffer(size_t size) : used_(size) {
+  if (size == 0) return;
+  if (const std::unique_ptr<Buffer> idle = SwapSpare(nullptr); idle && idle->size() >= size) {
+    buffer_ = std::move(*idle);
+  }
+  if (buffer_.size() > 0) return;
+  buffer_ = Buffer(size);
+  // Otherwise a data loader's fork makes every page fault again in the next save.
+  madvise(buffer_.data(), buffer_.size(), MADV_WIPEONFORK);
+}
+
+ReusedBuffer::~ReusedBuffer() {
+  const size_t size = buffer_.size();
+  if (size == 0) return;
+  // Whole huge pages only: advice on part of one would split it.
+  madvise(buffer_.data(), RoundDown(used_, kHugePageBytes), MADV_FREE);
+  std::unique_ptr<Buffer> other = SwapSpare(std::make_unique<Buffer>(std::move(buffer_)));
+  if (other && other->size() > size) SwapSpare(std::move(other));
+}
+
+}  // namespace shardkeep

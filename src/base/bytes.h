@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace shardkeep {
+
+// Array data is passed as spans; small metadata lives in strings.
+using Bytes = std::span<const std::byte>;
+using MutableBytes = std::span<std::byte>;
+
+inline constexpr uint64_t kKiB = 1024;
+inline constexpr uint64_t kMiB = 1024 * kKiB;
+inline constexpr uint64_t kGiB = 1024 * kMiB;
+
+inline Bytes AsBytes(std::string_view text) { return std::as_bytes(std::span(text)); }
+inline MutableBytes AsMutableBytes(std::string& text) {
+  return std::as_writable_bytes(std::span(text));
+}
+inline std::string_view AsText(Bytes bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+constexpr uint64_t RoundDown(uint64_t value, uint64_t unit) { return value / unit * unit; }
+constexpr uint64_t RoundUp(uint64_t value, uint64_t unit) {
+  return RoundDown(value + unit - 1, unit);
+}
+
+// Appends little-endian integers, LEB128 varints and strings.
+class ByteWriter {
+ public:
+  void U8(uint8_t value) { out_.push_back(static_cast<char>(value)); }
+  void U32(uint32_t value);
+  void U64(uint64_t value);
+  void Varint(uint64_t value);
+  void SignedVarint(int64_t value);
+  void Raw(std::string_view bytes) { out_.append(bytes); }
+  // A varint length and then the bytes.
+  void String(std::string_view bytes);
+
+  std::string_view view() const { return out_; }
+  std::string Take() { return std::move(out_); }
+
+ private:
+  std::string out_;
+};
+
+// Reads what ByteWriter wrote, from bytes that may be damaged. Running out of input is kCorrupt.
+class ByteReader {
+ public:
+  explicit ByteReader(std::string_view input) : input_(input) {}
+
+  uint8_t U8();
+  uint32_t U32();
+  uint64_t U64();
+  uint64_t Varint();
+  int64_t SignedVarint();
+  std::string_view Raw(uint64_t size);
+  std::string_view String() { return Raw(Varint()); }
+
+  // A varint that is at most `limit`.
+  uint64_t Bounded(uint64_t limit);
+  // The number of records that follow. Each takes a byte or more, so it is safe to allocate for.
+  size_t Count();
+
+  size_t remaining() const { return input_.size(); }
+  void ExpectEnd() const;
+
+ private:
+  std::string_view input_;
+};
+
+}  // namespace shardkeep

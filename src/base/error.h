@@ -1,0 +1,23 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "shardkeep/error.h"
+
+namespace shardkeep {
+
+// Throws an Error with a formatted message.
+template <typename... Args>
+[[noreturn]] void Fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(code, fmt::format(format, std::forward<Args>(args)...));
+}
+
+[[noreturn]] void CheckFailed(const char* condition, const char* file, int line);
+
+}  // namespace shardkeep
+
+// Bad data is an Error; a bug of our own fails this check, in release builds too.
+#define SK_CHECK(condition) \
+  ((condition) ? void() : ::shardkeep::CheckFailed(#condition, __FILE__, __LINE__))

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "checkpoint/contents.h"
+#include "store/location.h"
+
+namespace shardkeep {
+
+// Opens whatever `location` is: a run (its newest committed step), a step, an item or a single
+// file, from any writer. Reads indexes and metadata, but no array data.
+//
+// Faults that leave the tree known come back in `problems`. kCorrupt means that not even the tree
+// could be worked out, and kNotFound that there is no checkpoint there.
+Checkpoint OpenCheckpoint(const Location& location);
+
+}  // namespace shardkeep

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/contents.h"
+
+namespace shardkeep {
+
+// The record is the one file that our own reader needs besides the data files: the exact tree and
+// the place of every chunk, under a checksum. It is stored twice, and every file that exists for
+// Orbax's sake can be derived from it.
+inline constexpr std::string_view kRecordName = "_SHARDKEEP";
+inline constexpr std::string_view kRecordCopyName = "_SHARDKEEP.copy";
+inline constexpr uint64_t kFormatVersion = 1;
+inline constexpr uint64_t kMaxRecordBytes = 2 * kGiB;
+
+// A derived file, as it was written.
+struct FileDigest {
+  std::string path;
+  uint64_t size = 0;
+  uint32_t crc = 0;
+};
+
+struct Record : Contents {
+  std::vector<FileDigest> derived;
+};
+
+std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>& derived);
+
+// Damage is kCorrupt, and a later format version kInvalid. The result is safe to read from: shapes
+// are within limits, every chunk is listed, and paths stay inside the checkpoint.
+Record DecodeRecord(std::string_view bytes);
+
+}  // namespace shardkeep

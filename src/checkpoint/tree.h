@@ -1,0 +1,120 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "array/zarr.h"
+
+namespace shardkeep {
+
+// A tree is a flat list of leaves in depth-first order, each with its path from the root.
+// The numbers of the enumerations in this file are stored on disk: only ever append to them.
+
+inline constexpr size_t kMaxTreeDepth = 256;
+
+enum class ContainerKind : uint8_t {
+  kDict,
+  kList,
+  kTuple,
+  kNamedTuple,
+  kOrderedDict,
+  kObject,      // Any other pytree node, such as a dataclass. Without a target it loads as a dict.
+  kPerProcess,  // Its keys are process indices.
+};
+
+struct Container {
+  ContainerKind kind = ContainerKind::kDict;
+  std::string type_name;  // "module:qualified.name" of a named tuple.
+
+  bool operator==(const Container&) const = default;
+};
+
+enum class KeyType : uint8_t {
+  kString,  // A string key or an attribute.
+  kIndex,   // A position in a sequence.
+  kInteger,
+  kLiteral,  // Another key that Python can write as a literal, such as a float, None or a tuple.
+};
+
+// One step of a path: which child of what kind of container.
+struct Key {
+  std::string text;  // As Python's `str` gives it.
+  KeyType type = KeyType::kString;
+  Container parent;
+
+  bool operator==(const Key&) const = default;
+};
+
+using Path = std::vector<Key>;
+
+// The keys joined by dots, as Orbax names a leaf. Different paths can have the same name.
+std::string NameOf(const Path& path);
+
+// The name, safe for a message, with keys quoted where it would be ambiguous.
+std::string Shown(const Path& path);
+
+// How a jax.Array was laid out when it was saved.
+struct Sharding {
+  // Empty for an array on one device.
+  Dims mesh_shape;
+  std::vector<std::string> axis_names;
+  std::vector<std::string> axis_types;  // "Auto", "Explicit" or "Manual"; empty if unknown.
+  std::vector<int64_t> device_ids;      // In C order of the mesh; empty if unknown.
+  // For each leading axis of the array, the mesh axes that it is split over.
+  std::vector<std::vector<std::string>> spec;
+  std::string device;  // The one device, such as "cpu:0"; empty if there is a mesh.
+
+  bool operator==(const Sharding&) const = default;
+};
+
+// Where the stored bytes of one chunk are.
+struct ChunkRef {
+  int64_t index = 0;     // In the array's grid.
+  uint32_t file = 0;     // Indexes Contents::files.
+  uint32_t padding = 0;  // Zero bytes that follow, and are checked with the chunk.
+  uint64_t offset = 0;
+  uint64_t length = 0;
+
+  bool operator==(const ChunkRef&) const = default;
+};
+
+// What an array was before it was saved.
+enum class ArrayForm : uint8_t { kNumpy, kJax, kNumpyScalar, kPythonScalar, kBytes };
+
+struct Array {
+  ZarrArray zarr;
+  ArrayForm form = ArrayForm::kNumpy;
+  std::string key_impl;  // For typed PRNG keys, whose uint32 key data this is: "threefry2x32".
+  std::shared_ptr<const Sharding> sharding;  // May be null.
+  // By ascending index. A chunk that is not here reads as the fill value, so whoever opens a
+  // checkpoint in which that would be wrong marks the leaf as lost.
+  std::vector<ChunkRef> chunks;
+};
+
+enum class LeafKind : uint8_t {
+  kArray,
+  kString,
+  kNone,
+  kEmpty,    // A container with no children.
+  kInteger,  // One too large for int64. Its text is hexadecimal, as Python's `hex` gives it.
+  kStatic,   // Not stored, like the activation function of an Equinox module: the target has it.
+  kJson,     // A whole JSON item of a step.
+};
+
+struct Leaf {
+  Path path;
+  LeafKind kind = LeafKind::kNone;
+  Array array;       // kArray.
+  std::string text;  // kString, kInteger, kJson; for kStatic, the name of its type.
+  Container empty;   // kEmpty.
+  // Why the value cannot be read, where opening the checkpoint already shows that. Never stored.
+  std::string lost;
+};
+
+// "float32 (3, 4)", "a string", "None".
+std::string Describe(const Leaf& leaf);
+
+}  // namespace shardkeep

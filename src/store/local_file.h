@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "store/store.h"
+
+namespace shardkeep {
+
+// Throws kStorage for the current `errno`: "cannot <action> <path>: <reason>. <advice>".
+[[noreturn]] void FailErrno(std::string_view action, const std::string& path);
+
+// Owns a file descriptor.
+class Descriptor {
+ public:
+  // Invalid, with `errno` set, if the file cannot be opened.
+  Descriptor(const std::string& path, int flags);
+  ~Descriptor();
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+
+  bool valid() const { return fd_ >= 0; }
+  int get() const { return fd_; }
+
+  // Network file systems report write errors as late as this.
+  [[nodiscard]] bool Close();
+
+ private:
+  int fd_;
+};
+
+// These take absolute paths.
+std::unique_ptr<FileReader> OpenLocalReader(const std::string& path);
+std::unique_ptr<FileWriter> OpenLocalWriter(const std::string& path, uint64_t expected_bytes);
+
+}  // namespace shardkeep

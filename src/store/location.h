@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "store/store.h"
+
+namespace shardkeep {
+
+// Joins with `/`; either side may be empty.
+std::string JoinPath(std::string_view directory, std::string_view name);
+// "a/b" for "a/b/c", and "" for "a".
+std::string_view ParentPath(std::string_view path);
+// "c" for "a/b/c".
+std::string_view BaseName(std::string_view path);
+// Whether a path read from a file stays below its directory: no NUL, and no component that is
+// empty, "." or "..".
+bool StaysInside(std::string_view path);
+
+// A path in a store.
+struct Location {
+  std::shared_ptr<Store> store;
+  std::string path;
+
+  Location operator/(std::string_view name) const { return {store, JoinPath(path, name)}; }
+  Location Parent() const { return {store, std::string(ParentPath(path))}; }
+  std::string Url() const { return store->Url(path); }
+  // The URL, safe to put in a message.
+  std::string Shown() const;
+};
+
+// Turns what a user typed into a Location.
+using StoreOpener = std::function<Location(const std::string& url)>;
+
+// Creates `directory` and its missing parents. They are durable after SyncAncestors.
+void MakeDirectories(const Location& directory);
+
+// Makes the name of `location` durable, and those of all its parents: whoever created them, a
+// moment ago, may not have.
+void SyncAncestors(const Location& location);
+
+}  // namespace shardkeep

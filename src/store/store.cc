@@ -1,0 +1,55 @@
+#include "store/store.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/text.h"
+#include "store/location.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr int kMaxWalkDepth = 128;
+
+void WalkInto(Store& store, const std::string& root, const std::string& below, int depth,
+              std::vector<FileInfo>& files) {
+  CheckInterrupt();
+  if (depth > kMaxWalkDepth) {
+    Fail(ErrorCode::kCorrupt, "{} has folders nested more than {} deep", Printable(store.Url(root)),
+         kMaxWalkDepth);
+  }
+  for (FileInfo& entry : store.List(JoinPath(root, below), "")) {
+    entry.name = JoinPath(below, entry.name);
+    if (entry.is_directory) {
+      WalkInto(store, root, entry.name, depth + 1, files);
+    } else {
+      files.push_back(std::move(entry));
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<FileInfo> Store::Walk(const std::string& directory) {
+  std::vector<FileInfo> files;
+  WalkInto(*this, directory, "", 0, files);
+  std::ranges::sort(files, {}, &FileInfo::name);
+  return files;
+}
+
+std::string Store::Get(const std::string& path, uint64_t max_bytes) {
+  const std::optional<FileInfo> info = Stat(path);
+  if (!info || info->is_directory) {
+    Fail(ErrorCode::kNotFound, "there is no file {}", Printable(Url(path)));
+  }
+  if (info->size > max_bytes) {
+    Fail(ErrorCode::kCorrupt, "{} has {} bytes, above the limit of {} for such a file",
+         Printable(Url(path)), info->size, max_bytes);
+  }
+  std::string contents(info->size, '\0');
+  OpenReader(path)->ReadInto(0, AsMutableBytes(contents));
+  return contents;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace shardkeep {
+
+struct FileInfo {
+  std::string name;  // Relative to the directory that was listed; the last component for Stat.
+  bool is_directory = false;
+  uint64_t size = 0;
+  int64_t modified_ns = 0;
+};
+
+// What a store can do, and the sizes at which it is fast.
+struct StoreTraits {
+  // False for a bucket: directories are implied by names, and cannot be renamed.
+  bool has_directories = true;
+  // Appended blocks are padded to this, and large chunks start on it. At most kPageBytes.
+  uint64_t alignment = 1;
+  uint64_t block_bytes = 8 * kMiB;      // The size of one write.
+  uint64_t file_bytes = 2 * kGiB;       // The size of one data file.
+  uint64_t read_bytes = 4 * kMiB;       // The size of one read.
+  uint64_t read_gap_bytes = 16 * kKiB;  // Unwanted bytes that are cheaper to read than to skip.
+  int parallelism = 8;                  // Reads or writes in flight.
+};
+
+// One file opened for reading. Thread-safe.
+class FileReader {
+ public:
+  virtual ~FileReader() = default;
+
+  // Fills `parts` in turn from `offset`. A file that is too short is kCorrupt, a missing one
+  // kNotFound.
+  virtual void Read(uint64_t offset, std::span<const MutableBytes> parts) = 0;
+
+  // Any read works, but one of this range is fastest if its offset and its parts' addresses and
+  // sizes are multiples of the result.
+  virtual uint64_t PreferredAlignment(uint64_t /*offset*/, uint64_t /*size*/) { return 1; }
+
+  void ReadInto(uint64_t offset, MutableBytes out) { Read(offset, std::span(&out, 1)); }
+};
+
+// One new file, written in large blocks. Destroying it unfinished may leave a partial file.
+class FileWriter {
+ public:
+  virtual ~FileWriter() = default;
+
+  // Adds `block` and returns its offset. Thread-safe; concurrent blocks land in any order.
+  virtual uint64_t Append(Bytes block) = 0;
+
+  // Makes the contents durable and closes the file. No Append may be running.
+  virtual void Finish() = 0;
+};
+
+enum class PutMode : uint8_t {
+  kUnseen,     // Nobody reads the path yet, so a crash may leave part of the file.
+  kReplace,    // Readers see the old file or the new one, whole.
+  kExclusive,  // Whole or absent, and kExists if the path is taken. Of racing callers one wins.
+};
+
+// Named bytes in a directory, a bucket or memory. All I/O of the core goes through it.
+//
+// Paths are relative to the store's root, with `/` between components; the root is "".
+// Methods block, are thread-safe, and throw Error. A failure that says nothing about what is
+// stored (denied access, a full disk, a lost connection) is always kStorage.
+//
+// A file's contents are durable once Put or Finish returns. Its name, like every other change to a
+// directory, is durable only after SyncDirectory of that directory.
+class Store {
+ public:
+  virtual ~Store() = default;
+
+  virtual StoreTraits traits() const = 0;
+
+  // The path as a user would write it, with no secret in it.
+  virtual std::string Url(const std::string& path) const = 0;
+
+  // Follows symbolic links, as do the listings.
+  virtual std::optional<FileInfo> Stat(const std::string& path) = 0;
+
+  // The files and directories directly in `directory` whose names start with `prefix`, by name.
+  // Empty if there is no such directory.
+  virtual std::vector<FileInfo> List(const std::string& directory, std::string_view prefix) = 0;
+
+  // Every file below `directory`, by name.
+  virtual std::vector<FileInfo> Walk(const std::string& directory);
+
+  // The whole file. A missing one is kNotFound; one above `max_bytes` is kCorrupt.
+  virtual std::string Get(const std::string& path, uint64_t max_bytes);
+
+  // A missing file is kNotFound, here or at the first read.
+  virtual std::unique_ptr<FileReader> OpenReader(const std::string& path) = 0;
+
+  // The parent directory must exist, for this and for OpenWriter.
+  virtual void Put(const std::string& path, std::string_view contents, PutMode mode) = 0;
+
+  // Reserves `expected_bytes` where that is possible; 0 means unknown.
+  virtual std::unique_ptr<FileWriter> OpenWriter(const std::string& path,
+                                                 uint64_t expected_bytes) = 0;
+
+  // Removes a file or an empty directory, and leaves any other directory alone.
+  // A missing one is fine, so interrupted clean-up can run again.
+  virtual void Remove(const std::string& path) = 0;
+
+  // Removes `path` and all below it, without following symbolic links. A missing one is fine.
+  virtual void RemoveAll(const std::string& path) = 0;
+
+  // One level. An existing directory is fine. Like SyncDirectory, it does nothing in a bucket.
+  virtual void MakeDirectory(const std::string& path) = 0;
+  virtual void SyncDirectory(const std::string& path) = 0;
+
+  // The rest needs `has_directories`.
+
+  // Moves a directory atomically. kExists if `to` is anything but absent or an empty directory.
+  virtual void Rename(const std::string& from, const std::string& to) = 0;
+
+  // Whether the directory `path` can be exchanged with a new sibling, and nobody would be left
+  // standing in the old one.
+  virtual bool CanExchange(const std::string& path) = 0;
+
+  // Swaps two directories atomically. kNotFound if either is missing.
+  virtual void Exchange(const std::string& a, const std::string& b) = 0;
+};
+
+}  // namespace shardkeep
