@@ -1,41 +1,22 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
-#include <vector>
+
+#include "base/bytes.h"
+#include "ocdbt/table.h"
 
 namespace shardkeep::ocdbt {
-
-inline constexpr std::string_view kManifestName = "manifest.ocdbt";
-
-// Where a value lives: in its B-tree node, or in a range of a data file.
-struct Value {
-  std::optional<std::string> inline_bytes;
-  uint32_t file = 0;  // Indexes Table::files.
-  uint64_t offset = 0;
-  uint64_t length = 0;
-};
-
-struct Entry {
-  std::string key;
-  Value value;
-};
-
-// The keys of a store, and the data files that they point into.
-struct Table {
-  std::vector<std::string> files;  // Relative to the store's directory.
-  std::vector<Entry> entries;      // In byte order of their distinct keys.
-};
 
 struct EncodedStore {
   std::string manifest;
   std::string nodes;  // Empty if there are no keys.
 };
 
-// Encodes a store of one version, whose B-tree nodes all go into the file `nodes_path`.
-// The result depends on the arguments alone. Does no I/O.
-EncodedStore EncodeStore(const Table& table, const std::string& nodes_path, int64_t time_ns);
+// Encodes a store of one version, whose B-tree nodes all go into the file `nodes_path` and hold
+// about `node_bytes` each. The result depends on the arguments alone. Does no I/O.
+// A key above the format's limit of 65535 bytes is kInvalid.
+EncodedStore EncodeStore(const Table& table, const std::string& nodes_path, int64_t time_ns,
+                         uint64_t node_bytes = 4 * kMiB);
 
 }  // namespace shardkeep::ocdbt

@@ -1,0 +1,65 @@
+#include "ocdbt/columns.h"
+
+#include <algorithm>
+
+namespace shardkeep::ocdbt {
+namespace {
+
+// What a decoded record takes besides its name.
+constexpr uint64_t kRecordBytes = 128;
+
+}  // namespace
+
+Column ReadColumn(ByteReader& in, size_t count, uint64_t limit) {
+  Column column;
+  column.reserve(std::min(count, in.remaining()));
+  while (column.size() < count) column.push_back(in.Bounded(limit));
+  return column;
+}
+
+NameWriter::NameWriter(std::span<const std::string_view> names, ByteWriter& out)
+    : tails_(names.begin(), names.end()) {
+  for (size_t i = 1; i < names.size(); ++i) {
+    const size_t shared = std::ranges::mismatch(names[i], names[i - 1]).in1 - names[i].begin();
+    out.Varint(shared);
+    tails_[i].remove_prefix(shared);
+  }
+  for (const std::string_view tail : tails_) out.Varint(tail.size());
+}
+
+void NameWriter::WriteTails(ByteWriter& out) const {
+  for (const std::string_view tail : tails_) out.Raw(tail);
+}
+
+NameReader::NameReader(ByteReader& in, size_t count) {
+  if (count == 0) return;
+  shared_ = ReadColumn(in, count - 1, kMaxNameBytes);
+  shared_.insert(shared_.begin(), 0);
+  tail_sizes_ = ReadColumn(in, count, kMaxNameBytes);
+}
+
+std::vector<std::string> NameReader::ReadTails(ByteReader& in, std::string_view prefix,
+                                               Allowance& allowance) const {
+  uint64_t total = 0;
+  uint64_t size = 0;
+  for (size_t i = 0; i < shared_.size(); ++i) {
+    if (shared_[i] > size) Fail(ErrorCode::kCorrupt, "a name shares more than its neighbour has");
+    size = shared_[i] + tail_sizes_[i];
+    if (prefix.size() + size > kMaxNameBytes) {
+      Fail(ErrorCode::kCorrupt, "a name is longer than the limit of {} bytes", kMaxNameBytes);
+    }
+    total += prefix.size() + size + kRecordBytes;
+  }
+  allowance.Spend(total);
+
+  std::vector<std::string> names;
+  names.reserve(shared_.size());
+  std::string name(prefix);
+  for (size_t i = 0; i < shared_.size(); ++i) {
+    name.resize(prefix.size() + shared_[i]);
+    names.push_back(name.append(in.Raw(tail_sizes_[i])));
+  }
+  return names;
+}
+
+}  // namespace shardkeep::ocdbt

@@ -1,0 +1,103 @@
+#include "ocdbt/writer.h"
+
+#include <span>
+#include <utility>
+
+#include "base/text.h"
+#include "ocdbt/manifest.h"
+
+namespace shardkeep::ocdbt {
+namespace {
+
+// About what a node takes for each record, besides its key and its inline value.
+constexpr uint64_t kRecordBytes = 16;
+
+uint64_t Weight(const Entry& entry) {
+  return kRecordBytes + entry.key.size() + (entry.value.inline_bytes ? entry.value.size() : 0);
+}
+
+uint64_t Weight(const NodeRef& child) { return kRecordBytes + child.first_key.size(); }
+
+// Cuts `records` into the runs that become nodes. A run has two records or more wherever there are
+// two left, so each level of the tree is smaller than the one below.
+template <typename Record>
+std::vector<std::span<const Record>> Runs(const std::vector<Record>& records, uint64_t node_bytes) {
+  std::vector<std::span<const Record>> runs;
+  for (std::span<const Record> rest = records; !rest.empty();) {
+    size_t count = 0;
+    for (uint64_t bytes = 0; count < std::min<size_t>(rest.size(), kMaxNodeEntries); ++count) {
+      bytes += Weight(rest[count]);
+      if (bytes > node_bytes && count >= 2) break;
+    }
+    runs.push_back(rest.first(count));
+    rest = rest.subspan(count);
+  }
+  return runs;
+}
+
+void CheckEntries(const std::vector<Entry>& entries) {
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const auto& [key, value] = entries[i];
+    SK_CHECK(i == 0 || entries[i - 1].key < key);
+    SK_CHECK(!value.inline_bytes || value.size() <= kMaxInlineBytes);
+    if (key.size() > kMaxNameBytes) {
+      Fail(ErrorCode::kInvalid, "the name that starts with {} is longer than the limit of {} bytes",
+           Printable(key.substr(0, 60)), kMaxNameBytes);
+    }
+  }
+}
+
+NodeRef Append(const std::string& node, const std::string& first_key, std::string& nodes) {
+  const uint64_t offset = nodes.size();
+  nodes += node;
+  return {
+      .offset = offset, .length = node.size(), .first_key = first_key, .tree_bytes = node.size()};
+}
+
+NodeRef AppendLeaf(std::span<const Entry> entries, const Table& table, std::string& nodes) {
+  NodeRef ref = Append(EncodeLeafNode(entries, table.files), entries.front().key, nodes);
+  ref.keys = entries.size();
+  for (const Entry& entry : entries) {
+    if (!entry.value.inline_bytes) ref.indirect_bytes += entry.value.length;
+  }
+  return ref;
+}
+
+NodeRef AppendInterior(std::span<const NodeRef> children, const Root& root, std::string& nodes) {
+  NodeRef ref = Append(EncodeInteriorNode(root.height, children, root.file.path),
+                       children.front().first_key, nodes);
+  for (const NodeRef& child : children) {
+    ref.keys += child.keys;
+    ref.tree_bytes += child.tree_bytes;
+    ref.indirect_bytes += child.indirect_bytes;
+  }
+  return ref;
+}
+
+}  // namespace
+
+EncodedStore EncodeStore(const Table& table, const std::string& nodes_path, int64_t time_ns,
+                         uint64_t node_bytes) {
+  if (table.entries.empty()) return {.manifest = EncodeManifest(std::nullopt, time_ns)};
+  CheckEntries(table.entries);
+
+  EncodedStore store;
+  Root root{.file = {nodes_path}};
+  std::vector<NodeRef> level;
+  for (const auto run : Runs(table.entries, node_bytes)) {
+    level.push_back(AppendLeaf(run, table, store.nodes));
+  }
+  while (level.size() > 1) {
+    ++root.height;
+    std::vector<NodeRef> above;
+    for (const auto run : Runs(level, node_bytes)) {
+      above.push_back(AppendInterior(run, root, store.nodes));
+    }
+    level = std::move(above);
+  }
+  root.node = level.front();
+  store.manifest = EncodeManifest(root, time_ns);
+  return store;
+}
+
+}  // namespace shardkeep::ocdbt
