@@ -7,6 +7,9 @@
 
 namespace shardkeep {
 
+// The type of the real and the imaginary part.
+DType PartOf(DType complex);
+
 // Whether a load may change the type: within floating, within integer or within complex types.
 bool CanCast(DType from, DType to);
 
@@ -14,6 +17,9 @@ bool CanCast(DType from, DType to);
 // ml_dtypes does. An integer that does not fit is kMismatch, and the message gives its value.
 // Beyond CanCast, any real type converts to float64, for statistics.
 void Cast(DType from, const std::byte* in, DType to, std::byte* out, size_t count);
+
+// True for integer types narrower than a byte.
+bool HasUnusedBits(DType dtype);
 
 // Clears the unused high bits of integer types narrower than a byte, which some writers set.
 // Does nothing for other types.

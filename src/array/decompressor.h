@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "array/codec.h"
+#include "base/bytes.h"
+
+namespace shardkeep {
+
+// Undoes one kind of compression, keeping its working memory from one stream to the next.
+// Damage is kCorrupt.
+class Decompressor {
+ public:
+  // For zstd or gzip, which covers zlib.
+  static std::unique_ptr<Decompressor> For(Codec::Kind kind);
+
+  virtual ~Decompressor() = default;
+
+  // Begins a stream, whatever became of the last one.
+  virtual void Start() = 0;
+
+  // Drops what it consumes from `in` and what it fills from `out`. True if the stream may end here.
+  virtual bool Step(Bytes& in, MutableBytes& out) = 0;
+
+  // A whole stream, which must fill `out` exactly.
+  virtual void DecompressAll(Bytes in, MutableBytes out) = 0;
+};
+
+// DecompressAll for Blosc, which has no streams.
+void DecompressBlosc(Bytes in, MutableBytes out);
+
+[[noreturn]] void FailDecodesShort();
+[[noreturn]] void FailDecodesLong();
+
+}  // namespace shardkeep

@@ -1,0 +1,125 @@
+#include "base/json.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/text.h"
+
+namespace shardkeep {
+namespace {
+
+struct NonFinite {
+  std::string_view token;
+  double value;
+};
+constexpr std::array<NonFinite, 3> kNonFinite = {{
+    {"NaN", std::numeric_limits<double>::quiet_NaN()},
+    {"Infinity", std::numeric_limits<double>::infinity()},
+    {"-Infinity", -std::numeric_limits<double>::infinity()},
+}};
+
+const NonFinite* NonFiniteAt(std::string_view text) {
+  for (const NonFinite& each : kNonFinite) {
+    if (text.starts_with(each.token)) return &each;
+  }
+  return nullptr;
+}
+
+// The parser has no tokens for non-finite numbers, so they pass through it as strings that start
+// with a marker which the text cannot have foreseen.
+struct Disguised {
+  std::string marker;  // Empty if there are none, and then `text` is too.
+  std::string text;
+};
+
+// The position of the quote that closes the string opened at `at`, or the end of the text.
+size_t EndOfString(std::string_view text, size_t at) {
+  for (++at; at < text.size() && text[at] != '"'; ++at) {
+    if (text[at] == '\\') ++at;
+  }
+  return at;
+}
+
+Disguised CheckDepthAndDisguise(std::string_view text) {
+  Disguised result;
+  size_t copied = 0;
+  int64_t depth = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '"') {
+      at = EndOfString(text, at);
+    } else if (c == '[' || c == '{') {
+      if (++depth > kMaxJsonDepth) {
+        Fail(ErrorCode::kCorrupt, "its JSON is nested more than {} deep", kMaxJsonDepth);
+      }
+    } else if (c == ']' || c == '}') {
+      --depth;
+    } else if (c == '\0') {
+      // The parser would take it for the end, and ignore what follows.
+      Fail(ErrorCode::kCorrupt, "it is not valid JSON: byte {} is zero", at);
+    } else if (const NonFinite* number =
+                   c > '9' || c == '-' ? NonFiniteAt(text.substr(at)) : nullptr) {
+      if (result.marker.empty()) result.marker = RandomHex(16);
+      result.text.append(text.substr(copied, at - copied));
+      result.text += fmt::format("\"{}{}\"", result.marker, number->token);
+      copied = at + number->token.size();
+      at = copied - 1;
+    }
+  }
+  if (!result.marker.empty()) result.text.append(text.substr(copied));
+  return result;
+}
+
+void Unmask(Json& value, const std::string& marker) {
+  if (value.is_string()) {
+    const std::string_view text = value.get_ref<const std::string&>();
+    if (text.starts_with(marker)) value = NonFiniteAt(text.substr(marker.size()))->value;
+  } else if (value.is_structured()) {
+    for (auto child = value.begin(); child != value.end(); ++child) {
+      if (value.is_object() && child.key().starts_with(marker)) {
+        Fail(ErrorCode::kCorrupt, "it is not valid JSON: a key is not a string");
+      }
+      Unmask(*child, marker);
+    }
+  }
+}
+
+// The library's message, without its error number or the token, which can be as long as the file.
+std::string Reason(const Json::exception& error) {
+  std::string_view reason = error.what();
+  reason.remove_prefix(reason.find(' ') + 1);
+  return Printable(reason.substr(0, std::min<size_t>(reason.find("; last read"), 200)));
+}
+
+}  // namespace
+
+Json ParseJson(std::string_view text) {
+  const Disguised disguised = CheckDepthAndDisguise(text);
+  try {
+    if (disguised.marker.empty()) return Json::parse(text);
+    Json value = Json::parse(std::string_view(disguised.text));
+    Unmask(value, disguised.marker);
+    return value;
+  } catch (const Json::exception& error) {
+    Fail(ErrorCode::kCorrupt, "it is not valid JSON: {}", Reason(error));
+  }
+}
+
+std::string JsonQuoted(std::string_view text) {
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  if (!std::ranges::all_of(text, is_plain)) {
+    return Json(text).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  }
+  std::string quoted;
+  quoted.reserve(text.size() + 2);
+  quoted += '"';
+  quoted += text;
+  quoted += '"';
+  return quoted;
+}
+
+}  // namespace shardkeep
