@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "store/store.h"
+
+namespace shardkeep {
+
+enum class Fault : uint8_t {
+  kNone,
+  kDie,         // That operation and all later ones fail, as after a power cut or a kill.
+  kFailBefore,  // That operation alone fails with EIO, and has no effect.
+  kFailAfter,   // That operation alone takes effect, and then fails with EIO.
+  kNoSpace,     // From then on all that needs space fails with ENOSPC. Removals work.
+  kSkipSync,    // That sync, of a directory or of a file's contents, reports success unperformed.
+};
+
+struct FaultPlan {
+  Fault fault = Fault::kNone;
+  // The operation to strike, counted from 0. For kSkipSync only syncs count.
+  int64_t at = 0;
+};
+
+// Passes operations to another store, counts them, and injects one kind of kStorage failure.
+// Every call but `traits` and `Url` is an operation, those of readers and writers too. RemoveAll is
+// one for each entry, so that it can stop halfway.
+class FaultyStore : public Store {
+ public:
+  static std::shared_ptr<FaultyStore> Create(std::shared_ptr<Store> inner, FaultPlan plan = {});
+
+  virtual int64_t operations() const = 0;
+  virtual int64_t syncs() const = 0;
+
+  // The first operation that the fault struck, such as "SyncDirectory run/7". Else empty.
+  virtual std::string victim() const = 0;
+  bool tripped() const { return !victim().empty(); }
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "store/store.h"
+
+namespace shardkeep {
+
+struct MemoryStoreOptions {
+  // Without `has_directories` it is a bucket: a file appears when it is finished, and every
+  // change is durable at once.
+  StoreTraits traits;
+  bool can_exchange = true;
+};
+
+// A store in memory that makes durable only what Store promises to.
+class MemoryStore : public Store {
+ public:
+  static std::shared_ptr<MemoryStore> Create(const MemoryStoreOptions& options = {});
+
+  // Leaves what a disk could hold after losing power. Seed 0 drops all that was not synced. Any
+  // other keeps some of it: parts of unsynced files, and unsynced changes to directories, each
+  // whole and in any order, except that changes to one name keep theirs.
+  virtual void PowerCut(uint64_t seed = 0) = 0;
+};
+
+}  // namespace shardkeep
