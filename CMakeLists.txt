@@ -25,6 +25,7 @@ if(SHARDKEEP_SANITIZE)
   add_link_options(-fsanitize=${SHARDKEEP_SANITIZE})
 endif()
 
+include(cmake/Ccache.cmake)
 include(cmake/Dependencies.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)

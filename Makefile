@@ -1,0 +1,70 @@
+# Each target does all the set-up that it needs.
+
+VENV ?= .venv
+JOBS ?= $(shell nproc)
+
+BIN := $(abspath $(VENV))/bin
+PYTHON := $(BIN)/python
+CXX_FILES = $(shell find include src python tests -name '*.cc' -o -name '*.h')
+
+export PATH := $(BIN):$(PATH)
+export PYTHONPATH := $(CURDIR)/python
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+.NOTPARALLEL:
+.PHONY: build setup test test-cpp test-python test-packaging lint format demo bench wheel clean
+
+build: setup
+	cmake -S . -B build/release -G Ninja -DSHARDKEEP_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON) \
+	  --log-level=WARNING
+	cmake --build build/release
+
+setup:
+	@scripts/setup.sh $(VENV)
+
+test: test-cpp test-python test-packaging
+
+# Unoptimised, because compiling takes far longer than running.
+build/sanitize/build.ninja: Makefile | setup
+	cmake -S . -B build/sanitize -G Ninja -DSHARDKEEP_TESTS=ON --log-level=WARNING \
+	  -DSHARDKEEP_SANITIZE=address,undefined -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
+	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-g1 -D_GLIBCXX_ASSERTIONS"
+
+test-cpp: build/sanitize/build.ninja
+	cmake --build build/sanitize
+	ctest --test-dir build/sanitize --output-on-failure --parallel $(JOBS)
+
+test-python: build
+	JAX_PLATFORMS=cpu $(PYTHON) -m pytest
+
+test-packaging: build
+	$(PYTHON) -m pytest tests/packaging
+
+lint: build build/sanitize/build.ninja
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	@cp python/shardkeep/_core.pyi build/_core.pyi
+	cmake --build build/release --target stubs
+	@diff -u build/_core.pyi python/shardkeep/_core.pyi || \
+	  { echo "python/shardkeep/_core.pyi was out of date: commit the new one."; exit 1; }
+	$(PYTHON) -m mypy
+	$(PYTHON) scripts/tidy.py --jobs $(JOBS)
+
+format: setup
+	@clang-format -i $(CXX_FILES)
+	$(PYTHON) -m ruff check --fix-only
+	$(PYTHON) -m ruff format
+
+demo: build
+	$(PYTHON) examples/resume.py
+
+# make bench ARGS="--rows large-save --repeats 5"
+bench: build
+	$(PYTHON) -m bench $(ARGS)
+
+wheel: setup
+	scripts/build_wheel.sh dist
+
+clean:
+	rm -rf build dist python/shardkeep/*.so

@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Usage: scripts/setup.sh VENV
+# Installs the Debian packages that are missing, and the development tools into VENV.
+# It does nothing when all is in place.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+venv=$1
+
+packages=(
+  g++ cmake ninja-build ccache git clang-format clang-tidy
+  libzstd-dev zlib1g-dev libblosc-dev libisal-dev libfmt-dev nlohmann-json3-dev
+  libmsgpack-cxx-dev libcli11-dev libgtest-dev libgmock-dev
+)
+
+python_is_usable() {
+  python3 - 2>/dev/null <<'PYTHON'
+import ensurepip, os, sys, sysconfig
+has_headers = os.path.exists(sysconfig.get_path("include") + "/Python.h")
+sys.exit(not (has_headers and sys.version_info >= (3, 11)))
+PYTHON
+}
+
+install_system_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so install the equivalents of these yourself: ${packages[*]}" >&2
+    return
+  fi
+  python_is_usable || packages+=(python3-dev python3-venv)
+  local missing=() sudo=() package
+  for package in "${packages[@]}"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "Installing ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+install_python_packages() {
+  local wanted pip=("$venv/bin/python" -m pip install --quiet --disable-pip-version-check)
+  wanted=$(sed -n '/^\[dependency-groups\]/,/^\[tool/p' pyproject.toml)
+  [[ $(cat "$venv/installed-groups" 2>/dev/null) != "$wanted" ]] || return 0
+  if ! python_is_usable; then
+    echo "shardkeep needs python3 to be 3.11 or newer, with its headers and venv module." >&2
+    exit 1
+  fi
+  echo "Installing Python packages into $venv"
+  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+  "${pip[@]}" 'pip>=25.1'
+  "${pip[@]}" --no-compile --group dev
+  "${pip[@]}" --no-compile --group old-orbax --no-deps --upgrade --target "$venv/orbax-0.11"
+  echo "$wanted" >"$venv/installed-groups"
+}
+
+install_system_packages
+install_python_packages

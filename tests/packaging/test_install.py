@@ -1,0 +1,101 @@
+"""Each way to install shardkeep, from a copy of the checkout into a clean environment."""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+ROUND_TRIP = """
+import importlib.util, pathlib, sys
+import ml_dtypes, numpy as np, shardkeep as sk
+
+assert importlib.util.find_spec("jax") is None
+package = pathlib.Path(sk.__file__).parent
+assert package.is_relative_to(sys.prefix), package
+assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
+weights = np.arange(4096).astype(ml_dtypes.bfloat16)
+for compression in (None, "fast", "small", "zstd"):
+    sk.save(f"saved-{compression}", {"w": weights, "step": 7}, compression=compression)
+    tree = sk.load(f"saved-{compression}")
+    assert tree["step"] == 7 and tree["w"].tobytes() == weights.tobytes()
+print(pathlib.Path("/proc/self/maps").read_text())
+"""
+
+
+def run(*command, cwd, succeeds=True):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+    result = subprocess.run(
+        command, cwd=cwd, env=environment, capture_output=True, text=True, check=False
+    )
+    output = result.stdout + result.stderr
+    assert (result.returncode == 0) == succeeds, output
+    return output
+
+
+@pytest.fixture
+def source(tmp_path):
+    """The checkout as it stands, without what git ignores."""
+    copy = tmp_path / "source"
+    listing = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listing.split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    return copy
+
+
+@pytest.fixture
+def python(tmp_path):
+    venv.create(tmp_path / "venv", symlinks=True)
+    return tmp_path / "venv/bin/python"
+
+
+def pip_install(python, *arguments, **options):
+    return run(sys.executable, "-m", "pip", "--python", python, "install", *arguments, **options)
+
+
+def round_trip_without(source, python):
+    """Returns the files that the process had mapped."""
+    shutil.rmtree(source)
+    mappings = run(python, "-c", ROUND_TRIP, cwd=source.parent)
+    return {Path(line.split()[-1]) for line in mappings.splitlines() if line}
+
+
+def test_pip_installs_the_folder(source, python):
+    pip_install(python, ".", cwd=source)
+    round_trip_without(source, python)
+
+
+def test_pip_installs_from_git(source, python):
+    run("git", "init", cwd=source)
+    run("git", "add", ".", cwd=source)
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    run("git", *identity, "commit", "--no-gpg-sign", "--message=Copy", cwd=source)
+    pip_install(python, f"git+{source.as_uri()}", cwd=source.parent)
+    round_trip_without(source, python)
+
+
+def test_the_wheel_brings_its_own_libraries(source, python, tmp_path):
+    run("scripts/build_wheel.sh", tmp_path / "dist", cwd=source)
+    (wheel,) = (tmp_path / "dist").glob("*manylinux*.whl")
+    pip_install(python, wheel, cwd=tmp_path)
+    mapped = round_trip_without(source, python)
+    for library in ("libblosc", "libisal", "libfmt", "libzstd"):
+        folders = {path.parent.name for path in mapped if path.name.startswith(library)}
+        assert "shardkeep.libs" in folders, library
+
+
+def test_a_missing_library_is_reported_with_the_command_that_installs_it(source, python):
+    hide_libraries = [
+        f"-Ccmake.define.CMAKE_FIND_ROOT_PATH={source}",
+        "-Ccmake.define.CMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY",
+    ]
+    output = pip_install(python, ".", *hide_libraries, cwd=source, succeeds=False)
+    assert "sudo apt-get install libzstd-dev zlib1g-dev libblosc-dev" in output
