@@ -15,15 +15,24 @@
 namespace shardkeep {
 namespace {
 
-// A block and its shuffled copy stay in the second-level cache.
-constexpr uint32_t kBloscBlockBytes = 256 * kKiB;
-
-Codec Blosc(std::string compressor, int level, Codec::Shuffle shuffle) {
+Codec FastBlosc() {
+  // A block and its shuffled copy stay in the second-level cache.
   return {.kind = Codec::Kind::kBlosc,
-          .level = level,
-          .compressor = std::move(compressor),
-          .shuffle = shuffle,
-          .block_bytes = kBloscBlockBytes};
+          .level = 5,
+          .compressor = "lz4",
+          .shuffle = Codec::Shuffle::kBit,
+          .block_bytes = 256 * kKiB};
+}
+
+// Weights shrink by entropy coding of their exponent bytes, which a longer search for matches does
+// not improve. Each byte position fills one zstd block, and so gets a code table of its own.
+Codec SmallBlosc(DType dtype) {
+  const size_t item_size = ItemSize(dtype);
+  return {.kind = Codec::Kind::kBlosc,
+          .level = 1,
+          .compressor = "zstd",
+          .shuffle = item_size > 1 ? Codec::Shuffle::kByte : Codec::Shuffle::kNone,
+          .block_bytes = static_cast<uint32_t>(ZSTD_BLOCKSIZE_MAX * item_size)};
 }
 
 size_t CompressZstd(const Codec& codec, Bytes raw, MutableBytes out) {
@@ -69,13 +78,10 @@ Codecs CodecsFor(Compression compression, DType dtype) {
     case Compression::kNone:
       break;
     case Compression::kFast:
-      codecs.push_back(Blosc("lz4", 5, Codec::Shuffle::kBit));
+      codecs.push_back(FastBlosc());
       break;
     case Compression::kSmall:
-      // Weights shrink by entropy coding of their exponent bytes, which a longer search for
-      // matches does not improve.
-      codecs.push_back(Blosc("zstd", ClassOf(dtype) == DTypeClass::kInteger ? 2 : 1,
-                             ItemSize(dtype) > 1 ? Codec::Shuffle::kByte : Codec::Shuffle::kNone));
+      codecs.push_back(SmallBlosc(dtype));
       break;
     case Compression::kZstd:
       codecs.push_back({.kind = Codec::Kind::kZstd, .level = 1});

@@ -257,6 +257,12 @@ void CastFloats(DType from, const std::byte* in, DType to, std::byte* out, size_
   if (from == DType::kFloat16 && to == DType::kFloat64) {
     return MapElements<uint16_t, uint64_t>(in, out, count, HalfToDoubleBits);
   }
+  if (from == DType::kBfloat16 && to == DType::kFloat16) {
+    // Unlike NumPy, ml_dtypes drops a NaN's payload.
+    return MapElements<uint16_t, uint16_t>(in, out, count, [](uint32_t x) {
+      return NarrowToHalf(uint32_t{NarrowToBfloat16(x << 16)} << 16);
+    });
+  }
   constexpr size_t kBatch = 1024;
   std::array<std::byte, kBatch * sizeof(float)> wide;
   for (size_t done = 0; done < count; done += kBatch) {
