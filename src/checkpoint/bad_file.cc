@@ -12,6 +12,7 @@ namespace shardkeep {
 namespace {
 
 constexpr uint64_t kSniffBytes = 64;
+constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
 
 // What browsers, gsutil, gcloud, rclone, aria2 and the Hugging Face client add to a file's name.
 constexpr std::array<std::string_view, 8> kDownloadSuffixes = {
@@ -34,6 +35,8 @@ std::string DownloadBeside(const Location& file) {
   return "";
 }
 
+}  // namespace
+
 std::string FirstBytes(const Location& file, uint64_t size) {
   std::string start(std::min(size, kSniffBytes), '\0');
   try {
@@ -45,11 +48,13 @@ std::string FirstBytes(const Location& file, uint64_t size) {
   return start;
 }
 
-}  // namespace
+bool IsLfsPointer(const Location& file, uint64_t size) {
+  return FirstBytes(file, size).starts_with(kLfsPointerStart);
+}
 
 std::string ExplainBadFile(const Location& file, std::optional<uint64_t> size_on_disk) {
   const std::string start = size_on_disk.value_or(0) > 0 ? FirstBytes(file, *size_on_disk) : "";
-  if (start.starts_with("version https://git-lfs")) {
+  if (start.starts_with(kLfsPointerStart)) {
     return "It is a Git LFS pointer, not the file itself: run `git lfs pull` in the repository.";
   }
   if (start.starts_with("/annex/objects/")) {

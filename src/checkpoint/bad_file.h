@@ -14,4 +14,11 @@ namespace shardkeep {
 // thousands.
 std::string ExplainBadFile(const Location& file, std::optional<uint64_t> size_on_disk);
 
+// A Git LFS pointer is three lines whose length varies only with the digits of the real size.
+constexpr bool HasLfsPointerSize(uint64_t size) { return size >= 126 && size <= 141; }
+bool IsLfsPointer(const Location& file, uint64_t size);
+
+// The start of a file of `size` bytes, enough to tell its kind. Empty if the file has gone.
+std::string FirstBytes(const Location& file, uint64_t size);
+
 }  // namespace shardkeep

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "store/location.h"
+
+namespace shardkeep {
+
+// What file managers, archivers and editors leave behind. Hidden names count, except Zarr's own.
+bool IsLitter(std::string_view name);
+
+// `<id>-<process>-<n>`, as we name the files in `d/`.
+bool IsOurDataFileName(std::string_view name);
+// That, or the 32 hexadecimal digits of TensorStore.
+bool IsDataFileName(std::string_view name);
+
+// Whether a file of this size starts like a tree in msgpack.
+bool LooksLikeMsgpack(const Location& file, uint64_t size);
+
+// One listing of a folder, and what that says about it. No question walks the folder, so they are
+// cheap to ask of one that turns out to have nothing to do with checkpoints.
+class Folder {
+ public:
+  explicit Folder(Location location);
+
+  const Location& location() const { return location_; }
+  // By name, without litter.
+  const std::vector<FileInfo>& entries() const { return entries_; }
+
+  bool HasFile(std::string_view name) const;
+  bool HasFolder(std::string_view name) const;
+  bool HasRecord() const;
+  // Whether `d/` holds a data file of ours.
+  bool HasOurData() const;
+
+  // Whether the files of one tree are here, or enough of them to tell.
+  bool HoldsTree() const;
+
+  // Whether a file here is one that only the top folder of a save has. If that is not the folder of
+  // a tree, it is a step.
+  bool HasStepMarker() const;
+
+  // The number of subfolders that hold a tree and could be the items of a step. It is 0 if any is
+  // the top folder of a save of its own, or if there are too many for a step.
+  size_t CountTreeItems() const;
+
+ private:
+  const FileInfo* Find(std::string_view name) const;
+  bool HasDataFile(bool (*matches)(std::string_view)) const;
+  bool HoldsMostlyZarrArrays() const;
+
+  Location location_;
+  std::vector<FileInfo> entries_;
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+#include "store/location.h"
+
+namespace shardkeep {
+
+enum class PlaceKind : uint8_t {
+  kNothing,   // Absent, empty, or not a checkpoint.
+  kRun,       // A folder of steps, perhaps none of them committed.
+  kStep,      // A folder of items.
+  kTree,      // An item of a step, or a tree that was saved on its own, even under a step's name.
+  kJsonItem,  // Only Locate tells these, because it takes the step above to know one.
+  kFile,      // A checkpoint in a single file.
+};
+
+// What `location` itself is. Looks at a bounded number of folders and walks none.
+PlaceKind Identify(const Location& location);
+
+struct Place {
+  Location location;
+  PlaceKind kind = PlaceKind::kNothing;  // Never that in a result.
+};
+
+// What a user means by `location`: itself, the checkpoint that it is a part of, or the only one
+// just below it. Otherwise kNotFound, which lists the candidates if there are several.
+Place Locate(const Location& location);
+
+// The newest committed step of `run`. kNotFound if it has none, or has steps of several prefixes.
+Place NewestStep(const Location& run);
+
+}  // namespace shardkeep

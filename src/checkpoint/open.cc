@@ -1,0 +1,310 @@
+#include "checkpoint/open.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "checkpoint/folder.h"
+#include "checkpoint/locate.h"
+#include "checkpoint/orbax/findings.h"
+#include "checkpoint/orbax/json_cursor.h"
+#include "checkpoint/orbax/layout.h"
+#include "checkpoint/orbax/open_tree.h"
+#include "checkpoint/orbax/side_files.h"
+#include "checkpoint/recorded.h"
+#include "checkpoint/steps.h"
+
+namespace shardkeep {
+namespace {
+
+using orbax::Fault;
+
+// What the top folder of a save says about everything in it.
+struct Surroundings {
+  orbax::StepMetadata metadata;
+  orbax::TreeContext context;
+  std::vector<Problem> problems;
+};
+
+void Note(const Fault& fault, std::vector<Problem>& problems) {
+  if (fault) problems.push_back({fault.kind, fault.text});
+}
+
+bool Exists(const Location& location) { return location.store->Stat(location.path).has_value(); }
+
+Surroundings ReadSurroundings(const Location& top) {
+  Surroundings around;
+  if (Exists(top / orbax::kStepMetadataName)) {
+    Note(Adding(orbax::ParseFile(top, orbax::kStepMetadataName,
+                                 [&](auto json) { ParseStepMetadata(json, around.metadata); }),
+                "It holds no values, only times, custom metadata and the list of items"),
+         around.problems);
+  }
+  const std::string metrics = JoinPath(orbax::kMetricsName, orbax::kMetricsName);
+  if (Exists(top / metrics)) {
+    Note(orbax::ParseFile(top, metrics,
+                          [&](auto json) { around.metadata.metrics = orbax::CheckedJson(json); }),
+         around.problems);
+  }
+  around.context.from_recent_release = !around.metadata.handlers.empty();
+  around.context.unfinished = IsTemporaryName(BaseName(top.path));
+  return around;
+}
+
+// A tree has its own metadata if it was saved on its own, and otherwise shares that of its step.
+Surroundings SurroundingsOfTree(const Location& tree) {
+  if (tree.path.empty() || Exists(tree / orbax::kStepMetadataName)) return ReadSurroundings(tree);
+  Surroundings around = ReadSurroundings(tree.Parent());
+  around.problems.clear();
+  around.context.unfinished |= IsTemporaryName(BaseName(tree.path));
+  return around;
+}
+
+void Apply(Surroundings around, Checkpoint& checkpoint) {
+  checkpoint.started_ns = around.metadata.started_ns;
+  checkpoint.committed_ns = around.metadata.committed_ns;
+  checkpoint.metrics = std::move(around.metadata.metrics);
+  if (!around.metadata.custom.empty()) checkpoint.metadata = std::move(around.metadata.custom);
+  checkpoint.problems.insert(checkpoint.problems.begin(), around.problems.begin(),
+                             around.problems.end());
+}
+
+// Nothing if there is no record, or if it cannot be decoded, which is then added to `problems`.
+std::optional<Checkpoint> OpenOurs(const Location& directory, std::vector<Problem>& problems) {
+  std::optional<Record> record;
+  std::vector<Problem> found;
+  try {
+    record = ReadRecord(directory, found);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt) throw;
+    Note(orbax::Adding(
+             {"damaged_record", error.what()},
+             "The files for Orbax were read instead, which do not keep the kinds of containers "
+             "and keys"),
+         problems);
+  }
+  if (!record) return std::nullopt;
+  return OpenRecorded(directory, std::move(*record), std::move(found));
+}
+
+// Adds the faults that are already known to a failure, because they are likely to be its cause.
+template <typename Open>
+Checkpoint Explaining(const std::vector<Problem>& problems, Open open) {
+  try {
+    return open();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt || problems.empty()) throw;
+    throw error.Within(problems[0].message + ". But ");
+  }
+}
+
+Checkpoint OpenItemTree(const Location& directory, orbax::TreeContext context) {
+  std::vector<Problem> problems;
+  if (std::optional<Checkpoint> ours = OpenOurs(directory, problems)) return std::move(*ours);
+  context.has_bad_records = !problems.empty();
+  Checkpoint tree = Explaining(problems, [&] { return orbax::OpenTree(directory, context); });
+  tree.problems.insert(tree.problems.begin(), problems.begin(), problems.end());
+  return tree;
+}
+
+Checkpoint OpenJsonItem(const Location& directory, std::string_view file) {
+  Checkpoint item;
+  item.directory = item.location = directory;
+  item.format = "Orbax (JSON)";
+  Leaf& leaf = item.leaves.emplace_back(Leaf{.kind = LeafKind::kJson});
+  const Fault fault =
+      orbax::ParseFile(directory, file, [&](auto json) { leaf.text = orbax::CheckedJson(json); });
+  leaf.lost = fault.text;
+  if (fault) item.problems.push_back({fault.kind, fault.text, true});
+  return item;
+}
+
+bool IsJsonHandler(std::string_view handler) {
+  return handler.ends_with("JsonCheckpointHandler") || handler.ends_with("JsonHandler");
+}
+
+bool IsTreeHandler(std::string_view handler) {
+  return handler.find("PyTree") != std::string_view::npos ||
+         handler.ends_with("StandardCheckpointHandler");
+}
+
+// The file of the JSON item in `folder`, or "" if it is no such item.
+std::string JsonFileOf(const Folder& folder, std::string_view handler) {
+  if (!handler.empty() && !IsJsonHandler(handler)) return "";
+  for (const std::string_view name : {orbax::kJsonItemName, orbax::kV1JsonItemName}) {
+    if (folder.HasFile(name)) return std::string(name);
+  }
+  if (handler.empty()) return "";
+  // The handler can be given another name for its file.
+  for (const FileInfo& entry : folder.entries()) {
+    if (!entry.is_directory && entry.name != orbax::kCommitFileName) return entry.name;
+  }
+  return std::string(orbax::kJsonItemName);
+}
+
+Checkpoint LostItem(const Fault& fault) {
+  Checkpoint item;
+  item.leaves.push_back({.kind = LeafKind::kArray, .lost = fault.text});
+  item.problems.push_back({fault.kind, fault.text, true});
+  return item;
+}
+
+// Nothing for an item that some other handler wrote in a format of its own.
+std::optional<Checkpoint> OpenItem(const Location& directory, std::string_view handler,
+                                   const orbax::TreeContext& context) {
+  const Folder folder(directory);
+  const bool holds_tree = folder.HasRecord() || folder.HoldsTree();
+  if (const std::string file = holds_tree ? "" : JsonFileOf(folder, handler); !file.empty()) {
+    return OpenJsonItem(directory, file);
+  }
+  if (!holds_tree && !IsTreeHandler(handler)) return std::nullopt;
+  if (folder.entries().empty()) {
+    return LostItem(
+        {"missing_item", "the step lists this item, but its folder is missing or empty"});
+  }
+  try {
+    return OpenItemTree(directory, context);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt) throw;
+    return LostItem({"damaged_item", error.what()});
+  }
+}
+
+void AddItem(const std::string& name, const std::string& folder, Checkpoint item,
+             Checkpoint& step) {
+  const auto first_file = static_cast<uint32_t>(step.files.size());
+  for (DataFile& file : item.files) {
+    file.path = JoinPath(folder, file.path);
+    step.files.push_back(std::move(file));
+  }
+  const std::string where = fmt::format("in {}/, ", Printable(folder));
+  for (Problem& problem : item.problems) {
+    problem.message.insert(0, where);
+    step.problems.push_back(std::move(problem));
+  }
+  const bool is_json = item.leaves.size() == 1 && item.leaves[0].kind == LeafKind::kJson;
+  if (!item.format.empty() && (step.format.empty() || !is_json)) step.format = item.format;
+  if (step.metadata.empty()) step.metadata = std::move(item.metadata);
+  step.leaves.reserve(step.leaves.size() + item.leaves.size());
+  for (Leaf& leaf : item.leaves) {
+    leaf.path.insert(leaf.path.begin(), Key{name});
+    if (!leaf.lost.empty()) leaf.lost.insert(0, where);
+    for (ChunkRef& chunk : leaf.array.chunks) chunk.file += first_file;
+    step.leaves.push_back(std::move(leaf));
+  }
+}
+
+// The folder of each item, by its name: those that are there, and those that should be.
+std::map<std::string, std::string> ItemFolders(const Folder& step, const Surroundings& around) {
+  std::map<std::string, std::string> folders;
+  for (const FileInfo& entry : step.entries()) {
+    if (entry.is_directory) folders.emplace(FinalName(entry.name), entry.name);
+  }
+  for (const auto& [name, handler] : around.metadata.handlers) {
+    if (StaysInside(name) && ParentPath(name).empty()) folders.emplace(name, name);
+  }
+  // A tree of that name is the user's own item.
+  const auto metrics = folders.find(std::string(orbax::kMetricsName));
+  if (metrics != folders.end() && !Folder(step.location() / metrics->second).HoldsTree()) {
+    folders.erase(metrics);
+  }
+  return folders;
+}
+
+Checkpoint OpenItems(const Location& directory, Surroundings& around) {
+  Checkpoint step;
+  step.directory = step.location = directory;
+  step.has_items = true;
+  bool lacks_record = false;
+  for (const auto& [name, folder] : ItemFolders(Folder(directory), around)) {
+    orbax::TreeContext context = around.context;
+    context.unfinished |= IsTemporaryName(folder);
+    const std::string& handler = around.metadata.handlers[name];
+    if (std::optional<Checkpoint> item = OpenItem(directory / folder, handler, context)) {
+      lacks_record |= !item->id.empty() && !context.has_bad_records && !handler.empty();
+      AddItem(name, folder, std::move(*item), step);
+    } else {
+      Log(LogLevel::kInfo, fmt::format("{} is neither a tree nor JSON, and is left out",
+                                       (directory / folder).Shown()));
+    }
+  }
+  if (step.format.empty()) {
+    Fail(ErrorCode::kCorrupt, "{}",
+         step.problems.empty() ? "it holds no item that is a tree or JSON"
+                               : step.problems[0].message);
+  }
+  if (lacks_record) {
+    step.problems.push_back(
+        {"missing_record", fmt::format("the step's {} and {} are missing, so those of its items "
+                                       "were read",
+                                       kRecordName, kRecordCopyName)});
+  }
+  return step;
+}
+
+Checkpoint OpenFolder(const Location& directory, PlaceKind kind) {
+  std::vector<Problem> problems;
+  if (std::optional<Checkpoint> ours = OpenOurs(directory, problems)) return std::move(*ours);
+  Surroundings around =
+      kind == PlaceKind::kTree ? SurroundingsOfTree(directory) : ReadSurroundings(directory);
+  around.context.has_bad_records = !problems.empty();
+  around.problems.insert(around.problems.begin(), problems.begin(), problems.end());
+  const bool is_tree = kind == PlaceKind::kTree || around.metadata.handlers.contains("");
+  Checkpoint checkpoint = Explaining(around.problems, [&] {
+    return is_tree ? orbax::OpenTree(directory, around.context) : OpenItems(directory, around);
+  });
+  Apply(std::move(around), checkpoint);
+  return checkpoint;
+}
+
+void StripSoleItem(Checkpoint& step) {
+  if (!step.has_items || step.leaves.empty()) return;
+  const Leaf& first = step.leaves.front();
+  const Leaf& last = step.leaves.back();
+  if (first.path.empty() || last.path.empty() || first.path[0].text != last.path[0].text ||
+      first.kind == LeafKind::kJson) {
+    return;
+  }
+  step.sole_item = first.path[0].text;
+  step.has_items = false;
+  for (Leaf& leaf : step.leaves) {
+    if (!leaf.path.empty()) leaf.path.erase(leaf.path.begin());
+  }
+}
+
+Checkpoint OpenPlace(const Place& place) {
+  const Location& location = place.location;
+  if (place.kind == PlaceKind::kFile) return orbax::OpenMsgpackFile(location);
+  if (place.kind == PlaceKind::kJsonItem) {
+    return OpenJsonItem(location, JsonFileOf(Folder(location), ""));
+  }
+  Checkpoint checkpoint = OpenFolder(location, place.kind);
+  StripSoleItem(checkpoint);
+  if (IsTemporaryName(BaseName(location.path)) ||
+      (place.kind == PlaceKind::kTree && IsTemporaryName(BaseName(location.Parent().path)))) {
+    checkpoint.problems.insert(checkpoint.problems.begin(),
+                               {"unfinished_save",
+                                "its folder has a temporary name: the save is still running, or "
+                                "stopped before its commit"});
+  }
+  return checkpoint;
+}
+
+}  // namespace
+
+Checkpoint OpenCheckpoint(const Location& location) {
+  Place place = Locate(location);
+  if (place.kind == PlaceKind::kRun) place = NewestStep(place.location);
+  try {
+    return OpenPlace(place);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt) throw;
+    throw error.Within(fmt::format("cannot open {}: ", place.location.Shown()));
+  }
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace shardkeep::orbax {
+
+// Walks through JSON text without building it in memory. Orbax's files take megabytes, their order
+// matters, and what comes before a cut is worth having: ParseJson serves none of these.
+// Bad syntax or an unexpected type is kCorrupt. The text must outlive the cursor.
+class JsonCursor {
+ public:
+  // Skips a byte-order mark.
+  explicit JsonCursor(std::string_view text);
+
+  // Calls `member(key)`, which must consume the value.
+  template <typename Visit>
+  void Object(Visit member) {
+    std::string scratch;
+    for (bool more = Open('{', '}'); more; more = Continues('}')) {
+      const std::string_view key = String(scratch);
+      Expect(':');
+      member(key);
+    }
+  }
+
+  // Calls `element()`, which must consume it.
+  template <typename Visit>
+  void Array(Visit element) {
+    for (bool more = Open('[', ']'); more; more = Continues(']')) element();
+  }
+
+  std::string String();
+  int64_t Integer();
+  bool Boolean();
+  // Consumes the next value if it is null.
+  bool Null();
+  // Consumes any value and returns its text. Only its outline is checked.
+  std::string_view Skip();
+
+  // The first character of the next value.
+  char Peek();
+  void ExpectEnd();
+
+ private:
+  // A view of the text, or of `scratch` if there are escapes.
+  std::string_view String(std::string& scratch);
+  std::string_view QuotedString();
+  std::string_view Word();
+  bool Open(char open, char close);
+  bool Continues(char close);
+  void Expect(char wanted);
+  void SkipSpace();
+  [[noreturn]] void Reject(std::string_view wanted) const;
+
+  std::string_view text_;
+  size_t at_ = 0;
+  int depth_ = 0;
+};
+
+// The one value in `text`, without a byte-order mark or space around it. Bad JSON is kCorrupt.
+std::string CheckedJson(std::string_view text);
+
+// The text of the next value, or "" if that is null or an empty object.
+std::string OptionalJson(JsonCursor& in);
+
+}  // namespace shardkeep::orbax

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "store/location.h"
+
+namespace shardkeep {
+
+// A save is written under its final name followed by this, and perhaps by `-` and an identifier.
+inline constexpr std::string_view kTemporaryMark = ".orbax-checkpoint-tmp";
+
+bool IsTemporaryName(std::string_view name);
+// The name without the mark and what follows it.
+std::string_view FinalName(std::string_view name);
+
+// `<number>` or `<prefix>_<number>`.
+struct StepName {
+  std::string prefix;  // Without the underscore.
+  int64_t number = 0;
+  size_t digits = 0;  // More than the number needs if it is padded with zeros.
+};
+
+// Nothing for any other name, a temporary one included.
+std::optional<StepName> ParseStepName(std::string_view name);
+
+enum class StepState : uint8_t {
+  kCommitted,   // Even if it has been damaged since.
+  kUnfinished,  // Still being written, or abandoned.
+  kEmpty,
+  // It lacks the commit file that Orbax gave the steps just before it. It is not one to resume
+  // from, but nor is it one to delete: an older release, which writes none, may have committed it.
+  kUnconfirmed,
+};
+
+struct Step : StepName {
+  std::string name;  // In the run's folder.
+  StepState state = StepState::kCommitted;
+  bool is_file = false;     // One of Flax's own checkpoints.
+  int64_t modified_ns = 0;  // 0 for a folder in a bucket.
+};
+
+// The steps of `run` by ascending number, whatever their prefix. A folder that is named like a step
+// but holds something else is left out. Takes one listing, and a few requests for each step.
+std::vector<Step> ListSteps(const Location& run);
+
+// What it takes to open a run, found by looking at its newest steps only.
+struct NewestSteps {
+  std::vector<Step> committed;  // The newest of each prefix.
+  std::vector<Step> skipped;    // Newer ones that are not committed, other than empty folders.
+};
+NewestSteps FindNewestSteps(const Location& run, const std::vector<FileInfo>& listing);
+
+}  // namespace shardkeep
