@@ -28,23 +28,27 @@ def preprocessor_flags() -> list[str]:
             for flag in shlex.split(command):
                 if flag.startswith(("-I", "-isystem", "-D")) and flag != "-DNDEBUG":
                     flags[flag] = None
-    return ["-std=c++20", *flags]
+    return ["-std=c++20", "-ferror-limit=0", f"-I{ROOT}/tests/cpp", *flags]
 
 
-def tidy(files: list[Path], flags: list[str]) -> str:
-    """The findings in `files`, or an empty string."""
+def run_on_unit(files: list[Path], flags: list[str], *options: str) -> str:
+    """The findings in `files` taken together, or an empty string."""
     with tempfile.NamedTemporaryFile("w", suffix=".cc") as unit:
         unit.writelines(f'#include "{file}"  // NOLINT\n' for file in files)
         unit.flush()
-        command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", unit.name]
+        command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", *options]
         result = subprocess.run(
-            [*command, "--", *flags], capture_output=True, text=True, check=False
+            [*command, unit.name, "--", *flags], capture_output=True, text=True, check=False
         )
-    if result.returncode == 0:
-        return ""
-    if len(files) == 1 or "[clang-diagnostic-error]" not in result.stdout:
-        return result.stdout or result.stderr
-    blamed = re.findall(r"^(.+?):\d+:\d+: error: .*\[clang-diagnostic-error\]", result.stdout, re.M)
+    return "" if result.returncode == 0 else result.stdout or result.stderr
+
+
+def tidy(files: list[Path], flags: list[str]) -> str:
+    # One trivial check is the cheapest way to learn whether the files compile together.
+    errors = len(files) > 1 and run_on_unit(files, flags, "--checks=-*,misc-unused-alias-decls")
+    if not errors:
+        return run_on_unit(files, flags)
+    blamed = re.findall(r"^(.+?):\d+:\d+: error: ", errors, re.MULTILINE)
     apart = [file for file in files[1:] if str(file) in blamed] or files[len(files) // 2 :]
     return tidy([file for file in files if file not in apart], flags) + tidy(apart, flags)
 

@@ -1,0 +1,102 @@
+"""The libraries that are compared.
+
+Each `save` is durable when it returns. Each `start_save` returns the function that waits for it.
+"""
+
+from functools import cached_property
+
+import jax
+import numpy as np
+import safetensors.numpy
+
+import shardkeep as sk
+from bench import disk, workloads
+
+
+class Shardkeep:
+    def save(self, path, tree):
+        sk.save(path, tree)
+
+    def start_save(self, path, tree):
+        return sk.save_async(path, tree).wait
+
+    def load(self, path, target):
+        return sk.load(path, target)
+
+
+class Orbax:
+    """Orbax does not sync what it writes, so that is done here, and is timed with the save."""
+
+    def __init__(self, zstd):
+        self._zstd = zstd
+
+    @cached_property
+    def _ocp(self):
+        # The import takes seconds, which a process that measures another library is spared.
+        import orbax.checkpoint
+
+        return orbax.checkpoint
+
+    @cached_property
+    def _checkpointer(self):
+        handler = self._ocp.PyTreeCheckpointHandler(use_compression=self._zstd)
+        return self._ocp.AsyncCheckpointer(handler)
+
+    def save(self, path, tree):
+        self.start_save(path, tree)()
+
+    def start_save(self, path, tree):
+        def wait():
+            self._checkpointer.wait_until_finished()
+            disk.make_durable(path)
+
+        self._checkpointer.save(path, tree)
+        return wait
+
+    def load(self, path, target):
+        restore_args = self._ocp.checkpoint_utils.construct_restore_args(target)
+        return self._checkpointer.restore(path, item=target, restore_args=restore_args)
+
+    def metadata(self, path):
+        return self._checkpointer.metadata(path).item_metadata.tree
+
+
+class Safetensors:
+    """One file of whole arrays, with no checksums, synced here."""
+
+    def save(self, path, tree):
+        path.mkdir()
+        # Shard by shard, since JAX would cache a whole array and make later repeats free.
+        arrays = {str(i): self._gather(leaf) for i, leaf in enumerate(jax.tree.leaves(tree))}
+        safetensors.numpy.save_file(arrays, path / "tree.safetensors")
+        disk.make_durable(path)
+
+    def load(self, path, target):
+        leaves, structure = jax.tree.flatten(target)
+        arrays = safetensors.numpy.load_file(path / "tree.safetensors")
+        ordered = [arrays[str(i)] for i in range(len(leaves))]
+        return structure.unflatten(jax.device_put(ordered, [leaf.sharding for leaf in leaves]))
+
+    @staticmethod
+    def _gather(leaf):
+        return np.concatenate([np.asarray(shard.data) for shard in leaf.addressable_shards])
+
+
+class RawDisk:
+    """Moves as many bytes as the tree has, between the disk and a few reused buffers."""
+
+    def save(self, path, tree):
+        path.mkdir()
+        disk.raw_write(path / "bytes", workloads.size_in_bytes(tree))
+
+    def load(self, path, target):
+        disk.raw_read(path / "bytes")
+
+
+CONTENDERS = {
+    "shardkeep": Shardkeep(),
+    "orbax": Orbax(zstd=True),
+    "orbax-no-zstd": Orbax(zstd=False),
+    "safetensors": Safetensors(),
+    "raw-disk": RawDisk(),
+}

@@ -1,0 +1,114 @@
+"""Peak resident memory above a baseline, each figure from a process of its own."""
+
+import ctypes
+import gc
+import multiprocessing
+import re
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import jax
+
+import shardkeep as sk
+from bench import workloads
+from bench.contenders import CONTENDERS
+
+MIB = 1 << 20
+MEMORY_LIMIT_MIB = 128
+SAVES = 200
+
+
+def _status_bytes(field):
+    return int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024
+
+
+def _resident_bytes():
+    gc.collect()
+    # Freed memory that is still resident would hide as much growth.
+    ctypes.CDLL(None).malloc_trim(0)
+    return _status_bytes("VmRSS")
+
+
+def _peak_bytes(action):
+    baseline = _resident_bytes()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    jax.block_until_ready(action())
+    return _status_bytes("VmHWM") - baseline
+
+
+def _warmed_up(name, path):
+    """The contender, once its imports and threads are part of the baseline."""
+    contender, tiny = CONTENDERS[name], workloads.many(0)
+    contender.save(path, tiny)
+    contender.load(path, workloads.target_for(tiny, "x"))
+    shutil.rmtree(path)
+    return contender
+
+
+def _save_async(contender, path, tree):
+    wait = contender.start_save(path, tree)
+    wait()
+
+
+def blocking_save(name, path, scale):
+    contender, tree = _warmed_up(name, path), workloads.large(scale)
+    return _peak_bytes(lambda: contender.save(path, tree)) / MIB
+
+
+def async_save(name, path, scale):
+    contender, tree = _warmed_up(name, path), workloads.large(scale)
+    return _peak_bytes(lambda: _save_async(contender, path, tree)) / workloads.size_in_bytes(tree)
+
+
+def limited_save(name, path, scale):
+    _warmed_up(name, path)
+    tree, limit = workloads.huge(scale), MEMORY_LIMIT_MIB * MIB
+    return _peak_bytes(lambda: sk.save_async(path, tree, memory_limit=limit).wait()) / MIB
+
+
+def growth_over_saves(name, path, scale):
+    """From the end of the tenth save to the end of the last, of a hundredth of Large."""
+    tree = workloads.large(scale / 100)
+
+    def resident_after(saves):
+        for _ in range(saves):
+            shutil.rmtree(path, ignore_errors=True)
+            _save_async(CONTENDERS[name], path, tree)
+        return _resident_bytes()
+
+    settled = resident_after(10)
+    return (resident_after(SAVES - 10) - settled) / MIB
+
+
+def _load(name, scratch, path, shapes):
+    contender = _warmed_up(name, scratch)
+    target = workloads.target_for(shapes, "x")
+    return _peak_bytes(lambda: contender.load(path, target))
+
+
+def _in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def of_saving(session, names, probe):
+    def measure(name):
+        path = session.new_path()
+        figure = _in_new_process(probe, name, path, session.scale)
+        session.discard(path)
+        return figure
+
+    return {name: [measure(name)] for name in names}
+
+
+def of_loading(session, names):
+    tree = session.tree("large")
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), tree)
+
+    def measure(name):
+        path = session.checkpoint("large", name)
+        peak = _in_new_process(_load, name, session.new_path(), path, shapes)
+        return peak / workloads.size_in_bytes(tree)
+
+    return {name: [measure(name)] for name in names}

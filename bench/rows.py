@@ -1,0 +1,113 @@
+"""Every row of the table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from bench import command_line, disk, memory, speed
+from bench.targets import AtMost, FasterThan, Within
+
+OURS = ("shardkeep",)
+WITH_ORBAX = (*OURS, "orbax")
+ASYNCHRONOUS = (*WITH_ORBAX, "orbax-no-zstd")
+LIBRARIES = (*ASYNCHRONOUS, "safetensors")
+EVERYONE = (*LIBRARIES, "raw-disk")
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    # Takes the session and the names of contenders, and returns the samples of each.
+    measure: Callable
+    contenders: tuple[str, ...]
+    target: FasterThan | Within | AtMost
+    unit: str = "s"
+
+
+ROWS = {
+    "large-save": Row(
+        "Large: durable save",
+        partial(speed.save, workload="large"),
+        EVERYONE,
+        Within("raw-disk", 1.2),
+    ),
+    "large-pause": Row("Large: pause", speed.pause, ASYNCHRONOUS, FasterThan("orbax", 2.5)),
+    "large-load-warm": Row(
+        "Large: load, warm cache",
+        partial(speed.load, workload="large"),
+        LIBRARIES,
+        FasterThan("orbax", 4),
+    ),
+    "large-load-columns": Row(
+        "Large: load by columns, warm",
+        partial(speed.load, workload="large", spec=(None, "x")),
+        LIBRARIES,
+        FasterThan("orbax", 3),
+    ),
+    "large-load-orbax": Row(
+        "Large: load what Orbax wrote, warm",
+        partial(speed.load, workload="large", writer="orbax"),
+        WITH_ORBAX,
+        FasterThan("orbax", 1.5),
+    ),
+    "large-load-cold": Row(
+        "Large: load, cold cache",
+        partial(speed.load, workload="large", cache=disk.evict),
+        EVERYONE,
+        FasterThan("orbax", 3),
+    ),
+    "many-save": Row(
+        "Many: save", partial(speed.save, workload="many"), LIBRARIES, FasterThan("orbax", 20)
+    ),
+    "many-load": Row(
+        "Many: load", partial(speed.load, workload="many"), LIBRARIES, FasterThan("orbax", 20)
+    ),
+    "memory-save": Row(
+        "Extra memory: blocking save",
+        partial(memory.of_saving, probe=memory.blocking_save),
+        WITH_ORBAX,
+        AtMost(128),
+        "MiB",
+    ),
+    "memory-async": Row(
+        "Extra memory: async save",
+        partial(memory.of_saving, probe=memory.async_save),
+        WITH_ORBAX,
+        AtMost(1.05),
+        "x the state",
+    ),
+    "memory-load": Row(
+        "Extra memory: load, with its result",
+        memory.of_loading,
+        WITH_ORBAX,
+        AtMost(1.15),
+        "x the state",
+    ),
+    "memory-limit": Row(
+        "Extra memory: async save of one huge array under `memory_limit`",
+        partial(memory.of_saving, probe=memory.limited_save),
+        OURS,
+        AtMost(memory.MEMORY_LIMIT_MIB),
+        "MiB",
+    ),
+    "memory-flat": Row(
+        f"Memory growth over {memory.SAVES} saves",
+        partial(memory.of_saving, probe=memory.growth_over_saves),
+        OURS,
+        AtMost(8),
+        "MiB",
+    ),
+    "tool-ls": Row(
+        "`shardkeep ls` of 10,000 leaves, or `metadata()`",
+        command_line.listing,
+        WITH_ORBAX,
+        FasterThan("orbax", 20),
+    ),
+    "tool-verify": Row(
+        "Peak memory of `shardkeep verify` on Large",
+        command_line.verify_memory,
+        OURS,
+        AtMost(256),
+        "MiB",
+    ),
+}

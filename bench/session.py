@@ -1,0 +1,74 @@
+"""What the rows of one run share: settings, trees, checkpoints and the way to repeat."""
+
+import gc
+import itertools
+import shutil
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jax
+
+from bench import disk
+from bench.contenders import CONTENDERS
+from bench.workloads import WORKLOADS
+
+# A contender that has spent this long on one row is not repeated again.
+PATIENCE_SECONDS = 10
+
+
+class UnavailableError(Exception):
+    """The row cannot be measured here, for the reason given."""
+
+
+def timed(action):
+    """The seconds until the result of `action` is ready, and that result."""
+    gc.collect()
+    start = time.perf_counter()
+    result = jax.block_until_ready(action())
+    return time.perf_counter() - start, result
+
+
+@dataclass
+class Session:
+    folder: Path
+    scale: float
+    repeats: int
+    _trees: dict = field(default_factory=dict)
+    _saved: dict = field(default_factory=dict)
+    _numbers: itertools.count = field(default_factory=itertools.count)
+
+    def tree(self, workload):
+        if workload not in self._trees:
+            self._trees[workload] = WORKLOADS[workload](self.scale)
+        return self._trees[workload]
+
+    def new_path(self):
+        return self.folder / f"tree{next(self._numbers)}"
+
+    def discard(self, path):
+        """Removes a checkpoint now, so that the next measurement does not pay for that."""
+        shutil.rmtree(path)
+        disk.sync(self.folder)
+
+    def save(self, workload, name):
+        """Replaces a contender's checkpoint of a workload, and returns the seconds it took."""
+        if (workload, name) in self._saved:
+            self.discard(self._saved[workload, name])
+        tree = self.tree(workload)
+        path = self._saved[workload, name] = self.new_path()
+        return timed(lambda: CONTENDERS[name].save(path, tree))[0]
+
+    def checkpoint(self, workload, name):
+        if (workload, name) not in self._saved:
+            self.save(workload, name)
+        return self._saved[workload, name]
+
+    def interleave(self, names, measure):
+        """Calls `measure(name, first)` on the contenders in turn, so that drift hits all alike."""
+        samples = {name: [] for name in names}
+        for repeat in range(self.repeats):
+            for name in names:
+                if sum(samples[name]) < PATIENCE_SECONDS:
+                    samples[name].append(measure(name, repeat == 0))
+        return samples

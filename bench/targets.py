@@ -1,0 +1,48 @@
+"""The kinds of goal that a row can have.
+
+`judge` takes each contender's median. It returns the ratio as text and whether the goal is met,
+or None if a figure that it needs was not measured.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class FasterThan:
+    other: str
+    times: float
+
+    def __str__(self):
+        return f"{self.times:g}x faster than {self.other}"
+
+    def judge(self, medians):
+        if not {"shardkeep", self.other} <= medians.keys() or medians["shardkeep"] <= 0:
+            return None
+        ratio = medians[self.other] / medians["shardkeep"]
+        return f"{ratio:.1f}x", ratio >= self.times
+
+
+@dataclass(frozen=True)
+class Within:
+    other: str
+    times: float
+
+    def __str__(self):
+        return f"at most {self.times:g}x {self.other}"
+
+    def judge(self, medians):
+        if not {"shardkeep", self.other} <= medians.keys():
+            return None
+        ratio = medians["shardkeep"] / medians[self.other]
+        return f"{ratio:.2f}x", ratio <= self.times
+
+
+@dataclass(frozen=True)
+class AtMost:
+    limit: float
+
+    def __str__(self):
+        return f"at most {self.limit:g}"
+
+    def judge(self, medians):
+        return ("", medians["shardkeep"] <= self.limit) if "shardkeep" in medians else None
