@@ -3,6 +3,7 @@
 Each `save` is durable when it returns. Each `start_save` returns the function that waits for it.
 """
 
+import shutil
 from functools import cached_property
 
 import jax
@@ -100,3 +101,12 @@ CONTENDERS = {
     "safetensors": Safetensors(),
     "raw-disk": RawDisk(),
 }
+
+
+def warmed_up(name, scratch_path):
+    """The contender, with its imports, threads and other first-use costs behind it."""
+    contender, tiny = CONTENDERS[name], workloads.many(0)
+    contender.save(scratch_path, tiny)
+    contender.load(scratch_path, workloads.target_for(tiny, "x"))
+    shutil.rmtree(scratch_path)
+    return contender

@@ -12,7 +12,7 @@ import jax
 
 import shardkeep as sk
 from bench import workloads
-from bench.contenders import CONTENDERS
+from bench.contenders import CONTENDERS, warmed_up
 
 MIB = 1 << 20
 MEMORY_LIMIT_MIB = 128
@@ -37,32 +37,23 @@ def _peak_bytes(action):
     return _status_bytes("VmHWM") - baseline
 
 
-def _warmed_up(name, path):
-    """The contender, once its imports and threads are part of the baseline."""
-    contender, tiny = CONTENDERS[name], workloads.many(0)
-    contender.save(path, tiny)
-    contender.load(path, workloads.target_for(tiny, "x"))
-    shutil.rmtree(path)
-    return contender
-
-
 def _save_async(contender, path, tree):
     wait = contender.start_save(path, tree)
     wait()
 
 
 def blocking_save(name, path, scale):
-    contender, tree = _warmed_up(name, path), workloads.large(scale)
+    contender, tree = warmed_up(name, path), workloads.large(scale)
     return _peak_bytes(lambda: contender.save(path, tree)) / MIB
 
 
 def async_save(name, path, scale):
-    contender, tree = _warmed_up(name, path), workloads.large(scale)
+    contender, tree = warmed_up(name, path), workloads.large(scale)
     return _peak_bytes(lambda: _save_async(contender, path, tree)) / workloads.size_in_bytes(tree)
 
 
 def limited_save(name, path, scale):
-    _warmed_up(name, path)
+    warmed_up(name, path)
     tree, limit = workloads.huge(scale), MEMORY_LIMIT_MIB * MIB
     return _peak_bytes(lambda: sk.save_async(path, tree, memory_limit=limit).wait()) / MIB
 
@@ -82,7 +73,7 @@ def growth_over_saves(name, path, scale):
 
 
 def _load(name, scratch, path, shapes):
-    contender = _warmed_up(name, scratch)
+    contender = warmed_up(name, scratch)
     target = workloads.target_for(shapes, "x")
     return _peak_bytes(lambda: contender.load(path, target))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 
 from bench import disk
-from bench.contenders import CONTENDERS
+from bench.contenders import CONTENDERS, warmed_up
 from bench.workloads import WORKLOADS
 
 # A contender that has spent this long on one row is not repeated again.
@@ -66,6 +66,8 @@ class Session:
 
     def interleave(self, names, measure):
         """Calls `measure(name, first)` on the contenders in turn, so that drift hits all alike."""
+        for name in names:
+            warmed_up(name, self.new_path())
         samples = {name: [] for name in names}
         for repeat in range(self.repeats):
             for name in names:
