@@ -29,6 +29,9 @@ struct Record : Contents {
   std::vector<FileDigest> derived;
 };
 
+// Whether `name` can be the folder of an item.
+bool IsItemName(std::string_view name);
+
 std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>& derived);
 
 // Damage is kCorrupt, and a later format version kInvalid. The result is safe to read from: shapes

@@ -26,6 +26,13 @@ std::string Shown(const Path& path) {
   return name;
 }
 
+std::optional<size_t> PerProcessDepth(const Path& path) {
+  for (size_t depth = 0; depth < path.size(); ++depth) {
+    if (path[depth].parent.kind == ContainerKind::kPerProcess) return depth;
+  }
+  return std::nullopt;
+}
+
 std::string Describe(const Leaf& leaf) {
   switch (leaf.kind) {
     case LeafKind::kArray:

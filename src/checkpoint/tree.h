@@ -56,6 +56,9 @@ std::string NameOf(const Path& path);
 // The name, safe for a message, with keys quoted where it would be ambiguous.
 std::string Shown(const Path& path);
 
+// The position of the key that is a process's index, in the path of a per-process leaf.
+std::optional<size_t> PerProcessDepth(const Path& path);
+
 // How a jax.Array was laid out when it was saved.
 struct Sharding {
   // Empty for an array on one device.

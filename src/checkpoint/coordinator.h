@@ -1,0 +1,33 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace shardkeep {
+
+// A key-value exchange between the processes of one job. Keys are paths with `/`.
+// Methods are thread-safe, and throw kPeer if the exchange itself is unreachable.
+class Coordinator {
+ public:
+  virtual ~Coordinator() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  // Replaces any earlier value.
+  virtual void Put(const std::string& key, const std::string& value) = 0;
+
+  // Waits for the key to appear. Nothing if it has not after `timeout`.
+  virtual std::optional<std::string> Get(const std::string& key,
+                                         std::chrono::milliseconds timeout) = 0;
+
+  // The last components of the keys in `directory`.
+  virtual std::vector<std::string> List(const std::string& directory) = 0;
+
+  // Removes the key and all keys below it. A missing one is fine.
+  virtual void Remove(const std::string& key) = 0;
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,210 @@
+#include "checkpoint/group.h"
+
+#include <algorithm>
+#include <exception>
+#include <set>
+#include <utility>
+
+#include "base/bytes.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "base/text.h"
+
+namespace shardkeep {
+namespace {
+
+// A value, or the error that took its place.
+struct Message {
+  std::optional<ErrorCode> failure;
+  std::string text;
+
+  std::string Encode() const {
+    return static_cast<char>(failure ? static_cast<int>(*failure) + 1 : 0) + text;
+  }
+
+  static Message Decode(const std::string& bytes) {
+    const uint8_t tag = ByteReader(bytes).U8();
+    return {tag == 0 ? std::nullopt : std::optional(static_cast<ErrorCode>(tag - 1)),
+            bytes.substr(1)};
+  }
+};
+
+// How the exception being handled looks to the other processes.
+Message CurrentFailure() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return {error.code(), error.what()};
+  } catch (const std::exception& error) {
+    return {ErrorCode::kPeer, fmt::format("it was stopped by {}", error.what())};
+  }
+}
+
+}  // namespace
+
+// Each process writes `here/<rank>` and, except for process 0, `in/<rank>`; process 0 answers each
+// in `out/<rank>`. Values can be large, so waiting processes find the late ones by `here` alone.
+class Group::Round {
+ public:
+  Round(Group& group, std::string phase)
+      : coordinator_(*group.coordinator_),
+        prefix_(fmt::format("shardkeep/{}/{}", group.operation_, group.rounds_++)),
+        phase_(std::move(phase)),
+        timeout_s_(group.timeout_s_),
+        next_warning_s_(std::min(30.0, timeout_s_ / 4)) {}
+
+  std::string Follow(const Contribute& contribute) {
+    const int rank = coordinator_.rank();
+    std::string contribution;
+    try {
+      contribution = contribute();
+    } catch (const std::exception&) {
+      GiveUp(CurrentFailure().text);
+      throw;
+    }
+    Arrive({std::nullopt, std::move(contribution)});
+    Message reply = Await(KeyOf("out", rank));
+    coordinator_.Remove(KeyOf("out", rank));
+    if (!reply.failure) return std::move(reply.text);
+    // Process 0 may have finished with the round before these were written.
+    coordinator_.Remove(KeyOf("in", rank));
+    coordinator_.Remove(KeyOf("here", rank));
+    throw Error(*reply.failure, reply.text);
+  }
+
+  std::string Lead(const Contribute& contribute, const Decide& decide) {
+    std::vector<std::string> contributions;
+    try {
+      contributions.push_back(contribute());
+    } catch (const std::exception&) {
+      GiveUp(CurrentFailure().text);
+      throw;
+    }
+    std::string decision;
+    try {
+      Arrive({});
+      Collect(contributions);
+      decision = decide(std::move(contributions));
+    } catch (const std::exception&) {
+      Answer(CurrentFailure());
+      throw;
+    }
+    Answer({std::nullopt, decision});
+    return decision;
+  }
+
+  void GiveUp(const std::string& reason) {
+    const int rank = coordinator_.rank();
+    const Message message{ErrorCode::kPeer,
+                          fmt::format("process {} failed while {}: {}", rank, phase_, reason)};
+    rank == 0 ? Answer(message) : Arrive(message);
+  }
+
+ private:
+  std::string KeyOf(std::string_view box, int rank) const {
+    return fmt::format("{}/{}/{}", prefix_, box, rank);
+  }
+
+  void Arrive(const Message& message) {
+    const int rank = coordinator_.rank();
+    // `here` first: once process 0 has `in`, it may clear the round.
+    coordinator_.Put(KeyOf("here", rank), "1");
+    if (rank != 0) coordinator_.Put(KeyOf("in", rank), message.Encode());
+    waiting_ = Stopwatch();
+  }
+
+  // Waits for everybody even after a failure, so that nobody still writes during the clean-up.
+  void Collect(std::vector<std::string>& contributions) {
+    std::string first_failure;
+    for (int rank = 1; rank < coordinator_.size(); ++rank) {
+      Message message = Await(KeyOf("in", rank));
+      if (message.failure) gone_.insert(rank);
+      if (message.failure && first_failure.empty()) first_failure = message.text;
+      contributions.push_back(std::move(message.text));
+    }
+    if (!gone_.empty()) throw Error(ErrorCode::kPeer, first_failure);
+  }
+
+  void Answer(const Message& reply) {
+    const std::string bytes = reply.Encode();
+    for (int rank = 1; rank < coordinator_.size(); ++rank) {
+      if (!gone_.contains(rank)) coordinator_.Put(KeyOf("out", rank), bytes);
+    }
+    coordinator_.Remove(prefix_ + "/in");
+    coordinator_.Remove(prefix_ + "/here");
+  }
+
+  std::string LateProcesses() {
+    const std::vector<std::string> names = coordinator_.List(prefix_ + "/here");
+    const std::set<std::string> here(names.begin(), names.end());
+    std::vector<std::string> late;
+    for (int rank = 0; rank < coordinator_.size(); ++rank) {
+      if (!here.contains(std::to_string(rank))) late.push_back(std::to_string(rank));
+    }
+    if (late.empty()) late.emplace_back("0");  // All are here, and it has yet to decide.
+    return (late.size() == 1 ? "process " : "processes ") + Abridged(late, 16);
+  }
+
+  Message Await(const std::string& key) {
+    constexpr std::chrono::milliseconds kPoll{250};
+    for (;;) {
+      if (const auto bytes = coordinator_.Get(key, kPoll)) return Message::Decode(*bytes);
+      CheckInterrupt();
+      const double waited_s = waiting_.Seconds();
+      if (waited_s < std::min(next_warning_s_, timeout_s_)) continue;
+      const std::string late = LateProcesses();
+      // The list is wrong if the round ended while it was being made.
+      if (const auto bytes = coordinator_.Get(key, kPoll / 10)) return Message::Decode(*bytes);
+      if (waited_s >= timeout_s_) {
+        Fail(ErrorCode::kPeer,
+             "{} did not arrive within {:g} s while {}. Every process must make this call; see "
+             "the log of the late one, or raise `timeout`.",
+             late, timeout_s_, phase_);
+      }
+      Log(LogLevel::kWarning,
+          fmt::format("still waiting for {} after {:.0f} s of at most {:g} s while {}", late,
+                      waited_s, timeout_s_, phase_));
+      next_warning_s_ = waited_s + std::min(waited_s, 120.0);
+    }
+  }
+
+  Coordinator& coordinator_;
+  std::string prefix_;
+  std::string phase_;
+  double timeout_s_;
+  double next_warning_s_;
+  Stopwatch waiting_;
+  std::set<int> gone_;  // Ranks that failed, and so wait for no answer.
+};
+
+Group::Group(std::shared_ptr<Coordinator> coordinator, std::string operation, double timeout_s)
+    : coordinator_(std::move(coordinator)),
+      operation_(std::move(operation)),
+      timeout_s_(timeout_s) {
+  if (!(timeout_s > 0)) {
+    Fail(ErrorCode::kInvalid, "timeout must be a positive number of seconds, not {}", timeout_s);
+  }
+}
+
+std::string Group::Exchange(const std::string& phase, const Contribute& contribute,
+                            const Decide& decide) {
+  if (size() == 1) return decide({contribute()});
+  Round round(*this, phase);
+  failed_ = true;
+  std::string decision = rank() == 0 ? round.Lead(contribute, decide) : round.Follow(contribute);
+  failed_ = false;
+  return decision;
+}
+
+void Group::Abort(const std::string& reason) noexcept {
+  if (size() == 1 || std::exchange(failed_, true)) return;
+  try {
+    Round(*this, "doing its part").GiveUp(reason);
+  } catch (const std::exception& error) {
+    Log(LogLevel::kWarning, fmt::format("could not tell the other processes: {}", error.what()));
+  }
+}
+
+}  // namespace shardkeep

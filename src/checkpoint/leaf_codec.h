@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/bytes.h"
+#include "checkpoint/contents.h"
+
+namespace shardkeep {
+
+// The binary form of leaves and their chunks, shared by the record and by the messages between
+// processes. It covers the arrays that we write: Zarr v3 with no inner chunks.
+// The readers throw kCorrupt.
+
+inline constexpr uint64_t kMaxRecordedLeaves = 1 << 22;
+
+void WriteLeaves(ByteWriter& out, std::span<const Leaf> leaves);
+std::vector<Leaf> ReadLeaves(ByteReader& in);
+
+void WriteChunks(ByteWriter& out, std::span<const ChunkRef> chunks);
+std::vector<ChunkRef> ReadChunks(ByteReader& in);
+
+void WriteDataFiles(ByteWriter& out, std::span<const DataFile> files);
+std::vector<DataFile> ReadDataFiles(ByteReader& in);
+
+// A path that stays inside the checkpoint.
+std::string ReadFilePath(ByteReader& in);
+
+}  // namespace shardkeep

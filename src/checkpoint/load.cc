@@ -1,0 +1,124 @@
+#include "checkpoint/load.h"
+
+#include <new>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "checkpoint/open.h"
+#include "checkpoint/read.h"
+#include "checkpoint/save/pending.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr uint64_t kArrayAlignment = 64;
+// From this size on, rounding up to pages wastes little, and allows direct I/O and huge pages.
+constexpr uint64_t kMinPagedBytes = 64 * kKiB;
+
+std::shared_ptr<std::byte> AllocateSmall(uint64_t size) {
+  constexpr std::align_val_t kAlignment{kArrayAlignment};
+  return {static_cast<std::byte*>(operator new(size, kAlignment)),
+          [](std::byte* memory) { operator delete(memory, kAlignment); }};
+}
+
+// Large arrays are slices of one mapping, since most are too small for huge pages of their own.
+void Allocate(std::vector<LoadedArray>& arrays) {
+  uint64_t total = 0;
+  for (const LoadedArray& array : arrays) {
+    if (array.size < kMinPagedBytes) continue;
+    if (__builtin_add_overflow(total, RoundUp(array.size, kPageBytes), &total)) {
+      throw std::bad_alloc();
+    }
+  }
+  const auto mapping = std::make_shared<const Buffer>(total);
+  uint64_t offset = 0;
+  for (LoadedArray& array : arrays) {
+    if (array.size < kMinPagedBytes) {
+      array.memory = AllocateSmall(array.size);
+      continue;
+    }
+    const uint64_t size = RoundUp(array.size, kPageBytes);
+    array.memory = {mapping->data() + offset, [mapping, offset, size](std::byte* /*memory*/) {
+                      mapping->Release(offset, size);
+                    }};
+    offset += size;
+  }
+}
+
+Shards WholeArray(const Dims& shape) { return {shape, {Dims(shape.size(), 0)}}; }
+
+}  // namespace
+
+Checkpoint OpenForLoad(const Location& location) {
+  WaitForSavesAt(location);
+  return OpenCheckpoint(location);
+}
+
+void WarnOfFaults(const Checkpoint& checkpoint) {
+  if (checkpoint.problems.empty()) return;
+  std::vector<std::string> messages;
+  messages.reserve(checkpoint.problems.size());
+  for (const Problem& problem : checkpoint.problems) messages.push_back(problem.message);
+  Log(LogLevel::kWarning,
+      fmt::format("{0} has a fault, though what was asked for could be read: {1}\n"
+                  "Mend it with `shardkeep repair {0} --out NEW_FOLDER`, or `--in-place`.",
+                  checkpoint.location.Shown(), Abridged(messages, 3, "; ")));
+}
+
+void CheckNotLost(const Checkpoint& checkpoint, std::span<const size_t> leaves) {
+  std::vector<std::string> names;
+  std::string reason;
+  for (const size_t index : leaves) {
+    const Leaf& leaf = checkpoint.leaves.at(index);
+    if (leaf.lost.empty()) continue;
+    if (names.empty()) reason = leaf.lost;
+    names.push_back(Shown(leaf.path));
+  }
+  if (names.empty()) return;
+  Fail(ErrorCode::kCorrupt,
+       "cannot load {1} from {0}: {2}\nRun `shardkeep verify {0}` to see what is still intact.",
+       checkpoint.location.Shown(), Abridged(names, 5), reason);
+}
+
+bool WasReplaced(const Location& location, const Checkpoint& opened) {
+  const Checkpoint now = OpenCheckpoint(location);
+  return now.id != opened.id || now.location.path != opened.location.path;
+}
+
+std::vector<LoadedArray> LoadArrays(const Checkpoint& checkpoint,
+                                    std::span<const ArrayWanted> wanted) {
+  const Stopwatch stopwatch;
+  std::vector<ReadRequest> requests;
+  std::vector<LoadedArray> arrays;
+  for (const ArrayWanted& array : wanted) {
+    const Leaf& leaf = checkpoint.leaves.at(array.leaf);
+    SK_CHECK(leaf.kind == LeafKind::kArray);
+    const Shards shards = array.shards ? *array.shards : WholeArray(leaf.array.zarr.shape);
+    ReadRequest& request = requests.emplace_back(ReadRequest{.leaf = &leaf, .dtype = array.dtype});
+    for (const Dims& origin : shards.origins) {
+      const Box box{origin, shards.shape};
+      SK_CHECK(Contains(Box::Whole(leaf.array.zarr.shape), box));
+      request.into.push_back(DenseView<std::byte>(box, nullptr, ItemSize(array.dtype)));
+    }
+    const uint64_t bytes = Volume(shards.shape) * ItemSize(array.dtype);
+    const uint64_t stride = RoundUp(bytes, bytes < kMinPagedBytes ? kArrayAlignment : kPageBytes);
+    arrays.push_back({.shard_stride = stride, .size = stride * shards.origins.size()});
+  }
+
+  Allocate(arrays);
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    std::vector<View>& views = requests[i].into;
+    for (size_t k = 0; k < views.size(); ++k) {
+      views[k].data = arrays[i].memory.get() + k * arrays[i].shard_stride;
+    }
+  }
+  const uint64_t fetched = ReadArrays(checkpoint, requests);
+  Log(LogLevel::kInfo, fmt::format("read {} from {} in {:.2f} s", HumanBytes(fetched),
+                                   checkpoint.location.Shown(), stopwatch.Seconds()));
+  return arrays;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,107 @@
+#include "checkpoint/record.h"
+
+#include "base/crc32c.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/zstd.h"
+#include "checkpoint/leaf_codec.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr std::string_view kMagic = "SHARDKEEP\n";
+
+// Returns the body, once the checksum and the version have passed.
+std::string Unwrap(std::string_view bytes) {
+  if (bytes.size() < kMagic.size() + kCrcBytes || !bytes.starts_with(kMagic)) {
+    Fail(ErrorCode::kCorrupt, "it does not start as a record does");
+  }
+  const std::string_view checked = bytes.substr(0, bytes.size() - kCrcBytes);
+  if (ByteReader(bytes.substr(checked.size())).U32() != Crc32c(checked)) {
+    Fail(ErrorCode::kCorrupt, "its checksum does not match");
+  }
+  ByteReader in(checked.substr(kMagic.size()));
+  if (const uint64_t version = in.Varint(); version != kFormatVersion) {
+    Fail(ErrorCode::kInvalid,
+         "it has format version {}, and shardkeep {} reads up to {}. Upgrade shardkeep", version,
+         SHARDKEEP_VERSION, kFormatVersion);
+  }
+  return ZstdDecompress(in.Raw(in.remaining()), kMaxRecordBytes);
+}
+
+void CheckLeaf(const Leaf& leaf, const Contents& contents) {
+  if (contents.has_items && (leaf.path.empty() || !IsItemName(leaf.path[0].text))) {
+    Fail(ErrorCode::kCorrupt, "{} is in no item", Shown(leaf.path));
+  }
+  if (leaf.kind != LeafKind::kArray) return;
+  const std::vector<ChunkRef>& chunks = leaf.array.chunks;
+  const int64_t count = leaf.array.zarr.grid().size();
+  // Indices ascend, so this shows that each is there.
+  if (std::ssize(chunks) != count || (count > 0 && chunks.back().index != count - 1)) {
+    Fail(ErrorCode::kCorrupt, "it does not list every chunk of {}", Shown(leaf.path));
+  }
+  for (const ChunkRef& chunk : chunks) {
+    if (chunk.file >= contents.files.size() ||
+        chunk.offset + chunk.length + chunk.padding > contents.files[chunk.file].size) {
+      Fail(ErrorCode::kCorrupt, "a chunk of {} lies outside the data files", Shown(leaf.path));
+    }
+  }
+}
+
+}  // namespace
+
+bool IsItemName(std::string_view name) {
+  return StaysInside(name) && name.find('/') == std::string_view::npos;
+}
+
+std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>& derived) {
+  ByteWriter body;
+  body.String(contents.id);
+  body.SignedVarint(contents.started_ns);
+  body.SignedVarint(contents.committed_ns);
+  body.String(contents.metadata);
+  body.String(contents.metrics);
+  body.Varint(contents.has_items ? 1 : 0);
+  WriteDataFiles(body, contents.files);
+  body.Varint(derived.size());
+  for (const FileDigest& file : derived) {
+    body.String(file.path);
+    body.Varint(file.size);
+    body.U32(file.crc);
+  }
+  WriteLeaves(body, contents.leaves);
+  if (body.view().size() > kMaxRecordBytes) {
+    Fail(ErrorCode::kInvalid, "the tree's strings and index take {}, above the limit of {}",
+         HumanBytes(body.view().size()), HumanBytes(kMaxRecordBytes));
+  }
+
+  ByteWriter out;
+  out.Raw(kMagic);
+  out.Varint(kFormatVersion);
+  out.Raw(ZstdCompress(body.view()));
+  out.U32(Crc32c(out.view()));
+  return out.Take();
+}
+
+Record DecodeRecord(std::string_view bytes) {
+  const std::string body = Unwrap(bytes);
+  ByteReader in(body);
+  Record record;
+  record.id = in.String();
+  record.started_ns = in.SignedVarint();
+  record.committed_ns = in.SignedVarint();
+  record.metadata = in.String();
+  record.metrics = in.String();
+  record.has_items = in.Bounded(1) == 1;
+  record.files = ReadDataFiles(in);
+  for (size_t left = in.Count(); left > 0; --left) {
+    record.derived.push_back({ReadFilePath(in), in.Varint(), in.U32()});
+  }
+  record.leaves = ReadLeaves(in);
+  in.ExpectEnd();
+  if (!IsItemName(record.id)) Fail(ErrorCode::kCorrupt, "its id is not a file name");
+  for (const Leaf& leaf : record.leaves) CheckLeaf(leaf, record);
+  return record;
+}
+
+}  // namespace shardkeep

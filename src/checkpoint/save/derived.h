@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/contents.h"
+#include "checkpoint/save/orbax_view.h"
+
+namespace shardkeep {
+
+// Orbax counts a folder in a bucket as finished once this file is there, so it is written last.
+inline constexpr std::string_view kCommitMarker = "commit_success.txt";
+inline constexpr std::string_view kMetricsItem = "metrics";
+
+// Every file of a checkpoint of ours, other than its data files.
+struct IndexFiles {
+  std::string record;
+  // What follows from the record: its copy, each item's own record, and Orbax's files. The commit
+  // marker is not here, but those of the items are.
+  std::vector<NamedBytes> derived;
+  NamedBytes marker;
+};
+
+// Does no I/O, and the result depends on `contents` alone.
+IndexFiles DeriveIndexFiles(const Contents& contents);
+
+// The `number`th data file of process `rank`, relative to the checkpoint.
+std::string DataFilePath(std::string_view item, std::string_view id, int rank, size_t number);
+
+}  // namespace shardkeep

@@ -1,0 +1,184 @@
+#include "checkpoint/save/in_place_commit.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/thread_pool.h"
+#include "checkpoint/record.h"
+#include "checkpoint/writer_id.h"
+
+namespace shardkeep {
+namespace {
+
+// Removes the files, and then the folders below `directory` that this leaves empty.
+void RemoveFiles(const Location& directory, const std::vector<std::string>& files) {
+  Store& store = *directory.store;
+  ParallelFor(files.size(), store.traits().parallelism,
+              [&](size_t i, int /*worker*/) { store.Remove((directory / files[i]).path); });
+  if (!store.traits().has_directories) return;
+  std::set<std::string_view, std::greater<>> folders;
+  for (const std::string& file : files) {
+    for (auto path = ParentPath(file); !path.empty(); path = ParentPath(path)) folders.insert(path);
+  }
+  for (const std::string_view folder : folders) store.Remove((directory / folder).path);
+}
+
+class InPlace final : public Commit {
+ public:
+  InPlace(Location destination, std::string id, bool overwrite, Survey survey)
+      : destination_(std::move(destination)),
+        id_(std::move(id)),
+        overwrite_(overwrite),
+        survey_(std::move(survey)) {}
+
+  const Location& directory() const override { return destination_; }
+
+  void Publish(const Contents& contents) override {
+    IndexFiles index = DeriveIndexFiles(contents);
+    store().SyncDirectory(destination_.path);
+    SyncAncestors(destination_);
+    CheckStillThere(destination_, contents.files);
+    CheckInterrupt();
+
+    const InterruptScope shield(nullptr);
+    PutRecord(index.record);
+    store().SyncDirectory(destination_.path);
+    // Racing overwriters may mix their derived files. Each checks afterwards whose record won, and
+    // writes that one's files if it is not the one that it has just served.
+    for (;;) {
+      PutDerived(index);
+      std::string current = overwrite_ ? store().Get(RecordPath(), kMaxRecordBytes) : index.record;
+      if (current == index.record) break;
+      index = DeriveIndexFiles(DecodeRecord(current));
+      index.record = std::move(current);
+    }
+    TryCleanUp(destination_, [&] { RemoveObsolete(PathsOf(index)); });
+  }
+
+  void PublishPart(int rank) override {
+    PutFiles(destination_, {{PartMarkerPath(id_, rank), "\n"}}, PutMode::kUnseen);
+    SyncAncestors(destination_);
+    // A record of this save shows that the folder is process 0's as well, which has cleaned it.
+    if (survey_.state == Survey::State::kAbsent || CurrentId() == id_) return;
+    TryCleanUp(destination_, [&] { RemoveObsolete({}); });
+  }
+
+  void Abandon() override {
+    std::vector<std::string> files;
+    if (tried_record_ && CurrentId() == id_) {
+      // The old checkpoint is no longer there to fall back on, so the new one stays.
+      if (survey_.state == Survey::State::kCheckpoint) return;
+      const Record record = DecodeRecord(store().Get(RecordPath(), kMaxRecordBytes));
+      for (const FileDigest& file : record.derived) files.push_back(file.path);
+      files.emplace_back(kRecordCopyName);
+      RemoveDurably(std::exchange(files, {}));
+      RemoveDurably({std::string(kRecordName)});
+    }
+    for (FileInfo& file : store().Walk(destination_.path)) {
+      if (WriterOfFile(file.name) == id_) files.push_back(std::move(file.name));
+    }
+    // Stands for a data folder that was made and never used.
+    files.push_back(DataFilePath("", id_, 0, 0));
+    RemoveFiles(destination_, files);
+    if (survey_.state == Survey::State::kAbsent) store().Remove(destination_.path);
+  }
+
+ private:
+  Store& store() const { return *destination_.store; }
+  std::string RecordPath() const { return (destination_ / kRecordName).path; }
+
+  static std::set<std::string> PathsOf(const IndexFiles& index) {
+    std::set<std::string> paths = {std::string(kRecordName), index.marker.path};
+    for (const NamedBytes& file : index.derived) paths.insert(file.path);
+    return paths;
+  }
+
+  // Empty if there is no record that can be read.
+  std::string CurrentId() const {
+    try {
+      return DecodeRecord(store().Get(RecordPath(), kMaxRecordBytes)).id;
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kStorage) throw;
+      return "";
+    }
+  }
+
+  void PutRecord(const std::string& record) {
+    tried_record_ = true;
+    try {
+      store().Put(RecordPath(), record, overwrite_ ? PutMode::kReplace : PutMode::kExclusive);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kExists) throw;
+      // A request that was sent twice can collide with its own success.
+      if (CurrentId() == id_) return;
+      Fail(ErrorCode::kExists, "another writer committed a checkpoint to {} first",
+           destination_.Shown());
+    }
+  }
+
+  void PutDerived(const IndexFiles& index) {
+    if (survey_.state == Survey::State::kCheckpoint) {
+      // Orbax must not find a mixture of old and new files that it would read as a checkpoint.
+      std::vector<std::string> entries = {index.marker.path};
+      for (const NamedBytes& file : index.derived) {
+        const std::string_view name = BaseName(file.path);
+        if (name == "_METADATA" || name == "manifest.ocdbt") entries.push_back(file.path);
+      }
+      RemoveDurably(entries);
+    }
+    PutFiles(destination_, index.derived, PutMode::kReplace);
+    PutFiles(destination_, {index.marker}, PutMode::kReplace);
+  }
+
+  void RemoveDurably(const std::vector<std::string>& files) {
+    std::set<std::string> folders;
+    for (const std::string& file : files) {
+      const Location location = destination_ / file;
+      if (store().traits().has_directories && !store().Stat(location.path)) continue;
+      store().Remove(location.path);
+      folders.insert(location.Parent().path);
+    }
+    for (const std::string& folder : folders) store().SyncDirectory(folder);
+  }
+
+  // Removes the old checkpoint's files other than `keep`, and those of dead writers.
+  void RemoveObsolete(const std::set<std::string>& keep) {
+    if (survey_.state == Survey::State::kAbsent || survey_.state == Survey::State::kEmpty) return;
+    std::vector<std::string> files = survey_.files;
+    const std::vector<FileInfo> listing = store().Walk(destination_.path);
+    std::map<std::string_view, int64_t> last_change;
+    for (const FileInfo& file : listing) {
+      if (const auto writer = WriterOfFile(file.name); writer && writer != id_) {
+        last_change[*writer] = std::max(last_change[*writer], file.modified_ns);
+      }
+    }
+    std::erase_if(last_change,
+                  [](auto& writer) { return !IsAbandoned(writer.first, writer.second); });
+    // In this order: a writer that was dead before the record was read cannot commit after it.
+    if (!last_change.empty()) last_change.erase(CurrentId());
+    for (const FileInfo& file : listing) {
+      const std::optional<std::string_view> writer = WriterOfFile(file.name);
+      if (writer && last_change.contains(*writer)) files.push_back(file.name);
+    }
+    std::erase_if(files, [&](const std::string& file) { return keep.contains(file); });
+    RemoveFiles(destination_, files);
+  }
+
+  Location destination_;
+  std::string id_;
+  bool overwrite_;
+  Survey survey_;
+  bool tried_record_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Commit> InPlaceCommit(const Location& destination, const std::string& id,
+                                      bool overwrite, Survey survey) {
+  return std::make_unique<InPlace>(destination, id, overwrite, std::move(survey));
+}
+
+}  // namespace shardkeep

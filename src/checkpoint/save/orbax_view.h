@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "checkpoint/contents.h"
+
+namespace shardkeep {
+
+struct NamedBytes {
+  std::string path;
+  std::string bytes;
+};
+
+struct OrbaxViewOptions {
+  std::string nodes_path;  // Where the OCDBT nodes go.
+  // Whether a shardkeep record stands beside these files, and knows the leaves that they cannot.
+  bool recorded = true;
+};
+
+// The index and metadata files through which stock Orbax reads `tree`, which has no items and whose
+// arrays are all of one Zarr version. They point at the chunks where they lie.
+//
+// A leaf that Orbax cannot express, or whose name is already taken, appears as None: with its true
+// type, Orbax would hand back another leaf's value for it.
+std::vector<NamedBytes> OrbaxView(const Contents& tree, const OrbaxViewOptions& options);
+
+// The class through which Orbax restores these leaves of one item when it is given no arguments.
+std::string OrbaxHandler(std::span<const Leaf> leaves);
+
+}  // namespace shardkeep

@@ -1,0 +1,100 @@
+#include "checkpoint/save/part.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "base/error.h"
+#include "base/zstd.h"
+#include "checkpoint/leaf_codec.h"
+#include "checkpoint/record.h"
+
+namespace shardkeep {
+namespace {
+
+// Leaves of one sk.PerProcess value, which are adjacent.
+using OwnLeaves = std::span<const Leaf>;
+
+bool InSameValue(const Path& a, const Path& b) {
+  const std::optional<size_t> depth = PerProcessDepth(a);
+  return depth && depth == PerProcessDepth(b) &&
+         std::equal(a.begin(), a.begin() + std::ptrdiff_t(*depth), b.begin());
+}
+
+// Visits each shared leaf, and each per-process value, in order.
+template <typename Leaves, typename Shared, typename Own>
+void Visit(Leaves& leaves, Shared on_shared, Own on_own) {
+  for (auto first = leaves.begin(); first != leaves.end();) {
+    if (!PerProcessDepth(first->path)) {
+      on_shared(*first++);
+      continue;
+    }
+    const auto end = std::find_if_not(
+        first, leaves.end(), [&](const Leaf& leaf) { return InSameValue(first->path, leaf.path); });
+    on_own(OwnLeaves(first, end));
+    first = end;
+  }
+}
+
+void ShiftFiles(std::vector<ChunkRef>& chunks, size_t first_file) {
+  for (ChunkRef& chunk : chunks) chunk.file += first_file;
+}
+
+}  // namespace
+
+std::string EncodePart(const Contents& contents) {
+  ByteWriter out;
+  WriteDataFiles(out, contents.files);
+  Visit(
+      contents.leaves, [&](const Leaf& leaf) { WriteChunks(out, leaf.array.chunks); },
+      [&](OwnLeaves leaves) { WriteLeaves(out, leaves); });
+  return ZstdCompress(out.view());
+}
+
+void MergeParts(Contents& contents, const std::vector<std::string>& parts) {
+  if (parts.size() == 1) return;
+  std::vector<std::vector<Leaf>>
+      others;  // For each per-process value, the other processes' leaves.
+  for (size_t rank = 1; rank < parts.size(); ++rank) {
+    const std::string bytes = ZstdDecompress(parts[rank], kMaxRecordBytes);
+    ByteReader in(bytes);
+    const size_t first_file = contents.files.size();
+    std::ranges::move(ReadDataFiles(in), std::back_inserter(contents.files));
+    size_t value = 0;
+    Visit(
+        contents.leaves,
+        [&](Leaf& leaf) {
+          std::vector<ChunkRef> chunks = ReadChunks(in);
+          ShiftFiles(chunks, first_file);
+          std::ranges::move(chunks, std::back_inserter(leaf.array.chunks));
+        },
+        [&](OwnLeaves /*leaves*/) {
+          if (value == others.size()) others.emplace_back();
+          for (Leaf& leaf : ReadLeaves(in)) {
+            ShiftFiles(leaf.array.chunks, first_file);
+            others[value].push_back(std::move(leaf));
+          }
+          ++value;
+        });
+    in.ExpectEnd();
+  }
+
+  std::vector<Leaf> merged;
+  auto next = others.begin();
+  Visit(
+      contents.leaves,
+      [&](Leaf& leaf) {
+        std::vector<ChunkRef>& chunks = leaf.array.chunks;
+        std::ranges::sort(chunks, {}, &ChunkRef::index);
+        SK_CHECK(leaf.kind != LeafKind::kArray ||
+                 (std::ssize(chunks) == leaf.array.zarr.grid().size() &&
+                  std::ranges::adjacent_find(chunks, {}, &ChunkRef::index) == chunks.end()));
+        merged.push_back(std::move(leaf));
+      },
+      [&](OwnLeaves leaves) {
+        std::ranges::copy(leaves, std::back_inserter(merged));
+        std::ranges::move(*next++, std::back_inserter(merged));
+      });
+  contents.leaves = std::move(merged);
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,190 @@
+#include "checkpoint/save/plan.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr uint64_t kMaxChunkBytes = 2 * kMiB;
+constexpr uint64_t kDefaultMemoryLimit = 96 * kMiB;
+// A chunk of this size is worth aligning, so that direct I/O can read it into its array.
+constexpr uint64_t kMinAlignedChunkBytes = 256 * kKiB;
+
+// Appends chunks to the blocks and files of a plan.
+class Packer {
+ public:
+  Packer(const MemoryPlan& memory, const StoreTraits& traits)
+      // The slack lets a whole number of round-sized chunks fit, with their checksums and padding.
+      : block_bytes_(memory.block_bytes + memory.block_bytes / 32), traits_(traits) {}
+
+  void Add(const std::string& item, size_t leaf, int64_t index, uint64_t raw_bytes) {
+    const uint64_t alignment = raw_bytes >= kMinAlignedChunkBytes ? traits_.alignment : 1;
+    const uint64_t stored = RoundUp(raw_bytes + kCrcBytes, alignment);
+    if (item != item_ || RoundUp(open_.bytes, alignment) + stored > block_bytes_) CloseBlock();
+    item_ = item;
+    open_.chunks.push_back({leaf, index, RoundUp(open_.bytes, alignment)});
+    open_.bytes = open_.chunks.back().offset + stored;
+  }
+
+  WritePlan Finish() {
+    CloseBlock();
+    return std::move(plan_);
+  }
+
+ private:
+  void CloseBlock() {
+    if (open_.chunks.empty()) return;
+    open_.bytes = RoundUp(open_.bytes, traits_.alignment);
+    std::vector<PlannedFile>& files = plan_.files;
+    if (files.empty() || files.back().item != item_ ||
+        files.back().bytes + open_.bytes > traits_.file_bytes) {
+      files.push_back({item_});
+    }
+    files.back().blocks += 1;
+    files.back().bytes += open_.bytes;
+    plan_.bytes += open_.bytes;
+    open_.file = files.size() - 1;
+    plan_.blocks.push_back(std::exchange(open_, {}));
+  }
+
+  uint64_t block_bytes_;
+  StoreTraits traits_;
+  WritePlan plan_;
+  Block open_;
+  std::string item_;
+};
+
+// Gives each chunk to the holder that has been given the fewest bytes so far.
+class Dealer {
+ public:
+  explicit Dealer(int processes) : given_bytes_(processes) {}
+
+  int OwnerOf(const Grid& chunks, int64_t index, const Grid& shards, const Placement& placement,
+              uint64_t bytes) {
+    Dims position = chunks.Cell(index).origin;
+    for (size_t axis = 0; axis < position.size(); ++axis) {
+      position[axis] /= placement.shard_shape[axis];
+    }
+    const int owner = std::ranges::min(placement.holders[shards.IndexAt(position)], {},
+                                       [&](int rank) { return given_bytes_[rank]; });
+    given_bytes_[owner] += bytes;
+    return owner;
+  }
+
+ private:
+  std::vector<uint64_t> given_bytes_;
+};
+
+// Makes `box` cover `next` as well, if together they are a box.
+bool Absorb(Box& box, const Box& next) {
+  for (size_t axis = 0; axis < box.shape.size(); ++axis) {
+    Box beside = box;
+    beside.origin[axis] += box.shape[axis];
+    beside.shape[axis] = next.shape[axis];
+    if (beside != next) continue;
+    box.shape[axis] += next.shape[axis];
+    return true;
+  }
+  return false;
+}
+
+void AddRegion(std::vector<Region>& regions, Region region) {
+  while (!regions.empty() && regions.back().leaf == region.leaf &&
+         Absorb(regions.back().box, region.box)) {
+    region = std::move(regions.back());
+    regions.pop_back();
+  }
+  regions.push_back(std::move(region));
+}
+
+}  // namespace
+
+MemoryPlan MemoryPlan::For(std::optional<uint64_t> limit, bool background,
+                           const StoreTraits& traits) {
+  if (limit && *limit < kMinMemoryLimit) {
+    Fail(ErrorCode::kInvalid, "memory_limit is {} bytes, but must be at least {}", *limit,
+         HumanBytes(kMinMemoryLimit));
+  }
+  const uint64_t working = std::min(limit.value_or(kDefaultMemoryLimit), kDefaultMemoryLimit);
+  const uint64_t block_bytes = std::min(traits.block_bytes, working / 12);
+  return {
+      .chunk_bytes = std::min(kMaxChunkBytes, block_bytes),
+      .block_bytes = block_bytes,
+      .staging_bytes = background && !limit ? UINT64_MAX : limit.value_or(working) - working / 2,
+      .window_bytes = working / 8,
+      .encoding_bytes = working / 4};
+}
+
+WritePlan PlanWrites(Contents& contents,
+                     const std::vector<std::shared_ptr<const Placement>>& placements,
+                     const PlanOptions& options, const MemoryPlan& memory,
+                     const StoreTraits& traits) {
+  SK_CHECK(placements.size() == contents.leaves.size());
+  Placement everywhere{{}, {std::vector<int>(options.processes)}};
+  std::iota(everywhere.holders[0].begin(), everywhere.holders[0].end(), 0);
+  Placement here{{}, {{options.rank}}};
+  std::map<std::tuple<const Placement*, Dims, size_t>, Dims> chunk_shapes;
+
+  Dealer dealer(options.processes);
+  Packer packer(memory, traits);
+  for (size_t i = 0; i < contents.leaves.size(); ++i) {
+    Leaf& leaf = contents.leaves[i];
+    if (leaf.kind != LeafKind::kArray) continue;
+    ZarrArray zarr{.dtype = leaf.array.zarr.dtype, .shape = leaf.array.zarr.shape};
+    const bool own = PerProcessDepth(leaf.path).has_value();
+    Placement& whole = own ? here : everywhere;
+    whole.shard_shape = zarr.shape;
+    const Placement& placement = placements[i] ? *placements[i] : whole;
+
+    const size_t item_size = ItemSize(zarr.dtype);
+    const auto [known, added] = chunk_shapes.try_emplace({&placement, zarr.shape, item_size});
+    if (added)
+      known->second = ChooseChunkShape(zarr.shape, item_size, placement, memory.chunk_bytes);
+    zarr.chunk_shape = known->second;
+    zarr.codecs = CodecsFor(options.compression, zarr.dtype);
+    leaf.array.zarr = zarr;
+    leaf.array.chunks.clear();
+
+    const Grid chunks = zarr.grid();
+    if (chunks.size() == 0) continue;
+    const Grid shards(zarr.shape, placement.shard_shape);
+    const std::string item = contents.has_items ? leaf.path[0].text : "";
+    const uint64_t bytes = zarr.chunk_bytes();
+    for (int64_t index = 0; index < chunks.size(); ++index) {
+      if (own || options.processes == 1 ||
+          dealer.OwnerOf(chunks, index, shards, placement, bytes) == options.rank) {
+        packer.Add(item, i, index, bytes);
+      }
+    }
+  }
+  return packer.Finish();
+}
+
+std::vector<Window> SplitIntoWindows(const WritePlan& plan, const std::vector<Leaf>& leaves,
+                                     uint64_t max_bytes) {
+  std::vector<Window> windows;
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < plan.blocks.size(); ++i) {
+    const Block& block = plan.blocks[i];
+    if (windows.empty() || bytes + block.bytes > max_bytes) {
+      windows.push_back({.first_block = i});
+      bytes = 0;
+    }
+    bytes += block.bytes;
+    windows.back().end_block = i + 1;
+    for (const PlannedChunk& chunk : block.chunks) {
+      AddRegion(windows.back().regions,
+                {chunk.leaf, leaves[chunk.leaf].array.zarr.grid().ClippedCell(chunk.index)});
+    }
+  }
+  return windows;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,254 @@
+#include "checkpoint/save/save.h"
+
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "checkpoint/leaf_codec.h"
+#include "checkpoint/record.h"
+#include "checkpoint/save/agreement.h"
+#include "checkpoint/save/part.h"
+#include "checkpoint/save/pending.h"
+#include "checkpoint/save/survey.h"
+#include "checkpoint/steps.h"
+
+namespace shardkeep {
+namespace {
+
+void CheckItemName(const std::string& name) {
+  if (IsItemName(name) && name.size() <= 200 && !name.starts_with('_') && !name.starts_with('.') &&
+      name != kMetricsItem && name != kCommitMarker && name != "d" && IsUtf8(name) &&
+      !IsTemporaryName(name)) {
+    return;
+  }
+  Fail(ErrorCode::kInvalid,
+       "\"{}\" cannot name an item: it must be a folder name that does not start with . or _, "
+       "and not \"metrics\" or \"d\"",
+       Printable(name));
+}
+
+// Refuses what the record could not hold, or a reader would refuse.
+void CheckContents(const Contents& contents) {
+  if (contents.leaves.size() > kMaxRecordedLeaves) {
+    Fail(ErrorCode::kInvalid, "the tree has {} leaves, above the limit of {}",
+         contents.leaves.size(), kMaxRecordedLeaves);
+  }
+  for (const Leaf& leaf : contents.leaves) {
+    if (leaf.path.size() > kMaxTreeDepth) {
+      Fail(ErrorCode::kInvalid, "{} is nested more than {} deep", Shown(leaf.path), kMaxTreeDepth);
+    }
+    if (contents.has_items) CheckItemName(leaf.path.at(0).text);
+    try {
+      CheckShape(leaf.array.zarr.shape, ItemSize(leaf.array.zarr.dtype));
+    } catch (const Error& error) {
+      Fail(ErrorCode::kInvalid, "{} is too large: {}", Shown(leaf.path), error.what());
+    }
+  }
+}
+
+// A network file system can take a moment to show a file that another host has made.
+bool AppearsSoon(const Location& file) {
+  for (const Stopwatch waited; waited.Seconds() < 3; CheckInterrupt()) {
+    if (file.store->Stat(file.path)) return true;
+    std::this_thread::sleep_for(kInterruptPeriod);
+  }
+  return false;
+}
+
+// The folders that hold these data files.
+std::set<std::string> FoldersOf(const std::vector<std::string>& paths) {
+  std::set<std::string> folders;
+  for (const std::string& path : paths) folders.emplace(ParentPath(path));
+  return folders;
+}
+
+}  // namespace
+
+Save::Save(Location destination, SaveInput input, const SaveOptions& options, Group group)
+    : destination_(std::move(destination)),
+      options_(options),
+      group_(std::move(group)),
+      contents_(std::move(input.contents)) {
+  input.placements.resize(contents_.leaves.size());
+  Run([&] { Begin(input); });
+}
+
+Save::~Save() { Abort("it abandoned the save"); }
+
+template <typename Stage>
+void Save::Run(Stage stage) {
+  SK_CHECK(!over_);
+  try {
+    stage();
+  } catch (const Error& error) {
+    Abort(error.what());
+    if (error.code() == ErrorCode::kExists) throw;
+    throw error.Within(fmt::format("cannot save to {}: ", destination_.Shown()));
+  } catch (const std::exception& error) {
+    Abort(fmt::format("it was stopped by {}", error.what()));
+    throw;
+  }
+}
+
+void Save::Begin(const SaveInput& input) {
+  const StoreTraits traits = destination_.store->traits();
+  contents_.started_ns = UnixNanos();
+  memory_ = MemoryPlan::For(options_.memory_limit, options_.background, traits);
+  CheckContents(contents_);
+  plan_ = PlanWrites(contents_, input.placements,
+                     {group_.rank(), group_.size(), options_.compression}, memory_, traits);
+  WaitForRoom(destination_, staging_bytes());
+
+  std::optional<Agreement> agreement;
+  if (group_.size() > 1) agreement.emplace(contents_, input.placements, input.host_arrays);
+  const std::string decision = group_.Exchange(
+      "starting the save",
+      [&] {
+        return fmt::format("{} {} {}", options_.shared, options_.overwrite,
+                           agreement ? agreement->Digest() : "");
+      },
+      [&](const std::vector<std::string>& digests) {
+        const auto other = std::ranges::find_if(digests, [&](auto& d) { return d != digests[0]; });
+        ByteWriter out;
+        out.Varint(other == digests.end() ? 0 : other - digests.begin());
+        if (other == digests.end()) out.Raw(Claim());
+        return out.Take();
+      });
+  ByteReader in(decision);
+  if (const auto other = static_cast<int>(in.Varint())) agreement->Explain(group_, other);
+  contents_.id = in.String();
+  const std::string directory_name(in.String());
+
+  group_.Exchange(
+      "opening the destination",
+      [&] {
+        Join(directory_name);
+        return std::string();
+      },
+      [&](const std::vector<std::string>& /*empty*/) {
+        if (NeedsProbe()) directory_.store->Remove((directory_ / ProbePath(contents_.id)).path);
+        return std::string();
+      });
+  writer_ = std::make_unique<DataWriter>(contents_.leaves, plan_, memory_, directory_, file_paths_);
+}
+
+// On process 0. Returns the id, and the name of the staging folder if there is one.
+std::string Save::Claim() {
+  const std::string& id = id_.emplace().text();
+  commit_ = Commit::Choose(destination_, id,
+                           {.overwrite = options_.overwrite,
+                            .is_step = contents_.has_items,
+                            .in_place = !options_.shared && group_.size() > 1});
+  const Location& directory = commit_->directory();
+  MakeDirectories(directory);
+  if (NeedsProbe()) directory.store->Put((directory / ProbePath(id)).path, "\n", PutMode::kUnseen);
+  ByteWriter out;
+  out.String(id);
+  out.String(directory.path == destination_.path ? "" : BaseName(directory.path));
+  return out.Take();
+}
+
+void Save::Join(const std::string& directory_name) {
+  // Each process goes by its own path, since hosts may mount one file system in different places.
+  directory_ = directory_name.empty() ? destination_ : destination_.Parent() / directory_name;
+  if (group_.rank() != 0 && !options_.shared) {
+    commit_ = Commit::Choose(destination_, contents_.id,
+                             {.overwrite = options_.overwrite, .in_place = true});
+    MakeDirectories(directory_);
+  } else if (group_.rank() != 0) {
+    const bool same_name = directory_name.empty() ||
+                           StagingLocation(destination_, contents_.id).path == directory_.path;
+    if (!same_name || !AppearsSoon(directory_ / ProbePath(contents_.id))) {
+      Fail(ErrorCode::kStorage,
+           "{} is not the folder that process 0 writes to. Give every process the same path on "
+           "storage that they share, or pass shared=False if each has a private folder.",
+           destination_.Shown());
+    }
+  }
+  for (size_t i = 0; i < plan_.files.size(); ++i) {
+    file_paths_.push_back(DataFilePath(plan_.files[i].item, contents_.id, group_.rank(), i));
+  }
+  // Never `directory_` itself: if process 0 has given up and removed it, it must stay away.
+  for (const std::string& folder : FoldersOf(file_paths_)) {
+    if (contents_.has_items) directory_.store->MakeDirectory((directory_ / folder).Parent().path);
+    directory_.store->MakeDirectory((directory_ / folder).path);
+  }
+}
+
+std::vector<Window> Save::Windows(std::optional<uint64_t> window_bytes) const {
+  // A save that stages everything can afford windows in proportion, which are captured in parallel.
+  const uint64_t planned = memory_.staging_bytes == UINT64_MAX
+                               ? std::max(memory_.window_bytes, plan_.bytes / 64)
+                               : memory_.window_bytes;
+  return SplitIntoWindows(plan_, contents_.leaves, window_bytes.value_or(planned));
+}
+
+void Save::Capture(const Window& window, const Sources& sources) {
+  Run([&] { writer_->Capture(window.end_block, sources); });
+  stats_.pause_s = stopwatch_.Seconds();
+}
+
+void Save::Capture(const Sources& sources) { Capture({.end_block = plan_.blocks.size()}, sources); }
+
+std::string Save::WriteOwnPart() {
+  contents_.files = writer_->Finish();
+  for (size_t block = 0; block < plan_.blocks.size(); ++block) {
+    const std::vector<PlannedChunk>& planned = plan_.blocks[block].chunks;
+    for (size_t i = 0; i < planned.size(); ++i) {
+      contents_.leaves[planned[i].leaf].array.chunks.push_back(writer_->ChunksOf(block)[i]);
+    }
+  }
+  writer_.reset();
+  for (const DataFile& file : contents_.files) stats_.bytes += file.size;
+
+  // Process 0 syncs the folders above as it commits, but only on its own host.
+  for (const std::string& folder : FoldersOf(file_paths_)) {
+    Store& store = *directory_.store;
+    store.SyncDirectory((directory_ / folder).path);
+    if (contents_.has_items) store.SyncDirectory((directory_ / folder).Parent().path);
+  }
+  if (group_.rank() == 0) return "";
+  if (commit_) SyncAncestors(directory_ / "d");
+  part_sent_ = true;
+  return EncodePart(contents_);
+}
+
+SaveStats Save::Finish() {
+  Run([&] {
+    group_.Exchange(
+        "writing the data", [&] { return WriteOwnPart(); },
+        [&](const std::vector<std::string>& parts) {
+          MergeParts(contents_, parts);
+          contents_.committed_ns = UnixNanos();
+          commit_->Publish(contents_);
+          over_ = true;
+          return std::string();
+        });
+    over_ = true;
+    if (commit_ && group_.rank() != 0) commit_->PublishPart(group_.rank());
+  });
+  id_.reset();
+  stats_.duration_s = stopwatch_.Seconds();
+  Log(LogLevel::kInfo, fmt::format("saved {} to {} in {:.2f} s", HumanBytes(stats_.bytes),
+                                   destination_.Shown(), stats_.duration_s));
+  return stats_;
+}
+
+void Save::Abort(const std::string& reason) noexcept {
+  if (std::exchange(over_, true)) return;
+  writer_.reset();
+  TryCleanUp(destination_, [&] {
+    // Once process 0 has this process's index, only it can know whether the files are needed.
+    if (part_sent_) return;
+    if (commit_) return commit_->Abandon();
+    for (const std::string& path : file_paths_) directory_.store->Remove((directory_ / path).path);
+  });
+  group_.Abort(reason);
+  id_.reset();
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "checkpoint/contents.h"
+#include "checkpoint/group.h"
+#include "checkpoint/save/commit.h"
+#include "checkpoint/save/data_writer.h"
+#include "checkpoint/writer_id.h"
+
+namespace shardkeep {
+
+struct SaveOptions {
+  bool overwrite = false;
+  Compression compression = Compression::kNone;
+  // The most memory to use beyond the caller's arrays, with its two windows counted in.
+  std::optional<uint64_t> memory_limit;
+  // Capturing does not wait for the store, unless `memory_limit` makes it.
+  bool background = false;
+  // False if each process has a folder of its own, and the checkpoint is their union.
+  bool shared = true;
+};
+
+struct SaveInput {
+  // Each array needs only its dtype, shape, form, key_impl and sharding. No files, id or times.
+  Contents contents;
+  // For each leaf, or empty for none. Null means that every process has the whole array.
+  std::vector<std::shared_ptr<const Placement>> placements;
+  // With several processes: every array that has no placement, whole, to check that they agree.
+  Sources host_arrays;
+};
+
+struct SaveStats {
+  uint64_t bytes = 0;     // Of this process's data files.
+  double pause_s = 0;     // Until everything was captured.
+  double duration_s = 0;  // Until the commit.
+};
+
+// One process's part in one save. Every process of the group goes through the same three stages:
+//
+//   Save save(destination, input, options, group);  // Agree on the tree and claim the destination.
+//   save.Capture(...);                              // Copy the arrays, at once or window by
+//   window. save.Finish();                                  // On any thread: sync, and commit.
+//
+// A save that throws, or is destroyed unfinished, tells the other processes and removes its files.
+class Save {
+ public:
+  Save(Location destination, SaveInput input, const SaveOptions& options, Group group = {});
+  ~Save();
+  Save(const Save&) = delete;
+  Save& operator=(const Save&) = delete;
+
+  const Location& destination() const { return destination_; }
+  uint64_t staging_bytes() const { return std::min(plan_.bytes, memory_.staging_bytes); }
+
+  // For arrays that must be fetched, from a device or a file: what to fetch and capture in turn.
+  // `window_bytes` overrides the size that follows from the memory limit.
+  std::vector<Window> Windows(std::optional<uint64_t> window_bytes = std::nullopt) const;
+
+  // `sources` cover the window's regions, and are not touched after the call.
+  void Capture(const Window& window, const Sources& sources);
+  // `sources` cover all that this process holds.
+  void Capture(const Sources& sources);
+
+  // The checkpoint is durable on return, on every process.
+  SaveStats Finish();
+
+  // Gives up, with a reason for the other processes. Does nothing after a failure or Finish.
+  void Abort(const std::string& reason) noexcept;
+
+ private:
+  void Begin(const SaveInput& input);
+  bool NeedsProbe() const { return options_.shared && group_.size() > 1; }
+  std::string Claim();
+  void Join(const std::string& directory_name);
+  std::string WriteOwnPart();
+  template <typename Stage>
+  void Run(Stage stage);
+
+  Stopwatch stopwatch_;
+  Location destination_;
+  SaveOptions options_;
+  Group group_;
+  MemoryPlan memory_;
+  Contents contents_;
+  WritePlan plan_;
+  std::optional<WriterId> id_;      // Process 0's.
+  std::unique_ptr<Commit> commit_;  // Process 0's, and that of each private folder.
+  Location directory_;
+  std::vector<std::string> file_paths_;
+  std::unique_ptr<DataWriter> writer_;
+  bool part_sent_ = false;
+  bool over_ = false;
+  SaveStats stats_;
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,162 @@
+#include "checkpoint/save/survey.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/recorded.h"
+#include "checkpoint/save/derived.h"
+#include "checkpoint/writer_id.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr std::string_view kProbePrefix = ".shardkeep-probe-";
+constexpr std::string_view kPartSuffix = "-part";
+
+// A folder that holds one of these is a checkpoint.
+constexpr std::array<std::string_view, 5> kTellingNames = {
+    kRecordName, kRecordCopyName, "_METADATA", "_CHECKPOINT_METADATA", "manifest.ocdbt"};
+constexpr std::array<std::string_view, 5> kOtherOwnNames = {
+    "_sharding", "_strings.json", "array_metadatas", kCommitMarker, ".shardkeep-originals"};
+
+std::string_view TopName(std::string_view path) { return path.substr(0, path.find('/')); }
+
+bool Has(const std::vector<FileInfo>& entries, std::string_view name) {
+  return std::ranges::any_of(
+      entries, [&](const FileInfo& entry) { return entry.name == name && !entry.is_directory; });
+}
+
+// What file managers, file systems and interrupted writes leave in a folder that is otherwise
+// empty.
+bool IsLitter(std::string_view path) {
+  const std::string_view name = BaseName(path);
+  return name == ".DS_Store" || name == "lost+found" || name.starts_with("._") ||
+         name.starts_with(".nfs") || name.starts_with(kProbePrefix) ||
+         name.starts_with(fmt::format("{}.draft-", kRecordName));
+}
+
+// Old Orbax releases wrote none of the telling names, only a msgpack map called `checkpoint`.
+// TensorFlow leaves a text file of that name in folders that are no checkpoint.
+bool HasMsgpackTree(const Location& folder, const std::vector<FileInfo>& entries) {
+  const auto file = std::ranges::find(entries, "checkpoint", &FileInfo::name);
+  if (file == entries.end() || file->size == 0) return false;
+  std::byte first{};
+  folder.store->OpenReader((folder / file->name).path)->ReadInto(0, {&first, 1});
+  const auto tag = static_cast<uint8_t>(first);
+  return (tag & 0xf0) == 0x80 || tag == 0xde || tag == 0xdf;
+}
+
+[[noreturn]] void FailOtherThings(const Location& folder, std::string_view example) {
+  Fail(ErrorCode::kExists,
+       "{} is a folder that is not a checkpoint (it holds {}), so it is never replaced. Save to a "
+       "new or empty folder.",
+       folder.Shown(), Printable(example));
+}
+
+// The files of a folder that must hold nothing but litter and data files. It looks no deeper than
+// an item's data folder, so that a huge unrelated folder is refused at once.
+void ListDataFiles(const Location& root, const std::string& below,
+                   const std::vector<FileInfo>& entries, std::vector<std::string>& files) {
+  if (entries.empty() && !below.empty() && BaseName(below) != "d") FailOtherThings(root, below);
+  for (const FileInfo& entry : entries) {
+    const std::string path = JoinPath(below, entry.name);
+    if (IsLitter(path)) continue;
+    if (!entry.is_directory && WriterOfFile(path)) {
+      files.push_back(path);
+    } else if (entry.is_directory && (below.empty() || path == JoinPath(TopName(path), "d"))) {
+      ListDataFiles(root, path, root.store->List((root / path).path, ""), files);
+    } else {
+      FailOtherThings(root, path);
+    }
+  }
+}
+
+Survey SurveyWithoutIndex(const Location& folder, const std::vector<FileInfo>& entries) {
+  std::vector<std::string> files;
+  ListDataFiles(folder, "", entries, files);
+  const auto marker =
+      std::ranges::find_if(files, [](const auto& path) { return path.ends_with(kPartSuffix); });
+  if (marker == files.end()) return {Survey::State::kUnused};
+  Survey survey{Survey::State::kCheckpoint, std::string(*WriterOfFile(*marker))};
+  std::erase_if(files, [&](const std::string& path) { return WriterOfFile(path) != survey.id; });
+  survey.files = std::move(files);
+  return survey;
+}
+
+std::optional<Record> RecordIfReadable(const Location& folder) {
+  try {
+    std::vector<Problem> ignored;
+    return ReadRecord(folder, ignored);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt && error.code() != ErrorCode::kInvalid) throw;
+    return std::nullopt;
+  }
+}
+
+// Only our record says exactly which files are the checkpoint's; otherwise all of them are.
+Survey SurveyCheckpoint(const Location& folder) {
+  Survey survey{Survey::State::kCheckpoint};
+  const std::optional<Record> record = RecordIfReadable(folder);
+  std::set<std::string_view> own(kTellingNames.begin(), kTellingNames.end());
+  own.insert(kOtherOwnNames.begin(), kOtherOwnNames.end());
+  if (record) {
+    survey.id = record->id;
+    for (const FileDigest& file : record->derived) own.insert(TopName(file.path));
+  }
+  for (FileInfo& file : folder.store->Walk(folder.path)) {
+    const std::optional<std::string_view> writer = WriterOfFile(file.name);
+    // Another save may be under way here.
+    if (writer && writer != survey.id) continue;
+    if (!record || writer || own.contains(TopName(file.name))) {
+      survey.files.push_back(std::move(file.name));
+    } else if (!IsLitter(file.name)) {
+      survey.has_other_files = true;
+    }
+  }
+  return survey;
+}
+
+}  // namespace
+
+Survey SurveyDestination(const Location& destination, bool overwrite) {
+  Store& store = *destination.store;
+  const std::optional<FileInfo> info = store.Stat(destination.path);
+  if (!info) return {};
+  if (!info->is_directory) {
+    Fail(ErrorCode::kExists, "{} is a file, and a checkpoint is a folder. Save somewhere else.",
+         destination.Shown());
+  }
+  const std::vector<FileInfo> entries = store.List(destination.path, "");
+  if (entries.empty()) return {Survey::State::kEmpty};
+
+  const bool indexed =
+      std::ranges::any_of(kTellingNames, [&](auto name) { return Has(entries, name); }) ||
+      HasMsgpackTree(destination, entries);
+  Survey survey =
+      indexed ? Survey{Survey::State::kCheckpoint} : SurveyWithoutIndex(destination, entries);
+  if (survey.state == Survey::State::kCheckpoint && !overwrite) {
+    Fail(ErrorCode::kExists,
+         "{} already holds a checkpoint. Save somewhere else, or pass overwrite=True.",
+         destination.Shown());
+  }
+  return indexed ? SurveyCheckpoint(destination) : survey;
+}
+
+std::optional<std::string_view> WriterOfFile(std::string_view path) {
+  const std::string_view name = BaseName(path);
+  if (name.starts_with(kProbePrefix)) return LeadingWriterId(name.substr(kProbePrefix.size()));
+  // Orbax's own data files are 32 digits with nothing after them.
+  if (BaseName(ParentPath(path)) != "d" || name.size() <= kWriterIdDigits) return std::nullopt;
+  return name[kWriterIdDigits] == '-' ? LeadingWriterId(name) : std::nullopt;
+}
+
+std::string PartMarkerPath(std::string_view id, int rank) {
+  return fmt::format("d/{}-{}{}", id, rank, kPartSuffix);
+}
+
+std::string ProbePath(std::string_view id) { return fmt::format("{}{}", kProbePrefix, id); }
+
+}  // namespace shardkeep

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace shardkeep {
+
+// Every file and folder that a save creates before its commit carries the save's id. The id also
+// says which process of which host made it, so leftovers can be told from a live writer's files
+// without a file lock.
+
+// Names one piece of work of this process, for as long as this object lives.
+class WriterId {
+ public:
+  WriterId();
+  ~WriterId();
+  WriterId(const WriterId&) = delete;
+  WriterId& operator=(const WriterId&) = delete;
+
+  // 32 hexadecimal digits: 8 for the host, 8 for the process, and 16 at random.
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+};
+
+inline constexpr size_t kWriterIdDigits = 32;
+
+// How long a writer that cannot be looked up, because it is on another host or is not ours, must
+// have written nothing before it counts as dead.
+inline constexpr int64_t kSilenceSeconds = int64_t{6} * 3600;
+
+// The id that `text` starts with.
+std::optional<std::string_view> LeadingWriterId(std::string_view text);
+
+// True or false if this host can tell whether the writer still runs. Any text may be given.
+std::optional<bool> IsWriterAlive(std::string_view id);
+
+// Whether the writer will never commit the files that it last changed at `modified_ns`.
+bool IsAbandoned(std::string_view id, int64_t modified_ns);
+
+}  // namespace shardkeep
