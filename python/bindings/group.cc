@@ -1,0 +1,88 @@
+#include "checkpoint/group.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/error.h"
+#include "bindings.h"
+
+namespace shardkeep::python {
+namespace {
+
+using nb::literals::operator""_a;
+
+// Forwards to a Python object with the methods `put`, `get`, `list` and `remove`.
+class PythonCoordinator final : public Coordinator {
+ public:
+  PythonCoordinator(nb::object exchange, int rank, int size)
+      : exchange_(std::move(exchange)), rank_(rank), size_(size) {}
+
+  ~PythonCoordinator() override {
+    const nb::gil_scoped_acquire gil;
+    exchange_.reset();
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+
+  void Put(const std::string& key, const std::string& value) override {
+    const nb::gil_scoped_acquire gil;
+    Call("put", key, nb::bytes(value.data(), value.size()));
+  }
+
+  std::optional<std::string> Get(const std::string& key,
+                                 std::chrono::milliseconds timeout) override {
+    const nb::gil_scoped_acquire gil;
+    const nb::object value = Call("get", key, timeout.count());
+    if (value.is_none()) return std::nullopt;
+    const auto bytes = nb::cast<nb::bytes>(value);
+    return std::string(bytes.c_str(), bytes.size());
+  }
+
+  std::vector<std::string> List(const std::string& directory) override {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<std::vector<std::string>>(Call("list", directory));
+  }
+
+  void Remove(const std::string& key) override {
+    const nb::gil_scoped_acquire gil;
+    Call("remove", key);
+  }
+
+ private:
+  template <typename... Args>
+  nb::object Call(const char* method, const Args&... args) {
+    try {
+      return exchange_.attr(method)(args...);
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_RuntimeError)) throw;
+      Fail(ErrorCode::kPeer, "the coordination service cannot be reached: {}",
+           nb::str(error.value()).c_str());
+    }
+  }
+
+  nb::object exchange_;
+  int rank_;
+  int size_;
+};
+
+}  // namespace
+
+void BindGroup(nb::module_& module) {
+  module.attr("DEFAULT_TIMEOUT_S") = kDefaultTimeoutSeconds;
+  nb::class_<Group>(module, "Group")
+      .def(nb::init<>())
+      .def(
+          "__init__",
+          [](Group* self, nb::object exchange, int rank, int size, const std::string& operation,
+             double timeout_s) {
+            new (self) Group(std::make_shared<PythonCoordinator>(std::move(exchange), rank, size),
+                             operation, timeout_s);
+          },
+          "exchange"_a, "rank"_a, "size"_a, "operation"_a, "timeout_s"_a)
+      .def_prop_ro("rank", &Group::rank)
+      .def_prop_ro("size", &Group::size)
+      .def("abort", [](Group& self, const nb::str& reason) { self.Abort(FromPython(reason)); });
+}
+
+}  // namespace shardkeep::python

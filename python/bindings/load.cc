@@ -1,0 +1,90 @@
+#include "checkpoint/load.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "checkpoint/match.h"
+
+namespace shardkeep::python {
+namespace {
+
+using nb::literals::operator""_a;
+
+using ByteArray = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
+using Wanted = std::tuple<size_t, std::string, std::optional<std::shared_ptr<const Shards>>>;
+
+ByteArray ToNumpy(LoadedArray array) {
+  using Memory = std::shared_ptr<std::byte>;
+  std::byte* data = array.memory.get();
+  const nb::capsule owner(new Memory(std::move(array.memory)),
+                          [](void* memory) noexcept { delete static_cast<Memory*>(memory); });
+  return {data, {array.size}, owner};
+}
+
+// For each array: its bytes, and the distance between its shards.
+std::vector<std::tuple<ByteArray, uint64_t>> Read(const Checkpoint& checkpoint,
+                                                  const std::vector<Wanted>& requests) {
+  std::vector<ArrayWanted> wanted;
+  wanted.reserve(requests.size());
+  for (const auto& [leaf, dtype, shards] : requests) {
+    wanted.push_back({leaf, DTypeNamed(dtype).value(), shards.value_or(nullptr)});
+  }
+  std::vector<LoadedArray> arrays;
+  {
+    const Unlocked unlocked;
+    arrays = LoadArrays(checkpoint, wanted);
+  }
+  std::vector<std::tuple<ByteArray, uint64_t>> result;
+  result.reserve(arrays.size());
+  for (LoadedArray& array : arrays) {
+    const uint64_t stride = array.shard_stride;
+    result.emplace_back(ToNumpy(std::move(array)), stride);
+  }
+  return result;
+}
+
+std::vector<std::optional<size_t>> Match(const Checkpoint& checkpoint, std::vector<Leaf> leaves,
+                                         const std::vector<size_t>& any_arrays, bool keep_missing,
+                                         bool ignore_extra) {
+  std::vector<Target> targets;
+  targets.reserve(leaves.size());
+  for (Leaf& leaf : leaves) targets.push_back({std::move(leaf)});
+  for (const size_t index : any_arrays) targets.at(index).any_array = true;
+  return MatchTargets(checkpoint, targets, {keep_missing, ignore_extra});
+}
+
+}  // namespace
+
+void BindLoad(nb::module_& module) {
+  nb::class_<Shards>(module, "Shards")
+      .def(nb::init<Dims, std::vector<Dims>>(), "shape"_a, "origins"_a);
+
+  nb::class_<Checkpoint>(module, "Checkpoint")
+      .def_static("open", OpenForLoad, nb::call_guard<Unlocked>())
+      .def_prop_ro("url", [](const Checkpoint& self) { return ToPython(self.location.Url()); })
+      .def_prop_ro("sole_item", [](const Checkpoint& self) { return ToPython(self.sole_item); })
+      .def_prop_ro("format", [](const Checkpoint& self) { return self.format; })
+      .def_prop_ro("metadata", [](const Checkpoint& self) { return ToPython(self.metadata); })
+      .def_prop_ro("metrics", [](const Checkpoint& self) { return ToPython(self.metrics); })
+      .def_prop_ro("committed_ns", [](const Checkpoint& self) { return self.committed_ns; })
+      .def_prop_ro("leaves",
+                   [](const Checkpoint& self) -> const std::vector<Leaf>& { return self.leaves; })
+      .def("match", Match, "targets"_a, "any_arrays"_a, "keep_missing"_a, "ignore_extra"_a)
+      .def("check_not_lost", [](const Checkpoint& self,
+                                const std::vector<size_t>& leaves) { CheckNotLost(self, leaves); })
+      .def("read", Read)
+      .def("warn_of_faults", WarnOfFaults)
+      .def(
+          "was_replaced",
+          [](const Checkpoint& self, const Location& location) {
+            return WasReplaced(location, self);
+          },
+          nb::call_guard<Unlocked>());
+}
+
+}  // namespace shardkeep::python

@@ -1,0 +1,15 @@
+#include "bindings.h"
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  namespace python = shardkeep::python;
+  module.doc() = "The C++ core of shardkeep. Private: use the package instead.";
+  module.attr("VERSION") = SHARDKEEP_VERSION;
+  // Caches and other threads may still hold objects when the interpreter exits.
+  nanobind::set_leak_warnings(false);
+  python::BindRuntime(module);
+  python::BindTree(module);
+  python::BindStore(module);
+  python::BindGroup(module);
+  python::BindSave(module);
+  python::BindLoad(module);
+}

@@ -1,0 +1,101 @@
+// How the core's errors, log messages, interrupts and text meet the interpreter.
+
+#include <nanobind/stl/string.h>
+
+#include <chrono>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "bindings.h"
+
+namespace shardkeep::python {
+namespace {
+
+const char* ClassName(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::kNotFound:
+      return "NotFoundError";
+    case ErrorCode::kExists:
+      return "ExistsError";
+    case ErrorCode::kMismatch:
+      return "MismatchError";
+    case ErrorCode::kCorrupt:
+      return "CorruptError";
+    case ErrorCode::kPeer:
+      return "PeerError";
+    case ErrorCode::kStorage:
+      return "StorageError";
+    case ErrorCode::kInvalid:
+      return "ArgumentError";
+    case ErrorCode::kCancelled:
+      break;
+  }
+  return "Error";
+}
+
+void Translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    const nb::object type = nb::module_::import_("shardkeep._errors").attr(ClassName(error.code()));
+    const nb::object value = type(ToPython(error.what()));
+    if (error.error_number() != 0) value.attr("errno") = error.error_number();
+    PyErr_SetObject(type.ptr(), value.ptr());
+  }
+}
+
+void LogToPython(LogLevel level, const std::string& message) {
+  const nb::gil_scoped_acquire gil;
+  const char* method =
+      level == LogLevel::kInfo ? "info" : (level == LogLevel::kWarning ? "warning" : "error");
+  try {
+    nb::module_::import_("logging")
+        .attr("getLogger")("shardkeep")
+        .attr(method)("%s", ToPython(message));
+  } catch (nb::python_error& error) {
+    // A message may follow a commit, which an exception here must not turn into a failure.
+    if (error.matches(PyExc_KeyboardInterrupt)) return PyErr_SetInterrupt();
+    error.discard_as_unraisable("logging from shardkeep");
+  }
+}
+
+// Runs Python's signal handlers, though not so often that taking the GIL costs anything.
+void CheckSignals() {
+  thread_local std::chrono::steady_clock::time_point next;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next) return;
+  next = now + kInterruptPeriod / 2;
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+}  // namespace
+
+Unlocked::Unlocked() : interrupts_(CheckSignals) {}
+
+std::string FromPython(const nb::str& text) {
+  const auto bytes =
+      nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogatepass"));
+  if (!bytes.is_valid()) throw nb::python_error();
+  return {bytes.c_str(), bytes.size()};
+}
+
+nb::str ToPython(std::string_view text) {
+  const auto size = static_cast<Py_ssize_t>(text.size());
+  PyObject* result = PyUnicode_DecodeUTF8(text.data(), size, "surrogatepass");
+  if (result == nullptr) {
+    PyErr_Clear();
+    result = PyUnicode_DecodeUTF8(text.data(), size, "surrogateescape");
+  }
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(result);
+}
+
+void BindRuntime(nb::module_& module) {
+  nb::register_exception_translator(Translate);
+  SetLogSink(LogToPython);
+  module.def("printable", [](const nb::str& text) { return Printable(FromPython(text)); });
+}
+
+}  // namespace shardkeep::python

@@ -1,0 +1,265 @@
+"""The C++ core of shardkeep. Private: use the package instead."""
+
+from collections.abc import Sequence
+import enum
+from typing import Annotated, Any, overload
+
+import numpy
+from numpy.typing import NDArray
+
+
+VERSION: str = '0.1.0'
+
+def printable(arg: str, /) -> str: ...
+
+class ContainerKind(enum.Enum):
+    DICT = 0
+
+    LIST = 1
+
+    TUPLE = 2
+
+    NAMED_TUPLE = 3
+
+    ORDERED_DICT = 4
+
+    OBJECT = 5
+
+    PER_PROCESS = 6
+
+class KeyType(enum.Enum):
+    STRING = 0
+
+    INDEX = 1
+
+    INTEGER = 2
+
+    LITERAL = 3
+
+class ArrayForm(enum.Enum):
+    NUMPY = 0
+
+    JAX = 1
+
+    NUMPY_SCALAR = 2
+
+    PYTHON_SCALAR = 3
+
+    BYTES = 4
+
+class LeafKind(enum.Enum):
+    ARRAY = 0
+
+    STRING = 1
+
+    NONE = 2
+
+    EMPTY = 3
+
+    INTEGER = 4
+
+    STATIC = 5
+
+    JSON = 6
+
+class Container:
+    def __init__(self, kind: ContainerKind, type_name: str = '') -> None: ...
+
+    @property
+    def kind(self) -> ContainerKind: ...
+
+    @property
+    def type_name(self) -> str: ...
+
+class Key:
+    def __init__(self, arg0: str, arg1: KeyType, arg2: Container, /) -> None: ...
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def type(self) -> KeyType: ...
+
+    @property
+    def parent(self) -> Container: ...
+
+def shown(arg: Sequence[Key], /) -> str: ...
+
+MAX_TREE_DEPTH: int = 256
+
+class Sharding:
+    def __init__(self, mesh_shape: Sequence[int], axis_names: Sequence[str], axis_types: Sequence[str], device_ids: Sequence[int], spec: Sequence[Sequence[str]], device: str) -> None: ...
+
+    @property
+    def mesh_shape(self) -> list[int]: ...
+
+    @property
+    def axis_names(self) -> list[str]: ...
+
+    @property
+    def spec(self) -> list[list[str]]: ...
+
+    @property
+    def device(self) -> str: ...
+
+def is_dtype(arg: str, /) -> bool: ...
+
+class Leaf:
+    @staticmethod
+    def of_array(path: Sequence[Key], dtype: str, shape: Sequence[int], form: ArrayForm, key_impl: str = '', sharding: Sharding | None = None) -> Leaf: ...
+
+    @staticmethod
+    def of_text(arg0: Sequence[Key], arg1: LeafKind, arg2: str, /) -> Leaf: ...
+
+    @staticmethod
+    def of_empty(arg0: Sequence[Key], arg1: Container, /) -> Leaf: ...
+
+    @property
+    def path(self) -> list[Key]: ...
+
+    @property
+    def kind(self) -> LeafKind: ...
+
+    @property
+    def empty(self) -> Container: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def dtype(self) -> str: ...
+
+    @property
+    def shape(self) -> list[int]: ...
+
+    @property
+    def form(self) -> ArrayForm: ...
+
+    @property
+    def key_impl(self) -> str: ...
+
+    @property
+    def sharding(self) -> Sharding | None: ...
+
+    @property
+    def per_process_depth(self) -> int | None: ...
+
+class Location:
+    @property
+    def url(self) -> str: ...
+
+def open_local(arg: bytes, /) -> Location: ...
+
+DEFAULT_TIMEOUT_S: float = 600.0
+
+class Group:
+    @overload
+    def __init__(self) -> None: ...
+
+    @overload
+    def __init__(self, exchange: object, rank: int, size: int, operation: str, timeout_s: float) -> None: ...
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def abort(self, arg: str, /) -> None: ...
+
+class Sources:
+    def __init__(self) -> None: ...
+
+    def add(self, leaf: int, origins: Sequence[Sequence[int]], arrays: list[Any]) -> None: ...
+
+    def remove(self, leaves: Sequence[int]) -> None: ...
+
+    def clear(self) -> None: ...
+
+class Placement:
+    def __init__(self, shard_shape: Sequence[int], holders: Sequence[Sequence[int]]) -> None: ...
+
+class SaveOptions:
+    def __init__(self, overwrite: bool, compression: str | None, memory_limit: int | None, background: bool, shared: bool) -> None: ...
+
+class SaveInput:
+    def __init__(self, leaves: Sequence[Leaf], placements: Sequence[Placement | None], metadata: str, metrics: str, has_items: bool) -> None: ...
+
+class SaveStats:
+    @property
+    def bytes(self) -> int: ...
+
+    @property
+    def pause_s(self) -> float: ...
+
+    @property
+    def duration_s(self) -> float: ...
+
+class PendingSave:
+    def run(self) -> None: ...
+
+    def wait(self) -> SaveStats: ...
+
+    def done(self) -> bool: ...
+
+def finish_pending_saves() -> None: ...
+
+class Window:
+    @property
+    def regions(self) -> list[tuple[int, list[int], list[int]]]: ...
+
+class Save:
+    @staticmethod
+    def begin(arg0: Location, arg1: SaveInput, arg2: Sources, arg3: SaveOptions, arg4: Group, /) -> Save:
+        """Uses up the input and the group."""
+
+    def windows(self) -> list[Window]: ...
+
+    def capture(self, sources: Sources, window: Window | None = None) -> None: ...
+
+    def finish(self) -> SaveStats: ...
+
+    def detach(self) -> PendingSave: ...
+
+    def abort(self, arg: str, /) -> None: ...
+
+class Shards:
+    def __init__(self, shape: Sequence[int], origins: Sequence[Sequence[int]]) -> None: ...
+
+class Checkpoint:
+    @staticmethod
+    def open(arg: Location, /) -> Checkpoint: ...
+
+    @property
+    def url(self) -> str: ...
+
+    @property
+    def sole_item(self) -> str: ...
+
+    @property
+    def format(self) -> str: ...
+
+    @property
+    def metadata(self) -> str: ...
+
+    @property
+    def metrics(self) -> str: ...
+
+    @property
+    def committed_ns(self) -> int: ...
+
+    @property
+    def leaves(self) -> list[Leaf]: ...
+
+    def match(self, targets: Sequence[Leaf], any_arrays: Sequence[int], keep_missing: bool, ignore_extra: bool) -> list[int | None]: ...
+
+    def check_not_lost(self, arg: Sequence[int], /) -> None: ...
+
+    def read(self, arg: Sequence[tuple[int, str, Shards | None]], /) -> list[tuple[Annotated[NDArray[numpy.uint8], dict(shape=(None,))], int]]: ...
+
+    def warn_of_faults(self) -> None: ...
+
+    def was_replaced(self, arg: Location, /) -> bool: ...

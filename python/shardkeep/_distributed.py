@@ -1,0 +1,54 @@
+"""Plugs the coordination service of `jax.distributed` into the core."""
+
+import itertools
+import numbers
+import sys
+from typing import Any
+
+from shardkeep import _core, _jax_private
+from shardkeep._errors import ArgumentError
+
+# All processes make the same collective calls in the same order, so counting them names them.
+_operations = itertools.count()
+
+
+class _Exchange:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def put(self, key: str, value: bytes) -> None:
+        self._client.key_value_set_bytes(key, value, allow_overwrite=True)
+
+    def get(self, key: str, timeout_ms: int) -> bytes | None:
+        try:
+            return bytes(self._client.blocking_key_value_get_bytes(key, timeout_ms))
+        except RuntimeError as error:
+            if str(error).startswith("DEADLINE_EXCEEDED"):
+                return None
+            raise
+
+    def list(self, directory: str) -> list[str]:
+        pairs = self._client.key_value_dir_get_bytes(directory)
+        return [key.rpartition("/")[2] for key, _ in pairs]
+
+    def remove(self, key: str) -> None:
+        self._client.key_value_delete(key)
+
+
+def rank_and_size() -> tuple[int, int]:
+    """This process's index and the number of processes: (0, 1) outside `jax.distributed`."""
+    if _jax_private.coordination_client() is None:
+        return 0, 1
+    jax = sys.modules["jax"]
+    return jax.process_index(), jax.process_count()
+
+
+def new_group(timeout: float, *, alone: bool = False) -> _core.Group:
+    """The processes of the next collective operation."""
+    if not (isinstance(timeout, numbers.Real) and timeout > 0):
+        raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    rank, size = (0, 1) if alone else rank_and_size()
+    if size == 1:
+        return _core.Group()
+    exchange = _Exchange(_jax_private.coordination_client())
+    return _core.Group(exchange, rank, size, str(next(_operations)), float(timeout))

@@ -1,0 +1,30 @@
+"""Every use of a private name of JAX, so that there is one place to mend when one moves."""
+
+import importlib
+import operator
+import sys
+from typing import Any
+
+from shardkeep._errors import Error
+
+
+def _look_up(module: str, attributes: str) -> Any:
+    try:
+        return operator.attrgetter(attributes)(importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise Error(
+            f"JAX {sys.modules['jax'].__version__} no longer has {module}.{attributes}, which "
+            "shardkeep needs. Upgrade shardkeep, or install an older JAX."
+        ) from error
+
+
+def coordination_client() -> Any:
+    """The client of `jax.distributed`'s key-value service, or None if that is not running."""
+    if "jax" not in sys.modules:
+        return None
+    return _look_up("jax._src.distributed", "global_state.client")
+
+
+def context_manager_mesh() -> Any:
+    """The mesh of an enclosing `with mesh:`, which is empty if there is none."""
+    return _look_up("jax._src.mesh", "thread_resources.env.physical_mesh")

@@ -1,0 +1,83 @@
+"""`load`."""
+
+from typing import Any, Literal
+
+from shardkeep import _core
+from shardkeep._capture import collector_paused
+from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
+from shardkeep._paths import PathArg, locate
+from shardkeep._restore import Restorer
+
+# How often a load starts again because its checkpoint was replaced under it.
+_MAX_RESTARTS = 20
+
+
+def load(
+    path: PathArg,
+    like: Any = None,
+    *,
+    mesh: Any = None,
+    missing: Literal["error", "keep"] = "error",
+    extra: Literal["error", "ignore"] = "error",
+) -> Any:
+    """Loads a checkpoint that shardkeep, Orbax or Flax wrote, checking every checksum that it has.
+
+    Args:
+        path: A checkpoint, a step, an item of a step, or a run, which means its newest step.
+        like: A tree of arrays, scalars or `ShapeDtypeStruct`s, whose containers, dtypes and
+            shardings the result has. Without it the result has NumPy arrays, in the containers that
+            were saved.
+        mesh: Without `like`, puts what were `jax.Array`s on this mesh, with their saved
+            `PartitionSpec`s. With `like`, serves its abstract meshes and bare `PartitionSpec`s,
+            in place of the current mesh.
+        missing: "keep" gives the value in `like` for a leaf that the checkpoint lacks.
+        extra: "ignore" skips the stored leaves that `like` lacks.
+
+    Raises:
+        NotFoundError: There is no checkpoint at `path`.
+        MismatchError: The checkpoint does not fit `like` or `mesh`.
+        CorruptError: A value that was asked for is damaged or gone.
+        StorageError: The disk failed.
+
+    >>> import numpy as np, shardkeep as sk, tempfile
+    >>> path = tempfile.mkdtemp()
+    >>> sk.save(path, {"w": np.ones(2), "step": 3})
+    >>> sk.load(path, {"w": np.zeros(2, np.float16)}, extra="ignore")
+    {'w': array([1., 1.], dtype=float16)}
+    """
+    return load_from(locate(path), like, mesh=mesh, missing=missing, extra=extra)
+
+
+def load_from(
+    location: _core.Location,
+    like: Any,
+    *,
+    mesh: Any = None,
+    missing: str = "error",
+    extra: str = "error",
+) -> Any:
+    """`load`, for a path that is already resolved."""
+    for name, value, other in (("missing", missing, "keep"), ("extra", extra, "ignore")):
+        if value not in ("error", other):
+            raise ArgumentError(f'{name} must be "error" or "{other}", not {value!r}')
+        if like is None and value != "error":
+            raise ArgumentError(f'{name}="{value}" compares with `like`, but none was given')
+
+    restarts = 0
+    while True:
+        checkpoint = _core.Checkpoint.open(location)
+        try:
+            with collector_paused():
+                restorer = Restorer(checkpoint, mesh)
+                if like is None:
+                    tree = restorer.as_saved()
+                else:
+                    keep, ignore = missing == "keep", extra == "ignore"
+                    tree = restorer.like(like, keep_missing=keep, ignore_extra=ignore)
+        except (CorruptError, NotFoundError):
+            restarts += 1
+            if restarts > _MAX_RESTARTS or not checkpoint.was_replaced(location):
+                raise
+        else:
+            checkpoint.warn_of_faults()
+            return tree

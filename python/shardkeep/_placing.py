@@ -1,0 +1,170 @@
+"""Decides where loaded arrays go, and puts them there. Importing it imports JAX."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Sharding
+
+from shardkeep import _core, _jax_private, _shardings, _values
+from shardkeep._errors import ArgumentError, MismatchError
+from shardkeep._reading import Read
+from shardkeep._tree import Path
+from shardkeep._values import HostArray
+
+ONLY_A_LAYOUT = (PartitionSpec, Sharding)
+TARGET_TYPES = (jax.Array, jax.ShapeDtypeStruct, *ONLY_A_LAYOUT)
+
+
+def describe(path: Path, like: Any) -> _core.Leaf:
+    """The leaf that a `jax.Array` or a `ShapeDtypeStruct` asks for."""
+    form = _core.ArrayForm.JAX
+    if isinstance(like, ONLY_A_LAYOUT):
+        return _core.Leaf.of_array(path, "float32", (), form)
+    if key := _shardings.key_type(like.dtype):
+        return _core.Leaf.of_array(path, "uint32", like.shape + key.data_shape, form, key.name)
+    return _core.Leaf.of_array(path, _values.dtype_name(like.dtype, path), like.shape, form)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Kind:
+    """What an array is to become, apart from where it goes."""
+
+    dtype: np.dtype[Any]
+    key_impl: Any = None
+    weak: bool = False
+
+
+class Placer:
+    """Plans the reads that end in `jax.Array`s, for one load."""
+
+    def __init__(self, mesh: Any) -> None:
+        if mesh is not None and not isinstance(mesh, Mesh):
+            raise ArgumentError(f"mesh must be a jax.sharding.Mesh with devices, not {mesh!r}")
+        self._given_mesh = mesh
+
+    @functools.cached_property
+    def _mesh(self) -> Mesh | None:
+        if self._given_mesh is not None:
+            return self._given_mesh  # type: ignore[no-any-return]
+        current = (jax.sharding.get_mesh(), _jax_private.context_manager_mesh())
+        return next((mesh for mesh in current if not mesh.empty), None)
+
+    def like(self, index: int, leaf: _core.Leaf, like: Any) -> Read:
+        """The stored leaf with the dtype and sharding of `like`."""
+        if isinstance(like, ONLY_A_LAYOUT):
+            return _read(index, leaf, _stored_kind(leaf), self._resolve(like, leaf))
+        key = _shardings.key_type(like.dtype)
+        kind = (
+            _Kind(np.dtype("uint32"), key.impl) if key else _Kind(like.dtype, None, like.weak_type)
+        )
+        sharding = like.sharding
+        # An array that is not committed to its one device must stay free to follow the others.
+        if isinstance(like, jax.Array) and sharding.num_devices == 1 and not like.committed:
+            sharding = None
+        return _read(index, leaf, kind, self._resolve(sharding, leaf))
+
+    def as_saved(self, index: int, leaf: _core.Leaf) -> Read:
+        """The stored leaf with its saved `PartitionSpec`, on this load's mesh."""
+        saved = leaf.sharding
+        parts = [tuple(axes) or None for axes in saved.spec] if saved else []
+        # Each process's own value cannot be on a mesh that they share.
+        spec = None if leaf.per_process_depth is not None else PartitionSpec(*parts)
+        return _read(index, leaf, _stored_kind(leaf), self._resolve(spec, leaf))
+
+    def _resolve(self, sharding: Any, leaf: _core.Leaf) -> Sharding | None:
+        """A sharding with devices, or None for the default device."""
+        if isinstance(sharding, NamedSharding) and isinstance(sharding.mesh, AbstractMesh):
+            sharding = None if sharding.mesh.empty else sharding.spec
+        if not isinstance(sharding, PartitionSpec):
+            return sharding  # type: ignore[no-any-return]
+        if self._mesh is None:
+            raise ArgumentError(
+                f"{_core.shown(leaf.path)} is to be sharded as {sharding}, but there is no mesh "
+                "with devices. Pass mesh=, or load inside jax.set_mesh."
+            )
+        try:
+            return _on_mesh(self._mesh, sharding)
+        except ValueError as error:
+            raise MismatchError(
+                f"{_core.shown(leaf.path)} is sharded as {sharding}, which does not suit a mesh of "
+                f"{dict(self._mesh.shape)}. Name the mesh's axes alike, or give each leaf its "
+                f"sharding in `like`. ({error})"
+            ) from None
+
+
+@functools.lru_cache(maxsize=1024)
+def _on_mesh(mesh: Mesh, spec: PartitionSpec) -> Sharding:
+    return NamedSharding(mesh, spec)
+
+
+def _stored_kind(leaf: _core.Leaf) -> _Kind:
+    return _Kind(_values.dtype_named(leaf.dtype), leaf.key_impl or None)
+
+
+def _jax_dtype(dtype: np.dtype[Any], leaf: _core.Leaf) -> str:
+    """JAX would narrow 64 bits without a word. The core narrows integers only where they fit."""
+    narrowed = jax.dtypes.canonicalize_dtype(dtype)
+    if narrowed != dtype and dtype.kind not in "iu":
+        raise MismatchError(
+            f"{_core.shown(leaf.path)} is to be {dtype}, which JAX would cut to {narrowed}. "
+            f"Turn on jax_enable_x64, or ask for {narrowed} or a NumPy array in `like`."
+        )
+    return _values.dtype_name(np.dtype(narrowed), ())
+
+
+def _read(index: int, leaf: _core.Leaf, kind: _Kind, sharding: Sharding | None) -> Read:
+    shape, dtype = tuple(leaf.shape), _jax_dtype(kind.dtype, leaf)
+    if sharding is None:
+        make = functools.partial(_on_default_device, kind)
+        return Read(index, dtype, shape, make, is_transferred=is_accelerator(jax.devices()[0]))
+    try:
+        shards = _shardings.local_shards(sharding, shape)
+    except (ValueError, IndexError, AssertionError) as error:
+        raise MismatchError(
+            f"{_core.shown(leaf.path)} has shape {shape}, which {sharding} does not divide. "
+            f"Give it another sharding in `like`. ({error})"
+        ) from None
+    make = functools.partial(_sharded, kind, shape, dtype, sharding, shards.numbers)
+    transferred = is_accelerator(next(iter(sharding.device_set)))
+    return Read(index, dtype, shards.shape, make, shards.for_core, len(shards.origins), transferred)
+
+
+def is_accelerator(device: Any) -> bool:
+    """Whether arrays on `device` live outside the host's memory."""
+    return bool(device.platform != "cpu")
+
+
+def _weakly_typed(kind: _Kind, array: HostArray) -> Any:
+    """A Python number for a weakly typed scalar, so that jitted code need not be traced again."""
+    if not kind.weak or array.ndim > 0 or jax.dtypes.result_type(array.item()) != array.dtype:
+        return array
+    return array.item()
+
+
+def _typed(kind: _Kind, data: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(data, impl=kind.key_impl) if kind.key_impl else data
+
+
+def _on_default_device(kind: _Kind, whole: list[HostArray]) -> jax.Array:
+    return _typed(kind, jax.device_put(_weakly_typed(kind, whole[0])))
+
+
+def _sharded(
+    kind: _Kind,
+    shape: tuple[int, ...],
+    dtype: str,
+    sharding: Sharding,
+    numbers: dict[_shardings.Origin, int],
+    shards: list[HostArray],
+) -> jax.Array:
+    if kind.weak and not shape and sharding.is_fully_addressable:
+        return _typed(kind, jax.device_put(_weakly_typed(kind, shards[0]), sharding))
+
+    def shard_at(index: Any) -> HostArray:
+        return shards[numbers[_shardings.origin_of(index)]]
+
+    data = jax.make_array_from_callback(shape, sharding, shard_at, _values.dtype_named(dtype))
+    return _typed(kind, data)

@@ -1,0 +1,142 @@
+"""`save` and `save_async`."""
+
+import atexit
+import dataclasses
+import threading
+from typing import Any, Literal, TypeAlias
+
+from shardkeep import _capture, _core, _distributed
+from shardkeep._paths import PathArg, locate
+from shardkeep._tree import FlatTree
+
+Compression: TypeAlias = Literal["fast", "small", "zstd"] | None
+
+atexit.register(_core.finish_pending_saves)
+
+
+@dataclasses.dataclass(frozen=True)
+class SaveStats:
+    """What one save cost this process.
+
+    Attributes:
+        bytes: The size of the data files that it wrote.
+        pause: Seconds from the call until the tree was captured.
+        duration: Seconds from the call until the commit.
+    """
+
+    bytes: int
+    pause: float
+    duration: float
+
+
+class PendingSave:
+    """A save that has captured its tree and is being written. `save_async` returns one."""
+
+    def __init__(self, pending: _core.PendingSave) -> None:
+        self._pending = pending
+        # Not a daemon: Python waits for it before any exit handler, JAX's included, and also in
+        # the children of `multiprocessing`, which run none.
+        thread = threading.Thread(target=pending.run, name="shardkeep-save", daemon=False)
+        try:
+            thread.start()
+        except RuntimeError:  # The interpreter is already shutting down.
+            pending.run()
+
+    def wait(self) -> SaveStats:
+        """Returns once the checkpoint is durable, or raises the error that stopped it."""
+        stats = self._pending.wait()
+        return SaveStats(stats.bytes, stats.pause_s, stats.duration_s)
+
+    def done(self) -> bool:
+        """Whether the save has ended, well or badly, so that `wait` returns at once."""
+        return self._pending.done()
+
+
+def save(
+    path: PathArg,
+    tree: Any,
+    overwrite: bool = False,
+    compression: Compression = None,
+    metadata: dict[str, Any] | None = None,
+    memory_limit: int | None = None,
+    shared: bool = True,
+    *,
+    alone: bool = False,
+    timeout: float = _core.DEFAULT_TIMEOUT_S,
+) -> None:
+    """Saves a pytree. On return the checkpoint is complete, and survives a power cut.
+
+    Under `jax.distributed` every process makes the same call, and writes its own share.
+
+    Args:
+        path: A folder that does not exist yet, or is empty.
+        tree: Any pytree of JAX or NumPy arrays, numbers, strings, bytes and None.
+        overwrite: Replace a checkpoint at `path`. At every instant the old or the new one is there.
+        compression: "fast", "small" or "zstd". Weights shrink by a tenth to a third.
+        metadata: A dict that JSON can hold, for `inspect` to give back.
+        memory_limit: The most bytes of extra memory to use; at least 1 MiB.
+        shared: False if each process has a private folder, and the checkpoint is their union.
+        alone: Save from this process only, although it is one of many.
+        timeout: Seconds to wait for another process at any one point.
+
+    Raises:
+        ExistsError: `path` holds a checkpoint, without `overwrite`, or holds other files.
+        StorageError: The disk failed or is full. The save has removed its files.
+        TypeError: A leaf cannot be saved. Nothing has been written.
+        MismatchError: The processes' trees differ.
+        PeerError: Another process failed or is late.
+
+    >>> import numpy as np, shardkeep as sk, tempfile
+    >>> path = tempfile.mkdtemp()
+    >>> sk.save(path, {"w": np.zeros(3)})
+    >>> sk.save(path, {"w": np.ones(3)}, overwrite=True, metadata={"epoch": 2})
+    """
+    options = {"compression": compression, "memory_limit": memory_limit, "shared": shared}
+    group = _distributed.new_group(timeout, alone=alone)
+    _begin(path, tree, metadata, group, overwrite=overwrite, background=False, **options).finish()
+
+
+def save_async(
+    path: PathArg,
+    tree: Any,
+    overwrite: bool = False,
+    compression: Compression = None,
+    metadata: dict[str, Any] | None = None,
+    memory_limit: int | None = None,
+    shared: bool = True,
+    *,
+    alone: bool = False,
+    timeout: float = _core.DEFAULT_TIMEOUT_S,
+) -> PendingSave:
+    """Like `save`, but returns once the tree is captured: it may then be changed or donated.
+
+    Capturing copies this process's share of the tree. If `memory_limit` is smaller than that, or an
+    earlier large save is still being written, the call waits for room. Pending saves finish before
+    the program exits, and a failure that nobody waits for is logged as an error.
+
+    >>> import numpy as np, shardkeep as sk, tempfile
+    >>> path, w = tempfile.mkdtemp(), np.ones(3)
+    >>> pending = sk.save_async(path, {"w": w})
+    >>> w += 1
+    >>> stats = pending.wait()
+    >>> sk.load(path)
+    {'w': array([1., 1., 1.])}
+    """
+    options = {"compression": compression, "memory_limit": memory_limit, "shared": shared}
+    group = _distributed.new_group(timeout, alone=alone)
+    begun = _begin(path, tree, metadata, group, overwrite=overwrite, background=True, **options)
+    return PendingSave(begun.detach())
+
+
+def _begin(
+    path: PathArg, tree: Any, metadata: Any, group: _core.Group, **options: Any
+) -> _core.Save:
+    with _capture.aborting(group), _capture.collector_paused():
+        capture = _capture.Capture(group.size)
+        capture.add(FlatTree(tree, group.rank).entries)
+        return capture.run(
+            locate(path),
+            _capture.save_options(**options),
+            group,
+            metadata=_capture.json_object(metadata, "metadata"),
+        )

@@ -1,0 +1,99 @@
+"""What the core needs to know about JAX's shardings and typed keys. Importing it imports JAX."""
+
+import dataclasses
+import functools
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, Sharding, SingleDeviceSharding
+
+from shardkeep import _core
+
+Origin: TypeAlias = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class LocalShards:
+    """The distinct shards that this process's devices hold. Replicas count once."""
+
+    shape: tuple[int, ...]
+    origins: list[Origin]
+    positions: list[int]  # For each, a position among the array's addressable shards.
+    numbers: dict[Origin, int]  # The inverse of `origins`.
+    for_core: _core.Shards
+
+
+def origin_of(index: Any) -> Origin:
+    """Where the shard with this tuple of slices starts."""
+    return tuple([part.start or 0 for part in index])
+
+
+@functools.lru_cache(maxsize=1024)
+def local_shards(sharding: Sharding, shape: tuple[int, ...]) -> LocalShards:
+    """Raises ValueError if the sharding does not divide the shape."""
+    shard_shape = sharding.shard_shape(shape)
+    first: dict[Origin, int] = {}
+    for position, index in enumerate(sharding.addressable_devices_indices_map(shape).values()):
+        first.setdefault(origin_of(index), position)
+    origins = list(first)
+    numbers = {origin: number for number, origin in enumerate(origins)}
+    for_core = _core.Shards(shard_shape, origins)
+    return LocalShards(shard_shape, origins, list(first.values()), numbers, for_core)
+
+
+@functools.lru_cache(maxsize=1024)
+def placement(sharding: Sharding, shape: tuple[int, ...], *, alone: bool) -> _core.Placement:
+    """Which processes hold each shard. One that is `alone` is process 0."""
+    holders: dict[Origin, set[int]] = {}
+    for device, index in sharding.devices_indices_map(shape).items():
+        holders.setdefault(origin_of(index), set()).add(0 if alone else device.process_index)
+    in_order = [sorted(holders[origin]) for origin in sorted(holders)]
+    return _core.Placement(sharding.shard_shape(shape), in_order)
+
+
+@functools.lru_cache(maxsize=1024)
+def to_record(sharding: Sharding) -> _core.Sharding | None:
+    """The sharding as a checkpoint keeps it, or None for a kind that has no lasting form."""
+    if isinstance(sharding, SingleDeviceSharding):
+        return _core.Sharding([], [], [], [], [], str(next(iter(sharding.device_set))))
+    if not isinstance(sharding, NamedSharding):
+        return None
+    mesh: Any = sharding.mesh
+    return _core.Sharding(
+        mesh_shape=mesh.axis_sizes,
+        axis_names=[str(name) for name in mesh.axis_names],
+        axis_types=[kind.name for kind in mesh.axis_types],
+        device_ids=[device.id for device in mesh.devices.flat],
+        spec=[_axis_names(part) for part in sharding.spec],
+        device="",
+    )
+
+
+def _axis_names(part: Any) -> list[str]:
+    names = () if part is None else part if isinstance(part, tuple) else (part,)
+    return [str(name) for name in names]
+
+
+@dataclasses.dataclass(frozen=True)
+class KeyType:
+    """A kind of typed PRNG key."""
+
+    impl: Any
+    name: str
+    data_shape: tuple[int, ...]  # The axes that a key's uint32 data adds.
+
+
+@functools.cache
+def key_type(dtype: Any) -> KeyType | None:
+    """None for the dtype of an ordinary array."""
+    if isinstance(dtype, np.dtype) or not jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        return None
+    impls = []
+
+    def data_of(key: jax.Array) -> jax.Array:
+        impls.append(jax.random.key_impl(key))
+        return jax.random.key_data(key)
+
+    data = jax.eval_shape(data_of, jax.ShapeDtypeStruct((), dtype))
+    return KeyType(impls[0], str(impls[0]), data.shape)

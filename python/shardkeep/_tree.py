@@ -1,0 +1,205 @@
+"""Takes any pytree apart into paths and leaves, and puts it together again."""
+
+import ast
+import collections
+import copy
+import dataclasses
+import operator
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shardkeep import _core
+from shardkeep._core import Container, ContainerKind, Key, KeyType
+from shardkeep._errors import LeafTypeError
+from shardkeep._per_process import PerProcess
+
+Path: TypeAlias = tuple[Key, ...]
+Builder: TypeAlias = Callable[[Iterator[Any]], Any]
+"""Takes the new leaves of a subtree from an iterator, and returns the subtree."""
+
+_DICT = Container(ContainerKind.DICT)
+_ORDERED_DICT = Container(ContainerKind.ORDERED_DICT)
+_LIST = Container(ContainerKind.LIST)
+_TUPLE = Container(ContainerKind.TUPLE)
+_OBJECT = Container(ContainerKind.OBJECT)
+_PER_PROCESS = Container(ContainerKind.PER_PROCESS)
+_PLAIN_LEAVES = (np.ndarray, np.generic, int, float, complex, str, bytes, type(None))
+
+
+@dataclasses.dataclass(slots=True)
+class Entry:
+    """A leaf of a tree, or a container with no children."""
+
+    path: Path
+    value: Any
+    empty: Container | None = None
+    is_opaque: bool = False  # It was not taken apart, whatever it is.
+    may_be_static: bool = False  # Equinox keeps functions and the like among a module's leaves.
+
+
+@dataclasses.dataclass(slots=True)
+class _Node:
+    container: Container
+    keys: list[Key]
+    children: Iterable[Any]
+    assemble: Callable[[list[Any]], Any]
+
+
+class FlatTree:
+    """The entries of a tree in depth-first order, and the means to rebuild it around others."""
+
+    def __init__(
+        self,
+        tree: Any,
+        rank: int,
+        opaque: Collection[tuple[str, ...]] = (),
+        saved_by_others: Callable[[Path], tuple[Any, ...] | None] = lambda _: None,
+    ) -> None:
+        """Flattens `tree`.
+
+        Args:
+            tree: Any pytree.
+            rank: This process's index, under which its `PerProcess` values go.
+            opaque: The keys' texts of subtrees that are to be one entry each.
+            saved_by_others: Gives `PerProcess.saved` for the value at a path, in `rebuild`.
+        """
+        self._opaque = opaque
+        self._saved_by_others = saved_by_others
+        self.entries: list[Entry] = []
+        self._rank = rank
+        self._jax = sys.modules.get("jax")
+        self._module_type = getattr(sys.modules.get("equinox"), "Module", ())
+        self._leaf_types: set[type] = set()
+        self._builder = self._visit(tree, (), in_module=False)
+
+    def rebuild(self, values: Iterable[Any]) -> Any:
+        """The same containers, with one value for each entry."""
+        return self._builder(iter(values))
+
+    def _visit(self, value: Any, path: Path, *, in_module: bool) -> Builder:
+        if self._opaque and tuple(key.text for key in path) in self._opaque:
+            self.entries.append(Entry(path, value, is_opaque=True))
+            return next
+        node = None if type(value) in self._leaf_types else self._open(value, path)
+        if node is None:
+            self._leaf_types.add(type(value))
+            self.entries.append(Entry(path, value, may_be_static=in_module))
+            return next
+        if not node.keys:
+            self.entries.append(Entry(path, value, empty=node.container))
+            return next
+        if len(path) == _core.MAX_TREE_DEPTH:
+            raise LeafTypeError(
+                f"{_core.shown(path[:8])}... is nested more than {len(path)} deep. "
+                "Does the tree contain itself?"
+            )
+        in_module = in_module or isinstance(value, self._module_type)
+        builders = [
+            self._visit(child, (*path, key), in_module=in_module)
+            for key, child in zip(node.keys, node.children, strict=True)
+        ]
+        assemble = node.assemble
+        return lambda values: assemble([build(values) for build in builders])
+
+    def _open(self, value: Any, path: Path) -> _Node | None:
+        kind = type(value)
+        if kind is list or kind is tuple:
+            return _sequence_node(value)
+        if kind is dict or kind is collections.OrderedDict or kind is collections.defaultdict:
+            return _dict_node(value, path)
+        if isinstance(value, _PLAIN_LEAVES):
+            return None
+        if isinstance(value, PerProcess):
+            saved = self._saved_by_others
+            return _Node(
+                _PER_PROCESS,
+                [Key(str(self._rank), KeyType.INDEX, _PER_PROCESS)],
+                [value.value],
+                lambda parts: PerProcess(parts[0], saved=saved(path)),
+            )
+        if isinstance(value, tuple) and hasattr(kind, "_fields"):
+            return _named_tuple_node(value)
+        if node := self._jax and _registered_node(self._jax, value, path):
+            return node
+        return _dict_node(value, path) if isinstance(value, dict) else None
+
+
+def _sequence_node(value: list[Any] | tuple[Any, ...]) -> _Node:
+    container = _LIST if isinstance(value, list) else _TUPLE
+    keys = [Key(str(i), KeyType.INDEX, container) for i in range(len(value))]
+    return _Node(container, keys, value, type(value))
+
+
+def _named_tuple_node(value: Any) -> _Node:
+    kind = type(value)
+    container = Container(ContainerKind.NAMED_TUPLE, f"{kind.__module__}:{kind.__qualname__}")
+    keys = [Key(field, KeyType.STRING, container) for field in kind._fields]
+    return _Node(container, keys, value, kind._make)
+
+
+def _dict_node(value: dict[Any, Any], path: Path) -> _Node:
+    container = _ORDERED_DICT if isinstance(value, collections.OrderedDict) else _DICT
+    names = list(value)
+    keys = [_dict_key(name, container, path) for name in names]
+    if any(type(name) is not str for name in names) and _has_twins(keys):
+        raise LeafTypeError(f"two keys of {_core.shown(path)} have the same text. Rename one.")
+
+    def assemble(children: list[Any]) -> dict[Any, Any]:
+        result = copy.copy(value)
+        for name, child in zip(names, children, strict=True):
+            result[name] = child
+        return result
+
+    return _Node(container, keys, list(value.values()), assemble)
+
+
+def _registered_node(jax: Any, value: Any, path: Path) -> _Node | None:
+    pairs, treedef = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda x: x is not value)
+    if pairs and not pairs[0][0]:
+        return None
+    keys = [_registered_key(jax.tree_util, steps[0], path) for steps, _ in pairs]
+    if len(keys) > 1 and _has_twins(keys):
+        keys = [Key(str(i), KeyType.INDEX, _OBJECT) for i in range(len(keys))]
+    return _Node(_OBJECT, keys, map(operator.itemgetter(1), pairs), treedef.unflatten)
+
+
+def _registered_key(tree_util: Any, step: Any, path: Path) -> Key:
+    if isinstance(step, tree_util.GetAttrKey):
+        return Key(step.name, KeyType.STRING, _OBJECT)
+    if isinstance(step, tree_util.SequenceKey):
+        return Key(str(step.idx), KeyType.INDEX, _OBJECT)
+    if isinstance(step, tree_util.FlattenedIndexKey):
+        return Key(str(step.key), KeyType.INDEX, _OBJECT)
+    return _dict_key(step.key if isinstance(step, tree_util.DictKey) else step, _OBJECT, path)
+
+
+def _has_twins(keys: list[Key]) -> bool:
+    return len({(key.text, key.type) for key in keys}) < len(keys)
+
+
+def _dict_key(name: Any, container: Container, path: Path) -> Key:
+    if type(name) is str:
+        return Key(name, KeyType.STRING, container)
+    if isinstance(name, int | np.integer) and not isinstance(name, bool):
+        return Key(str(int(name)), KeyType.INTEGER, container)
+    text = str(name)
+    if text == object.__repr__(name):
+        raise LeafTypeError(
+            f"{_core.shown(path)} has a key of type {type(name).__name__}, which has no lasting "
+            "text. Use strings or integers as keys."
+        )
+    is_literal = not isinstance(name, str) and literal(text) == name
+    return Key(text, KeyType.LITERAL if is_literal else KeyType.STRING, container)
+
+
+def literal(text: str) -> Any:
+    """The hashable value that `text` spells in Python, or else `text` itself. Runs no code."""
+    try:
+        value = ast.literal_eval(text)
+        hash(value)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return text
+    return value

@@ -1,0 +1,18 @@
+import logging
+import os
+import pathlib
+
+import pytest
+
+# Before JAX is imported, here and in every process that a test starts.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"
+_HERE = pathlib.Path(__file__).parent
+os.environ["PYTHONPATH"] = os.pathsep.join([str(_HERE.parents[1] / "python"), str(_HERE)])
+
+
+@pytest.fixture
+def logged(caplog):
+    """Returns the warnings and errors so far. shardkeep reports through its logger alone."""
+    caplog.set_level(logging.WARNING, logger="shardkeep")
+    return lambda: [record.getMessage() for record in caplog.records if record.name == "shardkeep"]
