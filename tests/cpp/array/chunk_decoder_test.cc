@@ -110,7 +110,7 @@ std::string DecodeAll(const ZarrArray& array, std::string_view stored, bool offe
 }
 
 std::vector<std::vector<Kind>> AllChains() {
-  using enum Kind;
+  using enum Codec::Kind;
   return {{},      {kCrc32c}, {kZstd},          {kCrc32c, kZstd, kCrc32c, kCrc32c},
           {kGzip}, {kBlosc},  {kGzip, kCrc32c}, {kCrc32c, kBlosc}};
 }
