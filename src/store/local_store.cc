@@ -12,11 +12,14 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <filesystem>
+#include <map>
 
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "store/local_file.h"
@@ -78,6 +81,31 @@ std::optional<FileInfo> StatAt(int directory, const char* name, const std::strin
                   status.st_mtim.tv_sec * kNanosPerSecond + status.st_mtim.tv_nsec};
 }
 
+// Keeps a walk from following symbolic links round a loop, up to a folder that holds the whole
+// walk, or into one folder again and again.
+class LinkGuard {
+ public:
+  explicit LinkGuard(fs::path top) : top_(std::move(top)) {}
+
+  bool MayEnter(const fs::path& folder) {
+    std::error_code error;
+    if (!fs::is_symlink(folder, error)) return true;
+    const fs::path target = fs::canonical(folder, error);
+    if (error) return false;
+    const auto holds = [&](const fs::path& inner) {
+      const fs::path real = fs::canonical(inner, error);
+      return std::ranges::mismatch(target, real).in1 == target.end();
+    };
+    return !holds(top_) && !holds(folder.parent_path()) && ++visits_[target] <= kMaxVisits;
+  }
+
+ private:
+  static constexpr int kMaxVisits = 8;
+
+  fs::path top_;
+  std::map<fs::path, int> visits_;
+};
+
 class FileSystem final : public Store {
  public:
   StoreTraits traits() const override { return {.alignment = kPageBytes}; }
@@ -108,6 +136,24 @@ class FileSystem final : public Store {
     if (errno != 0 && !IsAbsent()) FailErrno("list", full);
     std::ranges::sort(entries, {}, &FileInfo::name);
     return entries;
+  }
+
+  std::vector<FileInfo> Walk(const std::string& directory) override {
+    LinkGuard guard(Url(directory));
+    std::vector<FileInfo> files;
+    for (std::deque<std::string> folders = {""}; !folders.empty(); folders.pop_front()) {
+      CheckInterrupt();
+      for (FileInfo& entry : List(JoinPath(directory, folders.front()), "")) {
+        entry.name = JoinPath(folders.front(), entry.name);
+        if (!entry.is_directory) {
+          files.push_back(std::move(entry));
+        } else if (guard.MayEnter(Url(JoinPath(directory, entry.name)))) {
+          folders.push_back(std::move(entry.name));
+        }
+      }
+    }
+    std::ranges::sort(files, {}, &FileInfo::name);
+    return files;
   }
 
   std::unique_ptr<FileReader> OpenReader(const std::string& path) override {
