@@ -105,6 +105,7 @@ void BindLeaf(nb::module_& module) {
       .def_ro("empty", &Leaf::empty)
       .def_prop_ro("name", [](const Leaf& self) { return ToPython(NameOf(self.path)); })
       .def_prop_ro("text", [](const Leaf& self) { return ToPython(self.text); })
+      .def_prop_ro("lost", [](const Leaf& self) { return ToPython(self.lost); })
       .def_prop_ro("dtype", [](const Leaf& self) { return NameOf(self.array.zarr.dtype); })
       .def_prop_ro("shape", [](const Leaf& self) { return self.array.zarr.shape; })
       .def_prop_ro("form", [](const Leaf& self) { return self.array.form; })

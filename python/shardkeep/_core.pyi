@@ -130,6 +130,9 @@ class Leaf:
     def text(self) -> str: ...
 
     @property
+    def lost(self) -> str: ...
+
+    @property
     def dtype(self) -> str: ...
 
     @property

@@ -36,6 +36,7 @@ class LeafInfo:
         shape: Of an array. For typed PRNG keys it is that of their key data.
         dtype: Of an array.
         sharding: Of what was a `jax.Array`.
+        lost: Why its value cannot be read, where that shows without reading it.
     """
 
     name: str
@@ -44,6 +45,7 @@ class LeafInfo:
     shape: tuple[int, ...] | None = None
     dtype: np.dtype[Any] | None = None
     sharding: ShardingInfo | None = None
+    lost: str | None = None
 
     @property
     def nbytes(self) -> int:
@@ -111,9 +113,10 @@ def _leaf_info(leaf: _core.Leaf) -> LeafInfo:
     path = tuple(map(_containers.key_value, leaf.path))
     kind = leaf.kind.name.lower()
     if leaf.kind is not _core.LeafKind.ARRAY:
-        return LeafInfo(leaf.name, path, kind)
+        return LeafInfo(leaf.name, path, kind, lost=leaf.lost or None)
     dtype = _values.dtype_named(leaf.dtype)
-    return LeafInfo(leaf.name, path, kind, tuple(leaf.shape), dtype, _sharding_info(leaf.sharding))
+    sharding = _sharding_info(leaf.sharding)
+    return LeafInfo(leaf.name, path, kind, tuple(leaf.shape), dtype, sharding, leaf.lost or None)
 
 
 def _sharding_info(sharding: _core.Sharding | None) -> ShardingInfo | None:
