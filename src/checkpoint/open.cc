@@ -148,7 +148,9 @@ std::string JsonFileOf(const Folder& folder, std::string_view handler) {
 
 Checkpoint LostItem(const Fault& fault) {
   Checkpoint item;
-  item.leaves.push_back({.kind = LeafKind::kArray, .lost = fault.text});
+  Leaf& leaf = item.leaves.emplace_back();
+  leaf.kind = LeafKind::kArray;
+  leaf.lost = fault.text;
   item.problems.push_back({fault.kind, fault.text, true});
   return item;
 }

@@ -166,13 +166,13 @@ void ArrayFinder::FindChunks(Leaf& leaf, const std::string& prefix, std::set<Ori
   std::ranges::sort(leaf.array.chunks, {}, &ChunkRef::index);
 }
 
-void ArrayFinder::CheckAbsentChunks(Leaf& leaf, const std::string& prefix,
-                                    Findings& findings) const {
+void ArrayFinder::CheckAbsentChunks(Leaf& leaf, const std::string& prefix, bool is_plain,
+                                    Findings& findings) {
   const ZarrArray& zarr = leaf.array.zarr;
   const std::vector<ChunkRef>& chunks = leaf.array.chunks;
   const Grid grid = zarr.grid();
   const int64_t absent = grid.size() - std::ssize(chunks);
-  if (absent == 0) return;
+  if (absent == 0 || !leaf.lost.empty()) return;
 
   Fault fault = keys_.Doubt(prefix);
   // Without a fill value there is nothing that an absent chunk could stand for.
@@ -190,10 +190,10 @@ void ArrayFinder::CheckAbsentChunks(Leaf& leaf, const std::string& prefix,
   if (!fault) return;
   int64_t first = 0;
   while (first < std::ssize(chunks) && chunks[first].index == first) ++first;
-  findings.Lose(leaf, fault,
-                fmt::format("it lacks {} of {}, starting with {}", absent,
-                            Counted(grid.size(), "chunk", "chunks"),
-                            Printable(prefix + ChunkKey(zarr, grid.Position(first)))));
+  const std::string key = prefix + ChunkKey(zarr, grid.Position(first));
+  const std::string detail = fmt::format("it lacks {} of {}, starting with {}", absent,
+                                         Counted(grid.size(), "chunk", "chunks"), Printable(key));
+  findings.Lose(leaf, Adding(std::move(fault), is_plain ? files_.Explain(key) : ""), detail);
 }
 
 void ArrayFinder::Fill(Leaf& leaf, std::string_view name, Findings& findings) {
@@ -205,7 +205,7 @@ void ArrayFinder::Fill(Leaf& leaf, std::string_view name, Findings& findings) {
 
   std::set<Origin> origins = {metadata->origin};
   FindChunks(leaf, prefix, origins, findings);
-  CheckAbsentChunks(leaf, prefix, findings);
+  CheckAbsentChunks(leaf, prefix, metadata->origin == Origin::kPlainFile, findings);
   NoteOrigins(leaf, origins, !keys_.root_faults().empty(), findings);
   versions_.insert(leaf.array.zarr.version);
   origins_.merge(origins);

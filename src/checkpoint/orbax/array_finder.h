@@ -47,7 +47,7 @@ class ArrayFinder {
   Fault CheckChunk(const ZarrArray& zarr, const StoredKey& stored);
   void FindChunks(Leaf& leaf, const std::string& prefix, std::set<Origin>& origins,
                   Findings& findings);
-  void CheckAbsentChunks(Leaf& leaf, const std::string& prefix, Findings& findings) const;
+  void CheckAbsentChunks(Leaf& leaf, const std::string& prefix, bool is_plain, Findings& findings);
   ChunkRef Refer(const ocdbt::Value& value, int64_t index);
 
   TreeFiles& files_;

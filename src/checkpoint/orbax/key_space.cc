@@ -86,7 +86,8 @@ KeySpace::KeySpace(TreeFiles& files) : files_(files) {
   AddPlainFiles();
   if (!keys_.empty() && keys_.back().origin != Origin::kRootStore) {
     std::ranges::stable_sort(keys_, {}, &StoredKey::key);
-    keys_.erase(std::ranges::unique(keys_, {}, &StoredKey::key).begin(), keys_.end());
+    const auto same = [](const StoredKey& a, const StoredKey& b) { return a.key == b.key; };
+    keys_.erase(std::unique(keys_.begin(), keys_.end(), same), keys_.end());
   }
   ReadMetadata();
 }

@@ -70,8 +70,12 @@ Fault TreeFiles::Diagnose(const std::string& path, std::optional<uint64_t> size)
     fault = {"truncated_file", fmt::format("the data file {} is cut short: it has only {} bytes",
                                            Printable(path), *size)};
   }
-  const bool may_look = faults_.size() < kMaxLooks;
-  return Adding(std::move(fault), may_look ? ExplainBadFile(directory_ / path, size) : "");
+  return Adding(std::move(fault), Explain(path));
+}
+
+std::string TreeFiles::Explain(const std::string& path) {
+  if (!StaysInside(path) || ++explained_ > kMaxLooks) return "";
+  return ExplainBadFile(directory_ / path, SizeOf(path));
 }
 
 Fault TreeFiles::CheckRange(const std::string& path, uint64_t offset, uint64_t length) {
