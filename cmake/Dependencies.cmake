@@ -26,7 +26,6 @@ shardkeep_require(libblosc-dev blosc.h blosc)
 shardkeep_require(libisal-dev isa-l/crc.h isal)
 shardkeep_require(libfmt-dev fmt/core.h fmt)
 shardkeep_require(nlohmann-json3-dev nlohmann/json.hpp "")
-shardkeep_require(libmsgpack-cxx-dev msgpack.hpp "")
 shardkeep_require(libcli11-dev CLI/CLI.hpp "")
 
 if(missing_packages)
@@ -39,4 +38,3 @@ endif()
 
 find_package(Threads REQUIRED)
 target_link_libraries(shardkeep_dependencies INTERFACE Threads::Threads)
-target_compile_definitions(shardkeep_dependencies INTERFACE MSGPACK_NO_BOOST)

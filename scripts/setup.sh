@@ -7,9 +7,9 @@ cd "$(dirname "$0")/.."
 venv=$1
 
 packages=(
-  g++ cmake ninja-build ccache git clang-format clang-tidy
+  g++ cmake ninja-build ccache git clang-format clang-tidy clang libclang-rt-dev
   libzstd-dev zlib1g-dev libblosc-dev libisal-dev libfmt-dev nlohmann-json3-dev
-  libmsgpack-cxx-dev libcli11-dev libgtest-dev libgmock-dev
+  libcli11-dev libgtest-dev libgmock-dev
 )
 
 python_is_usable() {
