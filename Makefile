@@ -2,6 +2,8 @@
 
 VENV ?= .venv
 JOBS ?= $(shell nproc)
+FUZZ ?= $(patsubst tests/fuzz/%_fuzz.cc,%,$(wildcard tests/fuzz/*_fuzz.cc))
+FUZZ_SECONDS ?= 120
 
 BIN := $(abspath $(VENV))/bin
 PYTHON := $(BIN)/python
@@ -12,7 +14,7 @@ export PYTHONPATH := $(CURDIR)/python
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
-.PHONY: build setup test test-cpp test-python test-packaging lint format demo bench wheel clean
+.PHONY: build setup test test-cpp test-python test-packaging fuzz lint format demo bench wheel clean
 
 build: setup
 	cmake -S . -B build/release -G Ninja -DSHARDKEEP_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON) \
@@ -39,6 +41,17 @@ test-python: build
 
 test-packaging: build
 	$(PYTHON) -m pytest tests/packaging
+
+# make fuzz FUZZ="msgpack record" FUZZ_SECONDS=600. An input that fails is left in build/fuzz.
+fuzz: build
+	cmake -S . -B build/fuzz -G Ninja -DSHARDKEEP_FUZZ=ON --log-level=WARNING \
+	  -DSHARDKEEP_SANITIZE=address,undefined -DCMAKE_CXX_COMPILER=clang++ \
+	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-O1 -g1 -D_GLIBCXX_ASSERTIONS"
+	cmake --build build/fuzz
+	$(PYTHON) tests/fuzz/seeds.py build/fuzz/inputs
+	cd build/fuzz && for name in $(FUZZ); do \
+	  tests/fuzz/$${name}_fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=20 inputs/$$name || exit; \
+	done
 
 lint: build build/sanitize/build.ninja
 	@clang-format --dry-run --Werror $(CXX_FILES)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "checkpoint/contents.h"
+#include "store/location.h"
+
+namespace shardkeep::fuzz {
+
+inline constexpr std::string_view kRecordMagic = "SHARDKEEP\n";
+
+// Each target defines this. It may throw Error, which is the right answer to bad input.
+void TestInput(std::string_view input);
+
+// Runs `action`, and goes on if it throws Error.
+void Tolerate(const std::function<void()>& action);
+
+// Corrects the checksum of a record, or of every OCDBT object, so that mutations get past it.
+std::string WithChecksumsFixed(std::string bytes);
+
+// A folder in a new store in memory. In `archive`, each file is "\n@@@<path>\n<bytes>".
+Location Unpack(std::string_view archive);
+
+// Checks what callers rely on in an opened checkpoint, and reads its small arrays.
+void Exercise(const Checkpoint& checkpoint);
+
+}  // namespace shardkeep::fuzz
