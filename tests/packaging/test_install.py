@@ -31,6 +31,8 @@ print(pathlib.Path("/proc/self/maps").read_text())
 def run(*command, cwd, succeeds=True):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+    # The name that CMake picks by itself, so that ccache has these objects from `make build`.
+    environment.setdefault("CXX", "c++")
     result = subprocess.run(
         command, cwd=cwd, env=environment, capture_output=True, text=True, check=False
     )
