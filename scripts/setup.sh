@@ -50,8 +50,8 @@ install_python_packages() {
   echo "Installing Python packages into $venv"
   [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
   "${pip[@]}" 'pip>=25.1'
-  "${pip[@]}" --no-compile --group dev
-  "${pip[@]}" --no-compile --group old-orbax --no-deps --upgrade --target "$venv/orbax-0.11"
+  "${pip[@]}" --group dev
+  "${pip[@]}" --group old-orbax --no-deps --upgrade --target "$venv/orbax-0.11"
   echo "$wanted" >"$venv/installed-groups"
 }
 
