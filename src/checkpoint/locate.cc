@@ -149,7 +149,7 @@ std::optional<Place> OnlyOneBelow(const Folder& top, int levels) {
 }
 
 std::optional<Place> SelfOrAround(const Folder& folder) {
-  if (const std::optional<Place> tree = TreeAround(folder)) return tree;
+  if (std::optional<Place> tree = TreeAround(folder)) return tree;
   const PlaceKind kind = IdentifyFolder(folder);
   if (kind != PlaceKind::kNothing) return Place{folder.location(), kind};
   return StepOrRunAround(folder);

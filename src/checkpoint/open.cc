@@ -34,18 +34,21 @@ void Note(const Fault& fault, std::vector<Problem>& problems) {
   if (fault) problems.push_back({fault.kind, fault.text});
 }
 
-bool Exists(const Location& location) { return location.store->Stat(location.path).has_value(); }
+bool IsFile(const Location& location) {
+  const std::optional<FileInfo> info = location.store->Stat(location.path);
+  return info && !info->is_directory;
+}
 
 Surroundings ReadSurroundings(const Location& top) {
   Surroundings around;
-  if (Exists(top / orbax::kStepMetadataName)) {
+  if (IsFile(top / orbax::kStepMetadataName)) {
     Note(Adding(orbax::ParseFile(top, orbax::kStepMetadataName,
                                  [&](auto json) { ParseStepMetadata(json, around.metadata); }),
                 "It holds no values, only times, custom metadata and the list of items"),
          around.problems);
   }
   const std::string metrics = JoinPath(orbax::kMetricsName, orbax::kMetricsName);
-  if (Exists(top / metrics)) {
+  if (IsFile(top / metrics)) {
     Note(orbax::ParseFile(top, metrics,
                           [&](auto json) { around.metadata.metrics = orbax::CheckedJson(json); }),
          around.problems);
@@ -57,7 +60,7 @@ Surroundings ReadSurroundings(const Location& top) {
 
 // A tree has its own metadata if it was saved on its own, and otherwise shares that of its step.
 Surroundings SurroundingsOfTree(const Location& tree) {
-  if (tree.path.empty() || Exists(tree / orbax::kStepMetadataName)) return ReadSurroundings(tree);
+  if (tree.path.empty() || IsFile(tree / orbax::kStepMetadataName)) return ReadSurroundings(tree);
   Surroundings around = ReadSurroundings(tree.Parent());
   around.problems.clear();
   around.context.unfinished |= IsTemporaryName(BaseName(tree.path));

@@ -62,6 +62,8 @@ class TreeOpener {
   void Open() {
     NoteFiles();
     SettleDisputes();
+    leaves_.reserve(about_.tree.slots.size());
+    array_owners_.reserve(about_.tree.slots.size());
     for (Slot& slot : about_.tree.slots) Resolve(std::move(slot));
     if (!about_.is_complete) AddLeavesByName();
     if (about_.has_metadata) AddUnlistedArrays();
@@ -217,9 +219,9 @@ class TreeOpener {
   void AddUnlistedArrays() {
     for (const StoredKey& stored : keys_.keys()) {
       if (!IsMetadataKey(stored.key)) continue;
+      std::string prefix = stored.key.substr(0, stored.key.rfind('/') + 1);
+      if (!array_owners_.try_emplace(std::move(prefix), leaves_.size()).second) continue;
       const std::string name(ParentPath(stored.key));
-      const std::string prefix = stored.key.substr(0, stored.key.rfind('/') + 1);
-      if (!array_owners_.try_emplace(prefix, leaves_.size()).second) continue;
       Leaf leaf{.path = GuessPath(name)};
       budget_.Admit(leaf.path);
       Findings ignored;

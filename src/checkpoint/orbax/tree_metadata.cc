@@ -73,9 +73,10 @@ void ParseValue(JsonCursor& in, Slot& slot) {
   }
 }
 
-Slot ParseEntry(JsonCursor& in, TreeBudget& budget) {
+Slot ParseEntry(JsonCursor& in, size_t likely_depth, TreeBudget& budget) {
   Slot slot;
   Path& path = slot.leaf.path;
+  path.reserve(likely_depth);
   bool has_keys = false;
   bool has_value = false;
   in.Object([&](std::string_view field) {
@@ -140,7 +141,10 @@ void ParseTreeMetadata(std::string_view json, TreeMetadata& out) {
   in.Object([&](std::string_view field) {
     if (field == "tree_metadata") {
       has_tree = true;
-      in.Object([&](std::string_view key) { AddEntry(key, ParseEntry(in, budget), out); });
+      in.Object([&](std::string_view key) {
+        const size_t depth = out.slots.empty() ? 0 : out.slots.back().leaf.path.size();
+        AddEntry(key, ParseEntry(in, depth, budget), out);
+      });
     } else if (field == "use_ocdbt") {
       out.use_ocdbt = ParseFlag(in);
     } else if (field == "use_zarr3") {
