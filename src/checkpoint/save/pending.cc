@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "base/interrupt.h"
 #include "base/log.h"
 
@@ -97,6 +98,9 @@ void PendingSave::Run() noexcept {
 SaveStats PendingSave::Wait() {
   PendingList& list = PendingList::Get();
   std::unique_lock lock(list.mutex);
+  if (!done_ && std::ranges::none_of(list.running, [this](auto& s) { return s.get() == this; })) {
+    Fail(ErrorCode::kInvalid, "this process was forked from the one that is saving. Wait there.");
+  }
   ++waiters_;
   try {
     WaitUntil(list.changed, lock, [this] { return done_; });
