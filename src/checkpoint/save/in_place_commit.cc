@@ -144,11 +144,29 @@ class InPlace final : public Commit {
     for (const std::string& folder : folders) store().SyncDirectory(folder);
   }
 
+  // The files of the destination, apart from those of other checkpoints that are kept inside it.
+  // An item's record is among the old checkpoint's files or the new one's, which are `current`.
+  std::vector<FileInfo> WalkOwnFolders(const std::set<std::string>& current) const {
+    std::vector<FileInfo> listing = store().Walk(destination_.path);
+    std::set<std::string, std::less<>> others;
+    for (const FileInfo& file : listing) {
+      if (BaseName(file.name).starts_with(kRecordName) && !current.contains(file.name) &&
+          std::ranges::find(survey_.files, file.name) == survey_.files.end()) {
+        others.emplace(ParentPath(file.name));
+      }
+    }
+    std::erase_if(listing, [&](const FileInfo& file) {
+      const std::string_view tree = ParentPath(ParentPath(file.name));
+      return !tree.empty() && (others.contains(tree) || !ParentPath(tree).empty());
+    });
+    return listing;
+  }
+
   // Removes the old checkpoint's files other than `keep`, and those of dead writers.
   void RemoveObsolete(const std::set<std::string>& keep) {
     if (survey_.state == Survey::State::kAbsent || survey_.state == Survey::State::kEmpty) return;
     std::vector<std::string> files = survey_.files;
-    const std::vector<FileInfo> listing = store().Walk(destination_.path);
+    const std::vector<FileInfo> listing = WalkOwnFolders(keep);
     std::map<std::string_view, int64_t> last_change;
     for (const FileInfo& file : listing) {
       if (const auto writer = WriterOfFile(file.name); writer && writer != id_) {

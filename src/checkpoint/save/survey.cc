@@ -6,9 +6,11 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/orbax/layout.h"
 #include "checkpoint/recorded.h"
 #include "checkpoint/save/derived.h"
 #include "checkpoint/writer_id.h"
+#include "ocdbt/reader.h"
 
 namespace shardkeep {
 namespace {
@@ -96,7 +98,13 @@ std::optional<Record> RecordIfReadable(const Location& folder) {
   }
 }
 
-// Only our record says exactly which files are the checkpoint's; otherwise all of them are.
+// Without a record, any folder may be an array or an item, but files at the top have known names.
+bool MayBeOrbaxFile(std::string_view path) {
+  return !ParentPath(path).empty() || ocdbt::IsManifestName(path) || path == orbax::kMsgpackName ||
+         path == orbax::kV1MarkerName || path == MetadataKey(2) || path == MetadataKey(3);
+}
+
+// Only our record says exactly which files are the checkpoint's.
 Survey SurveyCheckpoint(const Location& folder) {
   Survey survey{Survey::State::kCheckpoint};
   const std::optional<Record> record = RecordIfReadable(folder);
@@ -110,7 +118,7 @@ Survey SurveyCheckpoint(const Location& folder) {
     const std::optional<std::string_view> writer = WriterOfFile(file.name);
     // Another save may be under way here.
     if (writer && writer != survey.id) continue;
-    if (!record || writer || own.contains(TopName(file.name))) {
+    if (writer || own.contains(TopName(file.name)) || (!record && MayBeOrbaxFile(file.name))) {
       survey.files.push_back(std::move(file.name));
     } else if (!IsLitter(file.name)) {
       survey.has_other_files = true;
