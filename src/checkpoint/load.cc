@@ -1,6 +1,7 @@
 #include "checkpoint/load.h"
 
 #include <new>
+#include <utility>
 
 #include "base/buffer.h"
 #include "base/clock.h"
@@ -50,11 +51,31 @@ void Allocate(std::vector<LoadedArray>& arrays) {
 
 Shards WholeArray(const Dims& shape) { return {shape, {Dims(shape.size(), 0)}}; }
 
+// A checkpoint that is overwritten while it is opened seems absent or damaged, so a fault counts
+// only once two attempts in a row have shown it.
+Checkpoint OpenSteadily(const Location& location) {
+  constexpr int kMaxAttempts = 20;
+  std::string last_fault;
+  for (int attempt = 1;; ++attempt) {
+    const auto is_real = [&](const std::string& fault) {
+      return std::exchange(last_fault, fault) == fault || attempt == kMaxAttempts;
+    };
+    try {
+      Checkpoint opened = OpenCheckpoint(location);
+      if (opened.problems.empty() || is_real(opened.id + opened.problems[0].message)) return opened;
+    } catch (const Error& error) {
+      const bool is_fault =
+          error.code() == ErrorCode::kNotFound || error.code() == ErrorCode::kCorrupt;
+      if (!is_fault || is_real(error.what())) throw;
+    }
+  }
+}
+
 }  // namespace
 
 Checkpoint OpenForLoad(const Location& location) {
   WaitForSavesAt(location);
-  return OpenCheckpoint(location);
+  return OpenSteadily(location);
 }
 
 void WarnOfFaults(const Checkpoint& checkpoint) {
@@ -84,7 +105,7 @@ void CheckNotLost(const Checkpoint& checkpoint, std::span<const size_t> leaves) 
 }
 
 bool WasReplaced(const Location& location, const Checkpoint& opened) {
-  const Checkpoint now = OpenCheckpoint(location);
+  const Checkpoint now = OpenSteadily(location);
   return now.id != opened.id || now.location.path != opened.location.path;
 }
 

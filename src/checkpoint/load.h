@@ -10,7 +10,8 @@
 
 namespace shardkeep {
 
-// OpenCheckpoint, once this process's own saves there have finished.
+// OpenCheckpoint, once this process's own saves there have finished. It takes no overwrite by
+// another process for a fault.
 Checkpoint OpenForLoad(const Location& location);
 
 // After a load that worked: logs one warning, with the repair command, if there were faults.
