@@ -263,6 +263,11 @@ class TreeOpener {
   }
 
   Fault HiddenLeaves() const {
+    if (about_.tree.omits_leaves) {
+      return {"missing_record",
+              "the tree has keys such as 1 and \"1\", which only the record tells apart, and that "
+              "is gone"};
+    }
     if (about_.is_complete) return {};
     if (about_.hidden_leaves) return about_.hidden_leaves;
     if (keys_.has_every_name() && !context_.unfinished && !leaves_.empty()) return {};

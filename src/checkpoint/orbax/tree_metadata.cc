@@ -153,6 +153,8 @@ void ParseTreeMetadata(std::string_view json, TreeMetadata& out) {
       out.every_chunk_stored = ParseFlag(in);
     } else if (field == "custom_metadata") {
       out.custom = OptionalJson(in);
+    } else if (field == "shardkeep_omits_leaves") {
+      out.omits_leaves = in.Boolean();
     } else {
       out.is_ours |= field == "shardkeep";
       in.Skip();

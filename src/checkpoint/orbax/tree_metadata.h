@@ -20,6 +20,7 @@ struct TreeMetadata {
   std::optional<bool> every_chunk_stored;
   std::string custom;  // JSON; empty if there is none.
   bool is_ours = false;
+  bool omits_leaves = false;  // Ours, with leaves that only the record lists.
 };
 
 // Fills `out`. Damage is kCorrupt, and leaves in `out` what came before it.
