@@ -1,5 +1,7 @@
 """The exceptions. The core raises them by name."""
 
+from typing import Any
+
 
 class Error(Exception):
     """The base of every error that shardkeep raises."""
@@ -41,6 +43,10 @@ class StorageError(Error, OSError):
     """The disk or the network failed. This says nothing about what is stored."""
 
     __module__ = "shardkeep"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """`OSError` pickles `errno` only if it is among the arguments, where it spoils the text."""
+        return type(self), self.args, {**self.__dict__, "errno": self.errno}
 
 
 class ArgumentError(Error, ValueError):

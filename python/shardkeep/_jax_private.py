@@ -20,9 +20,14 @@ def _look_up(module: str, attributes: str) -> Any:
 
 def coordination_client() -> Any:
     """The client of `jax.distributed`'s key-value service, or None if that is not running."""
-    if "jax" not in sys.modules:
+    if sys.modules.get("jax") is None:
         return None
     return _look_up("jax._src.distributed", "global_state.client")
+
+
+def weakly_typed(array: Any) -> Any:
+    """The same elements, promoted as those of a Python number are."""
+    return _look_up("jax._src.lax.lax", "_convert_element_type")(array, weak_type=True)
 
 
 def context_manager_mesh() -> Any:

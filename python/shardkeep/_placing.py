@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.layout import Format
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from shardkeep import _core, _jax_private, _shardings, _values
@@ -34,7 +35,8 @@ class _Kind:
 
     dtype: np.dtype[Any]
     key_impl: Any = None
-    weak: bool = False
+    weak: bool = False  # Losing this, or the layout, would have jitted code compiled again.
+    layout: Any = None
 
 
 class Placer:
@@ -56,10 +58,10 @@ class Placer:
         """The stored leaf with the dtype and sharding of `like`."""
         if isinstance(like, ONLY_A_LAYOUT):
             return _read(index, leaf, _stored_kind(leaf), self._resolve(like, leaf))
-        key = _shardings.key_type(like.dtype)
-        kind = (
-            _Kind(np.dtype("uint32"), key.impl) if key else _Kind(like.dtype, None, like.weak_type)
-        )
+        if key := _shardings.key_type(like.dtype):
+            kind = _Kind(np.dtype("uint32"), key.impl)
+        else:
+            kind = _Kind(like.dtype, weak=like.weak_type, layout=like.format.layout)
         sharding = like.sharding
         # An array that is not committed to its one device must stay free to follow the others.
         if isinstance(like, jax.Array) and sharding.num_devices == 1 and not like.committed:
@@ -76,7 +78,9 @@ class Placer:
 
     def _resolve(self, sharding: Any, leaf: _core.Leaf) -> Sharding | None:
         """A sharding with devices, or None for the default device."""
+        memory_kind = None
         if isinstance(sharding, NamedSharding) and isinstance(sharding.mesh, AbstractMesh):
+            memory_kind = sharding.memory_kind
             sharding = None if sharding.mesh.empty else sharding.spec
         if not isinstance(sharding, PartitionSpec):
             return sharding  # type: ignore[no-any-return]
@@ -86,7 +90,7 @@ class Placer:
                 "with devices. Pass mesh=, or load inside jax.set_mesh."
             )
         try:
-            return _on_mesh(self._mesh, sharding)
+            return _on_mesh(self._mesh, sharding, memory_kind)
         except ValueError as error:
             raise MismatchError(
                 f"{_core.shown(leaf.path)} is sharded as {sharding}, which does not suit a mesh of "
@@ -96,8 +100,8 @@ class Placer:
 
 
 @functools.lru_cache(maxsize=1024)
-def _on_mesh(mesh: Mesh, spec: PartitionSpec) -> Sharding:
-    return NamedSharding(mesh, spec)
+def _on_mesh(mesh: Mesh, spec: PartitionSpec, memory_kind: str | None) -> Sharding:
+    return NamedSharding(mesh, spec, memory_kind=memory_kind)
 
 
 def _stored_kind(leaf: _core.Leaf) -> _Kind:
@@ -138,14 +142,21 @@ def is_accelerator(device: Any) -> bool:
 
 
 def _weakly_typed(kind: _Kind, array: HostArray) -> Any:
-    """A Python number for a weakly typed scalar, so that jitted code need not be traced again."""
+    """A Python number for a weakly typed scalar, which spares `_typed` a compilation."""
     if not kind.weak or array.ndim > 0 or jax.dtypes.result_type(array.item()) != array.dtype:
         return array
     return array.item()
 
 
 def _typed(kind: _Kind, data: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(data, impl=kind.key_impl) if kind.key_impl else data
+    if kind.key_impl:
+        data = jax.random.wrap_key_data(data, impl=kind.key_impl)
+    if kind.weak and not data.weak_type:
+        with jax.set_mesh(None):  # A current mesh would refuse an array on other devices.
+            data = _jax_private.weakly_typed(data)
+    if kind.layout is not None and kind.layout != data.format.layout:
+        data = jax.device_put(data, Format(kind.layout, data.sharding))
+    return data
 
 
 def _on_default_device(kind: _Kind, whole: list[HostArray]) -> jax.Array:

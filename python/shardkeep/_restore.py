@@ -118,7 +118,7 @@ def _describe_targets(entries: list[Entry]) -> tuple[list[_core.Leaf], list[int]
     """The leaves that the entries ask for, and the positions of those that take any array."""
     targets, any_arrays = [], []
     placing = None
-    if "jax" in sys.modules:
+    if sys.modules.get("jax") is not None:
         from shardkeep import _placing as placing
     for entry in entries:
         if placing and isinstance(entry.value, placing.TARGET_TYPES):

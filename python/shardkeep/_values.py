@@ -62,7 +62,8 @@ def describe(entry: Entry) -> tuple[Leaf, HostArray | None]:
     if found := _as_array(value):
         array, form = found
         return Leaf.of_array(path, dtype_name(array.dtype, path), array.shape, form), array
-    if entry.may_be_static:
+    # What looks like an array is a weight, which must not be dropped without a word.
+    if entry.may_be_static and (isinstance(value, type) or not hasattr(value, "shape")):
         return Leaf.of_text(path, LeafKind.STATIC, type(value).__name__), None
     raise LeafTypeError(
         f"{_core.shown(path)} is of type {_core.printable(type(value).__qualname__)}, which a "
