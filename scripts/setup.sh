@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 venv=$1
 
 packages=(
-  g++ cmake ninja-build ccache git clang-format clang-tidy clang libclang-rt-dev
+  g++ cmake ninja-build ccache git clang-format clang-tidy clang libclang-rt-dev strace
   libzstd-dev zlib1g-dev libblosc-dev libisal-dev libfmt-dev nlohmann-json3-dev
   libcli11-dev libgtest-dev libgmock-dev
 )
