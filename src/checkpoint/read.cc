@@ -308,7 +308,7 @@ uint64_t ReadArrays(const Checkpoint& checkpoint, std::span<const ReadRequest> r
 
   const StoreTraits traits = checkpoint.directory.store->traits();
   const ReadPlan plan = PlanReads(requests, traits);
-  const int threads = std::max(traits.parallelism, ComputeThreads());
+  const int threads = std::min(std::max(traits.parallelism, ComputeThreads()), options.max_threads);
   std::vector<std::unique_ptr<Worker>> workers(threads);
   ParallelFor(plan.runs.size(), threads, [&](size_t run, int worker) {
     if (!workers[worker]) workers[worker] = std::make_unique<Worker>(job);

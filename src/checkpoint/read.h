@@ -1,5 +1,6 @@
 #pragma once
 
+#include <climits>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -28,6 +29,8 @@ struct ReadOptions {
   std::function<void(size_t request, const Error& error)> on_damage;
   // Stored bytes done and in all.
   std::function<void(uint64_t done, uint64_t total)> on_progress;
+  // Memory grows with the number of threads, which otherwise follows the store and the machine.
+  int max_threads = INT_MAX;
 };
 
 // Reads only the chunks that the requests touch, each once however many boxes want it, in
