@@ -40,6 +40,18 @@ target_include_directories(shardkeep PUBLIC include src)
 target_compile_definitions(shardkeep PUBLIC SHARDKEEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardkeep PUBLIC shardkeep_dependencies)
 
+# Optimising CLI11 would take longer than all the parsing that it will ever do.
+set_source_files_properties(src/cli/parse.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+# A wheel has the console script instead.
+if(NOT SKBUILD)
+  include(GNUInstallDirs)
+  add_executable(shardkeep_cli src/cli/main.cc)
+  set_target_properties(shardkeep_cli PROPERTIES OUTPUT_NAME shardkeep)
+  target_link_libraries(shardkeep_cli PRIVATE shardkeep)
+  install(TARGETS shardkeep_cli)
+endif()
+
 if(SHARDKEEP_PYTHON)
   add_subdirectory(python/bindings)
 endif()

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "cli/console.h"
+
+namespace shardkeep::cli {
+
+enum class Status : uint8_t {
+  kSuccess = 0,
+  kFinding = 1,  // Damage, or a difference.
+  kTrouble = 2,  // A wrong call, no checkpoint, or a failure of the storage.
+};
+
+struct Argument {
+  // "PATH" for a positional argument, "--quick" for a flag, "--out DIR" for an option.
+  std::string name;
+  std::string help;
+  // Where the value goes. A plain string is required; a number is not negative.
+  std::variant<bool*, std::string*, std::optional<std::string>*, std::optional<uint64_t>*> value;
+};
+
+// Every command also has --json and --help.
+struct Usage {
+  std::string name;
+  std::string summary;
+  std::vector<Argument> arguments;
+  std::string notes;     // For --help, in lines of up to 80 columns.
+  std::string examples;  // Likewise.
+};
+
+// To add a command: a file like verify.cc, a line below, and one in run.cc.
+class Command {
+ public:
+  virtual ~Command() = default;
+
+  // The arguments point into this object, and are filled in before Run.
+  virtual Usage usage() = 0;
+
+  // An Error that it throws is printed, and decides the exit status.
+  virtual Status Run(Console& console) = 0;
+};
+
+std::unique_ptr<Command> LsCommand();
+std::unique_ptr<Command> VerifyCommand();
+
+}  // namespace shardkeep::cli

@@ -1,0 +1,112 @@
+#include "cli/console.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/text.h"
+
+namespace shardkeep::cli {
+namespace {
+
+constexpr double kFirstDrawSeconds = 0.25;
+constexpr double kRedrawSeconds = 0.1;
+constexpr size_t kBarCells = 24;
+constexpr std::string_view kClearLine = "\r\x1b[K";
+
+std::string_view Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool IsCapableTerminal(int fd) { return isatty(fd) == 1 && Environment("TERM") != "dumb"; }
+
+// The width is 0 for anything but a terminal that knows its own.
+Style StyleOf(int fd) {
+  winsize size{};
+  ioctl(fd, TIOCGWINSZ, &size);
+  return {.color = IsCapableTerminal(fd) && Environment("NO_COLOR").empty(), .width = size.ws_col};
+}
+
+// Returns `errno`, or 0. A signal cuts it short.
+int WriteAll(int fd, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t written = write(fd, text.data(), text.size());
+    if (written < 0 && errno != EAGAIN) return errno;
+    text.remove_prefix(std::max<ssize_t>(written, 0));
+    pollfd ready{.fd = fd, .events = POLLOUT};
+    if (written < 0 && poll(&ready, 1, -1) < 0) return errno;
+  }
+  return 0;
+}
+
+}  // namespace
+
+Console::Console(StoreOpener opener, bool json)
+    : opener_(std::move(opener)),
+      json_(json),
+      style_(StyleOf(STDOUT_FILENO)),
+      next_draw_s_(kFirstDrawSeconds) {}
+
+Console::~Console() { ClearBar(); }
+
+void Console::Print(std::string_view text) {
+  ClearBar();
+  // A pipe takes this much whole or not at all, so a signal is never lost in a partial write.
+  for (constexpr size_t kPiece = PIPE_BUF; !text.empty(); CheckInterrupt()) {
+    const std::string_view piece = text.substr(0, kPiece);
+    const int error = WriteAll(STDOUT_FILENO, piece);
+    if (error == EPIPE) return;
+    if (error == 0) {
+      text.remove_prefix(piece.size());
+    } else if (error != EINTR) {
+      Fail(ErrorCode::kStorage, "cannot write the output: {}",
+           std::generic_category().message(error));
+    }
+  }
+}
+
+void Console::PrintError(std::string_view message) {
+  ClearBar();
+  WriteAll(STDERR_FILENO,
+           fmt::format("{} {}\n", StyleOf(STDERR_FILENO).Paint(Tone::kBad, "shardkeep:"), message));
+}
+
+Progress Console::progress() {
+  if (!IsCapableTerminal(STDERR_FILENO)) return nullptr;
+  return
+      [this](std::string_view work, uint64_t done, uint64_t total) { DrawBar(work, done, total); };
+}
+
+void Console::DrawBar(std::string_view work, uint64_t done, uint64_t total) {
+  if (stopwatch_.Seconds() < next_draw_s_ || total == 0) return;
+  next_draw_s_ = stopwatch_.Seconds() + kRedrawSeconds;
+  const double share = std::min(1.0, static_cast<double>(done) / static_cast<double>(total));
+  const auto full = static_cast<size_t>(share * kBarCells);
+  std::string bar;
+  for (size_t i = 0; i < kBarCells; ++i) bar += i < full ? "█" : "░";
+  const std::string percent = fmt::format("{:3.0f}%", 100 * share);
+  const std::string line =
+      fmt::format("{} {} {}  {} of {}", work, bar, percent, HumanBytes(done), HumanBytes(total));
+  // A line that wraps could not be drawn over.
+  const size_t width = StyleOf(STDERR_FILENO).width;
+  const bool fits = width == 0 || DisplayWidth(line) < width;
+  WriteAll(STDERR_FILENO, fmt::format("{}{}", kClearLine, fits ? line : percent));
+  bar_is_shown_ = true;
+}
+
+void Console::ClearBar() {
+  if (std::exchange(bar_is_shown_, false)) WriteAll(STDERR_FILENO, kClearLine);
+}
+
+}  // namespace shardkeep::cli

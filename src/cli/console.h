@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/clock.h"
+#include "base/json_text.h"
+#include "store/location.h"
+#include "tools/layout.h"
+#include "tools/progress.h"
+
+namespace shardkeep::cli {
+
+// What a command has of the outside: paths, standard output and standard error.
+class Console {
+ public:
+  Console(StoreOpener opener, bool json);
+  ~Console();
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+
+  Location Open(const std::string& path) const { return opener_(path); }
+
+  // Whether the command is to print one JSON object instead of text.
+  bool json() const { return json_; }
+  const Style& style() const { return style_; }
+
+  // Output that nobody reads any more is dropped. Any other failure is kStorage.
+  void Print(std::string_view text);
+  void Print(const JsonText& object) { Print(object.Object() + "\n"); }
+  void PrintError(std::string_view message);
+
+  // Draws a bar on standard error, if that is a terminal and the work takes a while.
+  Progress progress();
+
+ private:
+  void DrawBar(std::string_view work, uint64_t done, uint64_t total);
+  void ClearBar();
+
+  StoreOpener opener_;
+  bool json_;
+  Style style_;
+  Stopwatch stopwatch_;
+  double next_draw_s_;
+  bool bar_is_shown_ = false;
+};
+
+}  // namespace shardkeep::cli

@@ -1,0 +1,90 @@
+#include "cli/json.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "tools/layout.h"
+#include "tools/listing.h"
+
+namespace shardkeep::cli {
+namespace {
+
+std::string JsonSharding(const Sharding* sharding) {
+  if (sharding == nullptr) return "null";
+  JsonText mesh;
+  for (size_t i = 0; i < std::min(sharding->axis_names.size(), sharding->mesh_shape.size()); ++i) {
+    mesh.Add(sharding->axis_names[i], std::to_string(sharding->mesh_shape[i]));
+  }
+  JsonText spec;
+  for (const std::vector<std::string>& axes : sharding->spec) {
+    JsonText names;
+    for (const std::string& axis : axes) names.Add(JsonQuoted(axis));
+    spec.Add(names.List());
+  }
+  JsonText fields;
+  fields.Add("mesh", mesh.Object());
+  fields.Add("spec", spec.List());
+  if (!sharding->device.empty()) fields.Add("device", JsonQuoted(sharding->device));
+  return fields.Object();
+}
+
+}  // namespace
+
+std::string JsonNumber(double value) {
+  if (std::isfinite(value)) return fmt::format("{}", value);
+  return JsonQuoted(std::isnan(value) ? "NaN" : (value > 0 ? "Infinity" : "-Infinity"));
+}
+
+std::string JsonBool(bool value) { return value ? "true" : "false"; }
+
+std::string JsonShape(const Dims& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
+
+std::string JsonTime(int64_t unix_ns) {
+  return unix_ns == 0 ? "null" : JsonQuoted(IsoTime(unix_ns));
+}
+
+std::string JsonPath(std::span<const Key> path) {
+  JsonText keys;
+  for (const Key& key : path) keys.Add(JsonQuoted(key.text));
+  return keys.List();
+}
+
+std::string JsonPaths(const std::vector<Path>& paths) {
+  JsonText list;
+  for (const Path& path : paths) list.Add(JsonPath(path));
+  return list.List();
+}
+
+std::string JsonProblems(const std::vector<Problem>& problems) {
+  JsonText list;
+  for (const Problem& problem : problems) {
+    JsonText fields;
+    fields.Add("kind", JsonQuoted(problem.kind));
+    fields.Add("message", JsonQuoted(problem.message));
+    fields.Add("loses_data", JsonBool(problem.loses_data));
+    list.Add(fields.Object());
+  }
+  return list.List();
+}
+
+JsonText LeafFields(const Leaf& leaf) {
+  constexpr std::array kKinds = {"array", "string", "none", "empty", "integer", "static", "json"};
+  JsonText fields;
+  fields.Add("name", JsonQuoted(NameOf(leaf.path)));
+  fields.Add("path", JsonPath(leaf.path));
+  fields.Add("kind", JsonQuoted(kKinds[static_cast<size_t>(leaf.kind)]));
+  if (!leaf.lost.empty()) fields.Add("lost", JsonQuoted(leaf.lost));
+  if (!IsKnownArray(leaf)) return fields;
+  const Array& array = leaf.array;
+  fields.Add("dtype", JsonQuoted(NameOf(array.zarr.dtype)));
+  fields.Add("shape", JsonShape(array.zarr.shape));
+  fields.Add("bytes", std::to_string(array.zarr.bytes()));
+  fields.Add("sharding", JsonSharding(array.sharding.get()));
+  if (!array.key_impl.empty()) fields.Add("key_impl", JsonQuoted(array.key_impl));
+  return fields;
+}
+
+}  // namespace shardkeep::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+// The JSON forms that several commands share.
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/json_text.h"
+#include "checkpoint/contents.h"
+
+namespace shardkeep::cli {
+
+// A number, or one of the strings "NaN", "Infinity" and "-Infinity".
+std::string JsonNumber(double value);
+std::string JsonBool(bool value);
+std::string JsonShape(const Dims& shape);
+// A string in ISO 8601, or null for 0.
+std::string JsonTime(int64_t unix_ns);
+
+// A list of keys, each a string.
+std::string JsonPath(std::span<const Key> path);
+std::string JsonPaths(const std::vector<Path>& paths);
+
+std::string JsonProblems(const std::vector<Problem>& problems);
+
+// The fields that say what a leaf is.
+JsonText LeafFields(const Leaf& leaf);
+
+}  // namespace shardkeep::cli

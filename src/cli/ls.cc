@@ -1,0 +1,158 @@
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/locate.h"
+#include "checkpoint/open.h"
+#include "cli/command.h"
+#include "cli/json.h"
+#include "tools/listing.h"
+#include "tools/tree_text.h"
+
+namespace shardkeep::cli {
+namespace {
+
+JsonText RunFields(const Location& run, const std::vector<StepSummary>& summaries) {
+  JsonText steps;
+  JsonText skipped;
+  for (const StepSummary& summary : summaries) {
+    JsonText fields;
+    fields.Add("step", std::to_string(summary.step.number));
+    fields.Add("name", JsonQuoted(summary.step.name));
+    fields.Add("state", JsonQuoted(NameOf(summary.step.state)));
+    fields.Add("time", JsonTime(summary.time_ns));
+    fields.Add("stored_bytes", std::to_string(summary.stored_bytes));
+    fields.Add("metrics", StrictJson(summary.metrics));
+    fields.Add("has_faults", JsonBool(summary.has_faults));
+    (summary.step.state == StepState::kCommitted ? steps : skipped).Add(fields.Object());
+  }
+  JsonText fields;
+  fields.Add("path", JsonQuoted(run.Url()));
+  fields.Add("steps", steps.List());
+  fields.Add("skipped", skipped.List());
+  return fields;
+}
+
+std::string RunText(const Location& run, const std::vector<StepSummary>& summaries,
+                    const Style& style) {
+  Table table("rllrll");
+  table.AddHeading({"step", "name", "saved", "size", "", "metrics"});
+  uint64_t committed = 0;
+  uint64_t bytes = 0;
+  for (const StepSummary& summary : summaries) {
+    const Step& step = summary.step;
+    const bool is_committed = step.state == StepState::kCommitted;
+    const std::string metrics = StrictJson(summary.metrics);
+    const std::string_view note = is_committed ? "" : NameOf(step.state);
+    table.Add({{std::to_string(step.number)},
+               {Printable(step.name)},
+               {TimeText(summary.time_ns)},
+               {HumanBytes(summary.stored_bytes)},
+               {summary.has_faults ? "has faults" : std::string(note), Tone::kWarning},
+               {metrics == "null" || metrics == "{}" ? "" : Printable(metrics)}});
+    committed += is_committed ? 1 : 0;
+    bytes += summary.stored_bytes;
+  }
+  return fmt::format("{}\na run of {}, {} stored\n{}", style.Paint(Tone::kStrong, run.Shown()),
+                     Counted(committed, "step", "steps"), HumanBytes(bytes),
+                     summaries.empty() ? "" : table.Text(style, "  "));
+}
+
+JsonText TreeFields(const Checkpoint& checkpoint, size_t depth) {
+  JsonText leaves;
+  for (const TreeNode& node : TreeNodes(checkpoint.leaves, depth)) {
+    if (node.is_leaf()) {
+      leaves.Add(LeafFields(node.leaves[0]).Object());
+    } else if (node.depth == depth) {
+      JsonText fields;
+      fields.Add("name", JsonQuoted(NameOf(Path(node.path().begin(), node.path().end()))));
+      fields.Add("path", JsonPath(node.path()));
+      fields.Add("kind", JsonQuoted("subtree"));
+      fields.Add("leaves", std::to_string(node.leaves.size()));
+      fields.Add("bytes", std::to_string(node.bytes));
+      leaves.Add(fields.Object());
+    }
+  }
+  JsonText fields;
+  fields.Add("path", JsonQuoted(checkpoint.location.Url()));
+  fields.Add("format", JsonQuoted(checkpoint.format));
+  fields.Add("time", JsonTime(checkpoint.committed_ns));
+  fields.Add("bytes", std::to_string(ArrayBytes(checkpoint.leaves)));
+  fields.Add("metrics", StrictJson(checkpoint.metrics));
+  fields.Add("metadata", StrictJson(checkpoint.metadata));
+  fields.Add("problems", JsonProblems(checkpoint.problems));
+  fields.Add("leaves", leaves.List());
+  return fields;
+}
+
+JsonText KeysFields(const std::vector<RawKey>& keys) {
+  JsonText list;
+  for (const RawKey& key : keys) {
+    JsonText fields;
+    fields.Add("key", JsonQuoted(key.key));
+    fields.Add("bytes", std::to_string(key.size));
+    fields.Add("file", key.file.empty() ? "null" : JsonQuoted(key.file));
+    fields.Add("offset", key.file.empty() ? "null" : std::to_string(key.offset));
+    list.Add(fields.Object());
+  }
+  JsonText fields;
+  fields.Add("keys", list.List());
+  return fields;
+}
+
+std::string KeysText(const std::vector<RawKey>& keys, const Style& style) {
+  Table table("lrl");
+  for (const RawKey& key : keys) {
+    const std::string place = fmt::format("{} at {}", Printable(key.file), key.offset);
+    table.Add({{Printable(key.key)},
+               {HumanBytes(key.size)},
+               {key.file.empty() || key.file == key.key ? "" : place, Tone::kFaint}});
+  }
+  return table.Text(style);
+}
+
+class LsImpl final : public Command {
+ public:
+  Usage usage() override {
+    return {"ls",
+            "List the steps of a run, or the leaves of a checkpoint",
+            {{"PATH", "A run, a step, an item or a single file", &path_},
+             {"--depth N", "Show N levels of the tree, with totals for what is below", &depth_},
+             {"--keys", "List the raw keys of the store instead", &keys_}},
+            "It reads no array. With --depth or --keys, a run means its newest step.",
+            "  shardkeep ls runs/a\n"
+            "  shardkeep ls runs/a/4200 --depth 2\n"
+            "  shardkeep ls runs/a/4200 --keys | grep zarray"};
+  }
+
+  Status Run(Console& console) override {
+    if (depth_ == 0) Fail(ErrorCode::kInvalid, "--depth must be at least 1");
+    if (depth_ && keys_) Fail(ErrorCode::kInvalid, "--depth does not apply to --keys");
+    const Place place = Locate(console.Open(path_));
+    const Location& location = place.location;
+    if (keys_) {
+      const std::vector<RawKey> keys = ListRawKeys(location);
+      console.json() ? console.Print(KeysFields(keys))
+                     : console.Print(KeysText(keys, console.style()));
+    } else if (place.kind == PlaceKind::kRun && !depth_) {
+      const std::vector<StepSummary> steps = SummarizeSteps(location);
+      console.json() ? console.Print(RunFields(location, steps))
+                     : console.Print(RunText(location, steps, console.style()));
+    } else {
+      const Checkpoint checkpoint = OpenCheckpoint(location);
+      const size_t depth = depth_.value_or(kMaxTreeDepth);
+      console.json() ? console.Print(TreeFields(checkpoint, depth))
+                     : console.Print(TreeText(checkpoint, {.depth = depth}, console.style()));
+    }
+    return Status::kSuccess;
+  }
+
+ private:
+  std::string path_;
+  std::optional<uint64_t> depth_;
+  bool keys_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> LsCommand() { return std::make_unique<LsImpl>(); }
+
+}  // namespace shardkeep::cli
