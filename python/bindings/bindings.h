@@ -32,5 +32,6 @@ void BindStore(nb::module_& module);
 void BindGroup(nb::module_& module);
 void BindSave(nb::module_& module);
 void BindLoad(nb::module_& module);
+void BindManager(nb::module_& module);
 
 }  // namespace shardkeep::python

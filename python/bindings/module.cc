@@ -12,4 +12,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::BindGroup(module);
   python::BindSave(module);
   python::BindLoad(module);
+  python::BindManager(module);
 }

@@ -76,6 +76,7 @@ void BindInputs(nb::module_& module) {
           "__init__",
           [](SaveOptions* self, bool overwrite, const std::optional<std::string>& compression,
              std::optional<uint64_t> memory_limit, bool background, bool shared) {
+            CheckMemoryLimit(memory_limit);
             new (self) SaveOptions{
                 overwrite, compression ? CompressionNamed(*compression) : Compression::kNone,
                 memory_limit, background, shared};
@@ -108,6 +109,7 @@ void BindPending(nb::module_& module) {
   nb::class_<PendingSave>(module, "PendingSave")
       .def("run", &PendingSave::Run, nb::call_guard<nb::gil_scoped_release>())
       .def("wait", &PendingSave::Wait, nb::call_guard<Unlocked>())
+      .def("failed", &PendingSave::failed)
       .def("done", &PendingSave::done);
   module.def("finish_pending_saves", FinishPendingSaves, nb::call_guard<Unlocked>());
 }

@@ -19,6 +19,7 @@ from shardkeep._errors import (
 )
 from shardkeep._inspect import CheckpointInfo, LeafInfo, ShardingInfo, inspect
 from shardkeep._load import load
+from shardkeep._manager import Json, Manager, Preempted
 from shardkeep._per_process import PerProcess
 from shardkeep._save import PendingSave, SaveStats, save, save_async
 
@@ -29,12 +30,15 @@ __all__ = [
     "CorruptError",
     "Error",
     "ExistsError",
+    "Json",
     "LeafInfo",
+    "Manager",
     "MismatchError",
     "NotFoundError",
     "PeerError",
     "PendingSave",
     "PerProcess",
+    "Preempted",
     "SaveStats",
     "ShardingInfo",
     "StorageError",

@@ -21,9 +21,12 @@ class _Exchange:
 
     def get(self, key: str, timeout_ms: int) -> bytes | None:
         try:
+            # The service remembers each wait until its key is set, so polling must not be one.
+            if timeout_ms == 0:
+                return bytes(self._client.key_value_try_get_bytes(key))
             return bytes(self._client.blocking_key_value_get_bytes(key, timeout_ms))
         except RuntimeError as error:
-            if str(error).startswith("DEADLINE_EXCEEDED"):
+            if str(error).startswith(("DEADLINE_EXCEEDED", "NOT_FOUND")):
                 return None
             raise
 

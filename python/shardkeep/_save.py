@@ -3,6 +3,7 @@
 import atexit
 import dataclasses
 import threading
+import time
 from typing import Any, Literal, TypeAlias
 
 from shardkeep import _capture, _core, _distributed
@@ -32,8 +33,9 @@ class SaveStats:
 class PendingSave:
     """A save that has captured its tree and is being written. `save_async` returns one."""
 
-    def __init__(self, pending: _core.PendingSave) -> None:
+    def __init__(self, pending: _core.PendingSave, started: float) -> None:
         self._pending = pending
+        self._pause = time.monotonic() - started
         # Not a daemon: Python waits for it before any exit handler, JAX's included, and also in
         # the children of `multiprocessing`, which run none.
         thread = threading.Thread(target=pending.run, name="shardkeep-save", daemon=False)
@@ -45,11 +47,14 @@ class PendingSave:
     def wait(self) -> SaveStats:
         """Returns once the checkpoint is durable, or raises the error that stopped it."""
         stats = self._pending.wait()
-        return SaveStats(stats.bytes, stats.pause_s, stats.duration_s)
+        return SaveStats(stats.bytes, self._pause, self._pause + stats.duration_s - stats.pause_s)
 
     def done(self) -> bool:
         """Whether the save has ended, well or badly, so that `wait` returns at once."""
         return self._pending.done()
+
+    def _succeeded(self) -> bool:
+        return self._pending.done() and not self._pending.failed()
 
 
 def save(
@@ -122,10 +127,11 @@ def save_async(
     >>> sk.load(path)
     {'w': array([1., 1., 1.])}
     """
+    started = time.monotonic()
     options = {"compression": compression, "memory_limit": memory_limit, "shared": shared}
     group = _distributed.new_group(timeout, alone=alone)
     begun = _begin(path, tree, metadata, group, overwrite=overwrite, background=True, **options)
-    return PendingSave(begun.detach())
+    return PendingSave(begun.detach(), started)
 
 
 def _begin(

@@ -19,7 +19,7 @@ class Coordinator {
   // Replaces any earlier value.
   virtual void Put(const std::string& key, const std::string& value) = 0;
 
-  // Waits for the key to appear. Nothing if it has not after `timeout`.
+  // Waits for the key to appear. Nothing if it has not after `timeout`, which may be zero.
   virtual std::optional<std::string> Get(const std::string& key,
                                          std::chrono::milliseconds timeout) = 0;
 

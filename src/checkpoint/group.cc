@@ -11,6 +11,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "store/location.h"
 
 namespace shardkeep {
 namespace {
@@ -50,7 +51,7 @@ class Group::Round {
  public:
   Round(Group& group, std::string phase)
       : coordinator_(*group.coordinator_),
-        prefix_(fmt::format("shardkeep/{}/{}", group.operation_, group.rounds_++)),
+        prefix_(group.KeyFor(std::to_string(group.rounds_++))),
         phase_(std::move(phase)),
         timeout_s_(group.timeout_s_),
         next_warning_s_(std::min(30.0, timeout_s_ / 4)) {}
@@ -186,6 +187,18 @@ Group::Group(std::shared_ptr<Coordinator> coordinator, std::string operation, do
   if (!(timeout_s > 0)) {
     Fail(ErrorCode::kInvalid, "timeout must be a positive number of seconds, not {}", timeout_s);
   }
+}
+
+Group Group::Fork() {
+  return {coordinator_, fmt::format("{}.{}", operation_, forks_++), timeout_s_};
+}
+
+std::string Group::KeyFor(const std::string& name) const {
+  return JoinPath("shardkeep/" + operation_, name);
+}
+
+void Group::RemoveKeys() const {
+  if (size() > 1) coordinator_->Remove(KeyFor(""));
 }
 
 std::string Group::Exchange(const std::string& phase, const Contribute& contribute,

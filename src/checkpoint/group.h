@@ -25,6 +25,16 @@ class Group {
   int rank() const { return coordinator_ ? coordinator_->rank() : 0; }
   int size() const { return coordinator_ ? coordinator_->size() : 1; }
 
+  // The same processes, for another operation, which may run at the same time as this one's rounds.
+  Group Fork();
+
+  // For messages outside the rounds, with several processes: the exchange, and this operation's key
+  // called `name`.
+  Coordinator& coordinator() const { return *coordinator_; }
+  std::string KeyFor(const std::string& name) const;
+  // Removes all of this operation's keys, once no process uses them.
+  void RemoveKeys() const;
+
   // One round: every process contributes, process 0 decides, and all return its decision.
   // `phase` completes "while ..." in messages.
   //
@@ -45,6 +55,7 @@ class Group {
   std::string operation_;
   double timeout_s_ = kDefaultTimeoutSeconds;
   int rounds_ = 0;
+  int forks_ = 0;
   bool failed_ = false;
 };
 

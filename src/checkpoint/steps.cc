@@ -64,6 +64,7 @@ Evidence ExamineFolder(const Location& step) {
   if (has(orbax::kCommitFileName)) return Evidence::kCommitFile;
   const Folder folder(step);
   if (folder.HasRecord()) return Evidence::kRecord;
+  if (folder.HasFile(kTombstoneName)) return Evidence::kUnfinished;
   if (folder.entries().empty()) return Evidence::kEmpty;
   if (!folder.HasStepMarker() && !folder.HoldsTree() && folder.CountTreeItems() == 0 &&
       !folder.HasFolder(kDefaultItem)) {

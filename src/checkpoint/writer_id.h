@@ -30,7 +30,7 @@ inline constexpr size_t kWriterIdDigits = 32;
 
 // How long a writer that cannot be looked up, because it is on another host or is not ours, must
 // have written nothing before it counts as dead.
-inline constexpr int64_t kSilenceSeconds = int64_t{6} * 3600;
+inline constexpr int64_t kSilenceSeconds = 3600;
 
 // The id that `text` starts with.
 std::optional<std::string_view> LeadingWriterId(std::string_view text);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/text.h"
@@ -36,6 +37,21 @@ std::vector<FileInfo> Store::Walk(const std::string& directory) {
   WalkInto(*this, directory, "", 0, files);
   std::ranges::sort(files, {}, &FileInfo::name);
   return files;
+}
+
+void Store::Copy(const std::string& from, const std::string& to) {
+  const std::unique_ptr<FileReader> reader = OpenReader(from);
+  const std::optional<FileInfo> info = Stat(from);
+  if (!info) Fail(ErrorCode::kNotFound, "there is no file {}", Printable(Url(from)));
+  const std::unique_ptr<FileWriter> writer = OpenWriter(to, info->size);
+  Buffer space;
+  for (uint64_t done = 0; done < info->size; CheckInterrupt()) {
+    const MutableBytes block = space.Reserve(std::min(info->size - done, traits().block_bytes));
+    reader->ReadInto(done, block);
+    writer->Append(block);
+    done += block.size();
+  }
+  writer->Finish();
 }
 
 std::string Store::Get(const std::string& path, uint64_t max_bytes) {

@@ -106,6 +106,9 @@ class Store {
   virtual std::unique_ptr<FileWriter> OpenWriter(const std::string& path,
                                                  uint64_t expected_bytes) = 0;
 
+  // Makes the new file `to` a durable copy of `from`.
+  virtual void Copy(const std::string& from, const std::string& to);
+
   // Removes a file or an empty directory, and leaves any other directory alone.
   // A missing one is fine, so interrupted clean-up can run again.
   virtual void Remove(const std::string& path) = 0;

@@ -137,9 +137,10 @@ std::vector<std::string> RemoveDeadStaging(const Location& parent, const std::st
     if (IsWriterAlive(id) == true || !IsAbandoned(id, LastChange(folder, entry))) continue;
     removed.push_back(entry.name);
     if (dry_run) continue;
-    // It may be a replaced or deleted checkpoint, whose old name a power cut could bring back.
-    parent.store->SyncDirectory(parent.path);
-    parent.store->RemoveAll(folder.path);
+    // It may be a replaced or deleted checkpoint, whose old name a power cut could bring back; and
+    // a writer that was only silent must find all of its folder or none.
+    parent.store->traits().has_directories ? RemoveFolder(folder)
+                                           : parent.store->RemoveAll(folder.path);
   }
   return removed;
 }
@@ -161,6 +162,33 @@ void PutFiles(const Location& directory, const std::vector<NamedBytes>& files, P
   changed.push_back(directory.path);
   ParallelFor(changed.size(), threads,
               [&](size_t i, int /*worker*/) { store.SyncDirectory(changed[i]); });
+}
+
+void RemoveFiles(const Location& directory, const std::vector<std::string>& files) {
+  Store& store = *directory.store;
+  ParallelFor(files.size(), store.traits().parallelism,
+              [&](size_t i, int /*worker*/) { store.Remove((directory / files[i]).path); });
+  if (!store.traits().has_directories) return;
+  std::set<std::string_view, std::greater<>> folders;
+  for (const std::string& file : files) {
+    for (auto path = ParentPath(file); !path.empty(); path = ParentPath(path)) folders.insert(path);
+  }
+  for (const std::string_view folder : folders) store.Remove((directory / folder).path);
+}
+
+void RemoveFolder(const Location& folder) {
+  Store& store = *folder.store;
+  const WriterId id;
+  const Location doomed =
+      StagingLocation(folder.Parent() / FinalName(BaseName(folder.path)), id.text());
+  try {
+    store.Rename(folder.path, doomed.path);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kNotFound) return;
+    throw;
+  }
+  store.SyncDirectory(folder.Parent().path);
+  store.RemoveAll(doomed.path);
 }
 
 void CheckStillThere(const Location& directory, const std::vector<DataFile>& files) {

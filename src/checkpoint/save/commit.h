@@ -57,6 +57,13 @@ std::vector<std::string> RemoveDeadStaging(const Location& parent, const std::st
 // Writes `files` below `directory` in parallel, making folders as needed, and syncs their names.
 void PutFiles(const Location& directory, const std::vector<NamedBytes>& files, PutMode mode);
 
+// Removes the files, and then the folders below `directory` that this leaves empty.
+void RemoveFiles(const Location& directory, const std::vector<std::string>& files);
+
+// Takes a folder's name away, durably and at once, and only then removes what it held.
+// One that is already gone is fine.
+void RemoveFolder(const Location& folder);
+
 // kStorage if somebody has cleared `directory` under the save, as far as process 0's own data
 // shows. It does not look at its peers' files, which a network file system may not show it yet.
 void CheckStillThere(const Location& directory, const std::vector<DataFile>& files);

@@ -6,25 +6,11 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "base/thread_pool.h"
 #include "checkpoint/record.h"
 #include "checkpoint/writer_id.h"
 
 namespace shardkeep {
 namespace {
-
-// Removes the files, and then the folders below `directory` that this leaves empty.
-void RemoveFiles(const Location& directory, const std::vector<std::string>& files) {
-  Store& store = *directory.store;
-  ParallelFor(files.size(), store.traits().parallelism,
-              [&](size_t i, int /*worker*/) { store.Remove((directory / files[i]).path); });
-  if (!store.traits().has_directories) return;
-  std::set<std::string_view, std::greater<>> folders;
-  for (const std::string& file : files) {
-    for (auto path = ParentPath(file); !path.empty(); path = ParentPath(path)) folders.insert(path);
-  }
-  for (const std::string_view folder : folders) store.Remove((directory / folder).path);
-}
 
 class InPlace final : public Commit {
  public:

@@ -114,6 +114,17 @@ SaveStats PendingSave::Wait() {
   std::rethrow_exception(failure_);
 }
 
+void PendingSave::WaitUntilDone() const {
+  PendingList& list = PendingList::Get();
+  std::unique_lock lock(list.mutex);
+  WaitUntil(list.changed, lock, [this] { return done_; });
+}
+
+bool PendingSave::failed() const {
+  const std::lock_guard lock(PendingList::Get().mutex);
+  return failure_ != nullptr;
+}
+
 bool PendingSave::done() const {
   const std::lock_guard lock(PendingList::Get().mutex);
   return done_;

@@ -23,7 +23,11 @@ class PendingSave {
   // Open to interrupts, which leave the save running. Rethrows its failure, every time.
   SaveStats Wait();
 
+  // Like Wait, but a failure stays unreported.
+  void WaitUntilDone() const;
+
   bool done() const;
+  bool failed() const;
 
  private:
   friend struct PendingList;

@@ -106,12 +106,16 @@ void AddRegion(std::vector<Region>& regions, Region region) {
 
 }  // namespace
 
-MemoryPlan MemoryPlan::For(std::optional<uint64_t> limit, bool background,
-                           const StoreTraits& traits) {
+void CheckMemoryLimit(std::optional<uint64_t> limit) {
   if (limit && *limit < kMinMemoryLimit) {
     Fail(ErrorCode::kInvalid, "memory_limit is {} bytes, but must be at least {}", *limit,
          HumanBytes(kMinMemoryLimit));
   }
+}
+
+MemoryPlan MemoryPlan::For(std::optional<uint64_t> limit, bool background,
+                           const StoreTraits& traits) {
+  CheckMemoryLimit(limit);
   const uint64_t working = std::min(limit.value_or(kDefaultMemoryLimit), kDefaultMemoryLimit);
   const uint64_t block_bytes = std::min(traits.block_bytes, working / 12);
   return {

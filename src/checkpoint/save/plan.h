@@ -15,6 +15,9 @@ namespace shardkeep {
 
 inline constexpr uint64_t kMinMemoryLimit = kMiB;
 
+// Throws kInvalid for a limit below that.
+void CheckMemoryLimit(std::optional<uint64_t> limit);
+
 // How a save divides its memory.
 struct MemoryPlan {
   // With no limit, a blocking save stages a little at a time and a background save everything.

@@ -79,8 +79,7 @@ void ListDataFiles(const Location& root, const std::string& below,
 Survey SurveyWithoutIndex(const Location& folder, const std::vector<FileInfo>& entries) {
   std::vector<std::string> files;
   ListDataFiles(folder, "", entries, files);
-  const auto marker =
-      std::ranges::find_if(files, [](const auto& path) { return path.ends_with(kPartSuffix); });
+  const auto marker = std::ranges::find_if(files, IsPartMarker);
   if (marker == files.end()) return {Survey::State::kUnused};
   Survey survey{Survey::State::kCheckpoint, std::string(*WriterOfFile(*marker))};
   std::erase_if(files, [&](const std::string& path) { return WriterOfFile(path) != survey.id; });
@@ -164,6 +163,8 @@ std::optional<std::string_view> WriterOfFile(std::string_view path) {
 std::string PartMarkerPath(std::string_view id, int rank) {
   return fmt::format("d/{}-{}{}", id, rank, kPartSuffix);
 }
+
+bool IsPartMarker(std::string_view path) { return path.ends_with(kPartSuffix); }
 
 std::string ProbePath(std::string_view id) { return fmt::format("{}{}", kProbePrefix, id); }
 

@@ -33,6 +33,7 @@ std::optional<std::string_view> WriterOfFile(std::string_view path);
 
 // Says that process `rank` has committed its part into a private folder, which has no record.
 std::string PartMarkerPath(std::string_view id, int rank);
+bool IsPartMarker(std::string_view path);
 
 // Lets the other processes check that they see process 0's folder.
 std::string ProbePath(std::string_view id);

@@ -1,0 +1,73 @@
+#include "run/manager.h"
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+
+namespace shardkeep::python {
+namespace {
+
+using nb::literals::operator""_a;
+
+void BindOptions(nb::module_& module) {
+  using Count = std::optional<int64_t>;
+  using Seconds = std::optional<double>;
+  nb::class_<Retention>(module, "Retention")
+      .def(nb::init<Count, Count, Count, Seconds, std::string, bool>(), "newest"_a.none(),
+           "multiple"_a.none(), "best"_a.none(), "interval_s"_a.none(), "metric"_a,
+           "higher_is_better"_a);
+  nb::class_<TriggerOptions>(module, "TriggerOptions")
+      .def(nb::init<Seconds, std::vector<int>, Seconds>(), "period_s"_a.none(), "signals"_a,
+           "grace_s"_a.none());
+  nb::class_<StepNaming>(module, "StepNaming")
+      .def(nb::init<std::optional<std::string>, std::optional<int>>(), "prefix"_a.none(),
+           "digits"_a.none());
+  nb::class_<ManagerOptions>(module, "ManagerOptions")
+      .def(nb::init<Count, TriggerOptions, Retention, StepNaming, std::string, bool, bool>(),
+           "every_steps"_a.none(), "trigger"_a, "retention"_a, "naming"_a, "metadata"_a,
+           "read_only"_a, "shared"_a);
+  nb::enum_<Due>(module, "Due")
+      .value("NO", Due::kNo)
+      .value("YES", Due::kYes)
+      .value("PREEMPTED", Due::kPreempted);
+}
+
+}  // namespace
+
+void BindManager(nb::module_& module) {
+  BindOptions(module);
+  const nb::call_guard<Unlocked> unlocked;
+  // The caller ends each with `close`, `abandon` or `release`, so that dropping it waits for no
+  // thread.
+  nb::class_<Manager>(module, "Manager")
+      .def_static(
+          "open",
+          [](const Location& directory, const ManagerOptions& options, Group& group) {
+            return std::make_shared<Manager>(directory, options, std::exchange(group, {}));
+          },
+          unlocked)
+      .def("check", &Manager::Check, unlocked)
+      .def("start_save", &Manager::StartSave, unlocked)
+      .def("wait", &Manager::Wait, unlocked)
+      .def("resume", &Manager::Resume, "try_load"_a, "readers"_a.none(), unlocked)
+      .def("steps", &Manager::Steps, unlocked)
+      .def("find", &Manager::Find, "step"_a.none(), unlocked)
+      .def("best", &Manager::Best, unlocked)
+      .def("metadata",
+           [](Manager& self) {
+             const std::string json = (Unlocked(), self.Metadata());
+             return ToPython(json);
+           })
+      .def("wait_for_steps", &Manager::WaitForSteps, unlocked)
+      .def("delete", &Manager::Delete, unlocked)
+      .def("rewind", &Manager::Rewind, unlocked)
+      .def("close", &Manager::Close, unlocked)
+      .def("release", &Manager::Release, unlocked)
+      .def("abandon", &Manager::Abandon, unlocked);
+}
+
+}  // namespace shardkeep::python

@@ -1,0 +1,386 @@
+"""`Manager`: the steps of a training run."""
+
+import atexit
+import collections
+import dataclasses
+import datetime as dt
+import functools
+import operator
+import signal
+import time
+import weakref
+from collections.abc import Iterable, Mapping
+from types import TracebackType
+from typing import Any, Literal, Self, SupportsIndex
+
+from shardkeep import _capture, _core, _distributed, _values
+from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
+from shardkeep._load import load_from
+from shardkeep._paths import PathArg, locate
+from shardkeep._save import Compression, PendingSave, SaveStats
+from shardkeep._tree import FlatTree
+
+_DEFAULT_ITEM = "default"
+_REMEMBERED_STATS = 1000
+
+
+class Preempted(SystemExit):
+    """The job was told to stop, and has saved. Uncaught, it exits with status 143, as SIGTERM does.
+
+    Attributes:
+        step: The step that every process has just saved. None if the notice came after the last
+            call of `save`, and so is raised on closing the manager.
+    """
+
+    __module__ = "shardkeep"
+
+    def __init__(self, step: int | None = None) -> None:
+        super().__init__(128 + signal.SIGTERM)
+        self.step = step
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.step,)
+
+
+@dataclasses.dataclass(frozen=True)
+class Json:
+    """Marks an item of a step to be stored as one JSON file, as Orbax's `JsonSave` does."""
+
+    value: Any
+
+
+class Manager:
+    """Saves a run's steps in the background, keeps those that matter, and resumes from them.
+
+    The layout is that of Orbax's `CheckpointManager`, so either can continue the other's run. Under
+    `jax.distributed` every process makes the same calls in the same order, unless it is read-only.
+    Use it from one thread at a time, which need not be the main one.
+
+    A step stays if it is the newest or if any `keep` rule holds for it. With no rule, all stay.
+
+    Args:
+        directory: The run's folder.
+        every: Save when the step reaches or passes a multiple of this, or when this much time has
+            gone by since the last save. None saves only when forced or preempted.
+        keep: Keep this many of the newest steps.
+        keep_every: Keep the steps that are multiples of this.
+        keep_best: Keep this many of the best steps by `best_metric`. NaN ranks worst.
+        keep_interval: Keep one step for each such length of time.
+        best_metric: The key in `metrics` to rank by.
+        best_mode: Whether its least or its greatest value is the best.
+        prefix: Steps are called `<prefix>_<step>`. By default, as those already there are.
+        digits: Steps are padded with zeros to this width. By default, as those already there are.
+        metadata: A dict that JSON can hold, for the run as a whole.
+        read_only: Change nothing, catch no signal, and need no other process except to `resume`.
+        on_preemption: Once one of `signals` has made every process save, "raise" raises
+            `Preempted` and "flag" sets `preempted` and goes on. "off" leaves signals alone.
+        signals: The signals that announce a preemption.
+        grace: Seconds after which SIGTERM ends a process that has not called `save` since. By
+            default three times its longest gap between two calls, and at least 20.
+        compression: As for `save`.
+        memory_limit: As for `save`.
+        shared: As for `save`.
+        alone: As for `save`.
+        timeout: As for `save`.
+
+    >>> import numpy as np, shardkeep as sk, tempfile
+    >>> with sk.Manager(tempfile.mkdtemp(), every=10, keep=2) as run:
+    ...     state, last = run.resume({"w": np.zeros(3)})
+    ...     for step in range(0 if last is None else last + 1, 35):
+    ...         state = {"w": state["w"] + 1}
+    ...         saving = run.save(step, state, metrics={"loss": 1 / (step + 1)})
+    ...     run.steps()
+    [20, 30]
+    """
+
+    def __init__(
+        self,
+        directory: PathArg,
+        every: int | dt.timedelta | None = 1,
+        keep: int | None = None,
+        *,
+        keep_every: int | None = None,
+        keep_best: int | None = None,
+        keep_interval: dt.timedelta | None = None,
+        best_metric: str | None = None,
+        best_mode: Literal["min", "max"] = "min",
+        prefix: str | None = None,
+        digits: int | None = None,
+        metadata: dict[str, Any] | None = None,
+        read_only: bool = False,
+        on_preemption: Literal["raise", "flag", "off"] = "raise",
+        signals: Iterable[int] = (signal.SIGTERM,),
+        grace: float | None = None,
+        compression: Compression = None,
+        memory_limit: int | None = None,
+        shared: bool = True,
+        alone: bool = False,
+        timeout: float = _core.DEFAULT_TIMEOUT_S,
+    ) -> None:
+        group = _distributed.new_group(timeout, alone=alone or read_only)
+        with _capture.aborting(group):
+            _check_choice("best_mode", best_mode, ("min", "max"))
+            _check_choice("on_preemption", on_preemption, ("raise", "flag", "off"))
+            if read_only and metadata is not None:
+                raise ArgumentError("a read-only manager cannot write `metadata`")
+            period = every if isinstance(every, dt.timedelta) else None
+            options = _core.ManagerOptions(
+                every_steps=None if period is not None else _count("every", every),
+                trigger=_core.TriggerOptions(
+                    _seconds("every", period),
+                    [] if on_preemption == "off" else [int(number) for number in signals],
+                    grace,
+                ),
+                retention=_core.Retention(
+                    _count("keep", keep),
+                    _count("keep_every", keep_every),
+                    _count("keep_best", keep_best),
+                    _seconds("keep_interval", keep_interval),
+                    best_metric or "",
+                    best_mode == "max",
+                ),
+                naming=_core.StepNaming(prefix, _count("digits", digits)),
+                metadata=_capture.json_object(metadata, "metadata"),
+                read_only=bool(read_only),
+                shared=bool(shared),
+            )
+            self._save_options = _capture.save_options(
+                overwrite=False,
+                compression=compression,
+                memory_limit=memory_limit,
+                background=True,
+                shared=shared,
+            )
+            self._core = _core.Manager.open(locate(directory), options, group)
+        self._readers = functools.partial(_distributed.new_group, timeout, alone=alone)
+        self._read_only = read_only
+        self._raises = on_preemption == "raise"
+        self._preempted = False
+        self._saves: collections.deque[tuple[int, PendingSave]] = collections.deque(
+            maxlen=_REMEMBERED_STATS
+        )
+        # Registered now, it runs before JAX's own exit handler stops the coordination service.
+        self._release = weakref.finalize(self, self._core.release)
+        atexit.register(self._release)
+
+    def save(
+        self,
+        step: SupportsIndex,
+        tree: Any = None,
+        *,
+        items: Mapping[str, Any] | None = None,
+        metrics: dict[str, Any] | None = None,
+        metadata: dict[str, Any] | None = None,
+        force: bool = False,
+    ) -> bool:
+        """Call it after every step: it starts a save if one is due, and returns whether it did.
+
+        The tree is captured on return, and may then be changed or donated. A call that saves
+        nothing reads none of its arguments but `step`, touches no storage and waits for nobody.
+
+        Args:
+            step: Greater than the latest in the run. Numbers may skip.
+            tree: The state.
+            items: In place of `tree`, several trees or `Json` values, each in a folder of its own.
+            metrics: Numbers, JAX scalars included, or anything else that JSON can hold.
+            metadata: A dict that JSON can hold, for this step.
+            force: Save although none is due.
+
+        Raises:
+            Preempted: A signal came, and this step is now durable.
+            ExistsError: The run already has this step or a later one. See `rewind`.
+            Error: The save before this one failed in the background.
+        """
+        started = time.monotonic()
+        number = _step_number(step)
+        if (tree is None) == (not items):
+            raise ArgumentError("save takes either a tree or at least one of `items`")
+        due = self._core.check(number, bool(force))
+        if due is _core.Due.NO:
+            return False
+        capture = functools.partial(
+            self._capture, items or {_DEFAULT_ITEM: tree}, metrics, metadata
+        )
+        pending = PendingSave(self._core.start_save(number, due, capture), started)
+        self._saves.append((number, pending))
+        if due is _core.Due.PREEMPTED:
+            self._core.wait()
+            self._on_preemption(number)
+        return True
+
+    def resume(self, like: Any = None, **options: Any) -> tuple[Any, int | None]:
+        """Loads the newest intact step, the same on every process, and returns it with its number.
+
+        A run with no step gives `(like, None)`. A damaged step is passed over with a warning, and
+        moved to `damaged.<name>.<id>` so that it can be saved again.
+
+        Args:
+            like: As for `load`. For a step of several items, a dict of them.
+            **options: As for `load`.
+
+        Raises:
+            CorruptError: Every step is damaged. Nothing has been moved.
+            MismatchError: The newest intact step does not fit `like`.
+            StorageError: The storage failed, which is never taken for damage.
+        """
+        loaded = [like]
+
+        def try_load(step: _core.Location) -> str | None:
+            loaded.clear()
+            try:
+                loaded.append(load_from(step, like, **options))
+            except (CorruptError, NotFoundError) as error:
+                return _core.printable(str(error).partition("\n")[0])
+            return None
+
+        step = self._core.resume(try_load, self._readers() if self._read_only else None)
+        return loaded.pop(), step
+
+    def load(self, step: SupportsIndex | None = None, like: Any = None, **options: Any) -> Any:
+        """Loads one step, by default the newest. `like` and `options` are as for `load`."""
+        return load_from(self._find(step), like, **options)
+
+    def steps(self) -> list[int]:
+        """The committed steps in ascending order, once this manager's own save has finished."""
+        return self._core.steps()
+
+    def latest_step(self) -> int | None:
+        """The last of `steps`, if there is any."""
+        return next(reversed(self.steps()), None)
+
+    def best_step(self) -> int | None:
+        """The step with the best `best_metric`; the newer of equals, and never one with NaN."""
+        return self._core.best()
+
+    def metrics(self, step: SupportsIndex) -> dict[str, Any] | None:
+        """What `save` was given as `metrics` for this step."""
+        metrics: dict[str, Any] | None = _values.from_json(
+            _core.Checkpoint.open(self._find(step)).metrics, "the metrics"
+        )
+        return metrics
+
+    def wait_for_steps(self, after: SupportsIndex | None = None, timeout: float = 600) -> list[int]:
+        """For an evaluator: the steps after `after`, as soon as there is one; [] after `timeout`."""
+        return self._core.wait_for_steps(-1 if after is None else operator.index(after), timeout)
+
+    def delete(self, step: SupportsIndex) -> None:
+        """Deletes one step."""
+        self._core.delete(_step_number(step))
+
+    def rewind(self, step: SupportsIndex) -> None:
+        """Deletes every step after `step`, which must be committed, to go on from there."""
+        self._core.rewind(_step_number(step))
+
+    def wait(self) -> None:
+        """Returns once the last save is durable and old steps are removed, or raises its error."""
+        self._core.wait()
+
+    def close(self) -> None:
+        """Waits as `wait` does, and gives the signals back to their earlier handlers."""
+        if self._close():
+            self._on_preemption(None)
+
+    @property
+    def metadata(self) -> dict[str, Any] | None:
+        """The run's own metadata."""
+        stored = _values.from_json(self._core.metadata(), "the run's metadata")
+        return stored.get("custom_metadata") if isinstance(stored, dict) else None
+
+    @property
+    def preempted(self) -> bool:
+        """Whether a signal has made the processes save. It turns true on all at the same step."""
+        return self._preempted
+
+    @property
+    def stats(self) -> dict[int, SaveStats]:
+        """By step, what each of this manager's last 1,000 committed saves cost this process."""
+        return {step: save.wait() for step, save in self._saves if save._succeeded()}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.close()
+        elif isinstance(error, Preempted):
+            self._close()
+        else:
+            atexit.unregister(self._release)
+            self._core.abandon(_core.printable(f"it raised {type(error).__name__}: {error}"))
+
+    def _close(self) -> bool:
+        atexit.unregister(self._release)
+        return self._core.close()
+
+    def _on_preemption(self, step: int | None) -> None:
+        self._preempted = True
+        if self._raises:
+            raise Preempted(step)
+
+    def _find(self, step: SupportsIndex | None) -> _core.Location:
+        return self._core.find(None if step is None else _step_number(step))
+
+    def _capture(
+        self,
+        items: Mapping[str, Any],
+        metrics: Any,
+        metadata: Any,
+        location: _core.Location,
+        group: _core.Group,
+    ) -> _core.Save:
+        with _capture.aborting(group), _capture.collector_paused():
+            capture = _capture.Capture(group.size)
+            for name, item in items.items():
+                _add_item(capture, name, item, group.rank)
+            return capture.run(
+                location,
+                self._save_options,
+                group,
+                metadata=_capture.json_object(metadata, "metadata"),
+                metrics=_capture.json_object(metrics, "metrics"),
+                has_items=True,
+            )
+
+
+def _add_item(capture: _capture.Capture, name: str, item: Any, rank: int) -> None:
+    if not isinstance(name, str):
+        raise ArgumentError(f"an item's name must be a string, not {name!r}")
+    entries = FlatTree({name: None if isinstance(item, Json) else item}, rank).entries
+    if isinstance(item, Json):
+        text = _values.to_json(item.value, f"the item {name!r}")
+        capture.add_leaf(_core.Leaf.of_text(entries[0].path, _core.LeafKind.JSON, text))
+    else:
+        capture.add(entries)
+
+
+def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ArgumentError(f"{name} must be one of {choices}, not {value!r}")
+
+
+def _count(name: str, value: Any) -> int | None:
+    try:
+        number = None if value is None else operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{name} must be a whole number, not {value!r}") from None
+    if number is not None and not -(2**63) <= number < 2**63:
+        raise ArgumentError(f"{name} must fit in 64 bits, which {number} does not")
+    return number
+
+
+def _step_number(step: SupportsIndex) -> int:
+    number = _count("the step", step)
+    if number is None:
+        raise ArgumentError("the step must be a whole number, not None")
+    return number
+
+
+def _seconds(name: str, value: dt.timedelta | None) -> float | None:
+    if value is not None and not isinstance(value, dt.timedelta):
+        raise ArgumentError(f"{name} must be a datetime.timedelta, not {value!r}")
+    return None if value is None else value.total_seconds()

@@ -1,0 +1,322 @@
+#include "run/manager.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "checkpoint/locate.h"
+#include "run/removal.h"
+
+namespace shardkeep {
+namespace {
+
+// A writer on another host is known to be dead only once it has been silent for long.
+constexpr double kSweepPeriodSeconds = 600;
+
+std::string Nothing() { return {}; }
+
+void CheckOptions(const ManagerOptions& options) {
+  options.retention.Check();
+  if (options.every_steps.value_or(1) < 1 || !(options.trigger.period_s.value_or(1) > 0)) {
+    Fail(ErrorCode::kInvalid, "`every` must be at least one step, or a positive length of time");
+  }
+  if (!(options.trigger.grace_s.value_or(1) > 0)) {
+    Fail(ErrorCode::kInvalid, "`grace` must be a positive number of seconds");
+  }
+}
+
+// What the processes must agree on, or they would save different steps.
+std::string Schedule(const ManagerOptions& options) {
+  return fmt::format("{} {} {} {}", options.every_steps.value_or(0),
+                     options.trigger.period_s.has_value(), options.trigger.signals.empty(),
+                     options.shared);
+}
+
+void Sweep(const RunDirectory& run) {
+  TryCleanUp(run.location(), [&] {
+    for (const std::string& name : RemoveLeftovers(run.location())) {
+      Log(LogLevel::kInfo, fmt::format("removed the leftover {}", (run.location() / name).Shown()));
+    }
+  });
+}
+
+// A round in which process 0 deletes steps, and returns their names. With private folders each
+// process then deletes its own part of them.
+void DeleteEverywhere(Group& group, const Location& run, bool shared, const std::string& phase,
+                      const std::function<std::vector<std::string>()>& delete_on_leader) {
+  const std::string names = group.Exchange(phase, Nothing, [&](const auto& /*nothing*/) {
+    ByteWriter out;
+    for (const std::string& name : delete_on_leader()) out.String(name);
+    return out.Take();
+  });
+  if (shared || group.rank() == 0) return;
+  for (ByteReader in(names); in.remaining() > 0;) {
+    TryCleanUp(run, [&] { DeleteStep(run / in.String()); });
+  }
+}
+
+std::string DeleteOne(RunDirectory& run, int64_t step) {
+  std::string name(BaseName(run.Where(step).path));
+  run.Delete(step);
+  return name;
+}
+
+}  // namespace
+
+Manager::Manager(const Location& directory, const ManagerOptions& options, Group group)
+    : options_(options), group_(std::move(group)) {
+  const std::string state = group_.Fork().Exchange(
+      "opening the run",
+      [&] {
+        CheckOptions(options);
+        run_ = std::make_shared<RunDirectory>(directory, options.naming);
+        return Schedule(options);
+      },
+      [&](const std::vector<std::string>& schedules) {
+        if (std::ranges::count(schedules, schedules[0]) != std::ssize(schedules)) {
+          Fail(ErrorCode::kMismatch,
+               "the processes differ in `every`, `on_preemption` or `shared`. Give all the same.");
+        }
+        return OpenRun();
+      });
+  Adopt(state);
+  if (options.read_only) return;
+  trigger_group_ = group_.Fork();
+  trigger_ = std::make_unique<Trigger>(*trigger_group_, options.trigger);
+}
+
+// On process 0.
+std::string Manager::OpenRun() {
+  const Location& directory = run_->location();
+  if (const PlaceKind kind = Identify(directory);
+      kind != PlaceKind::kNothing && kind != PlaceKind::kRun) {
+    Fail(ErrorCode::kInvalid,
+         "{} is a checkpoint, not a run. Give the folder that holds the steps.", directory.Shown());
+  }
+  if (!options_.read_only) {
+    MakeDirectories(directory);
+    if (!options_.metadata.empty()) run_->WriteMetadata(options_.metadata);
+    Sweep(*run_);
+  }
+  run_->Refresh();
+  const std::vector<int64_t> steps = run_->Numbers();
+  ByteWriter out;
+  out.SignedVarint(steps.empty() ? -1 : steps.back());
+  out.String(run_->naming().prefix.value_or(""));
+  out.Varint(run_->naming().digits.value_or(1));
+  return out.Take();
+}
+
+void Manager::Adopt(const std::string& state) {
+  ByteReader in(state);
+  SetLatest(in.SignedVarint());
+  if (group_.rank() == 0) return;
+  StepNaming naming{std::string(in.String()), static_cast<int>(in.Varint())};
+  run_ = std::make_shared<RunDirectory>(run_->location(), std::move(naming));
+}
+
+void Manager::SetLatest(int64_t step) {
+  latest_ = committed_ = last_seen_ = step < 0 ? std::nullopt : std::optional(step);
+}
+
+void Manager::CheckWritable(std::string_view action) const {
+  if (!options_.read_only && !closed_) return;
+  Fail(ErrorCode::kInvalid, "cannot {} {}: this manager is {}", action, run_->location().Shown(),
+       closed_ ? "closed" : "read-only");
+}
+
+void Manager::Wait() {
+  if (!pending_) return;
+  try {
+    pending_->Wait();
+  } catch (...) {
+    // Otherwise the wait was interrupted, and the save goes on.
+    if (pending_->failed()) {
+      pending_.reset();
+      latest_ = committed_;
+    }
+    throw;
+  }
+  pending_.reset();
+  committed_ = latest_;
+}
+
+// The processes learn of a failed save at different calls. One that throws here tells the others,
+// which may have got past it and be waiting.
+Group Manager::NextGroup() {
+  Group group = group_.Fork();
+  try {
+    Wait();
+  } catch (const std::exception& error) {
+    group.Abort(error.what());
+    throw;
+  }
+  return group;
+}
+
+Due Manager::Check(int64_t step, bool force) {
+  CheckWritable("save into");
+  if (step < 0) Fail(ErrorCode::kInvalid, "a step's number cannot be negative, as {} is", step);
+  Due due = trigger_->Check();
+  if (const auto every = options_.every_steps; every && due == Due::kNo) {
+    const bool passes = last_seen_ && step / *every > *last_seen_ / *every;
+    if (step % *every == 0 || passes) due = Due::kYes;
+  }
+  if (force) due = std::max(due, Due::kYes);
+
+  // A pending step only counts if it is committed.
+  const bool is_behind = step <= latest_;
+  if (pending_ && (is_behind || (due == Due::kNo && pending_->done()))) Wait();
+  if (is_behind) {
+    Fail(ErrorCode::kExists,
+         "cannot save step {} into {}, which already has step {}. Resume from that, or go back on "
+         "purpose with `rewind`.",
+         step, run_->location().Shown(), *latest_);
+  }
+  last_seen_ = step;
+  return due;
+}
+
+std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Capture& capture) {
+  const Trigger::Saving saving(*trigger_);
+  if (due == Due::kPreempted) {
+    try {
+      Wait();
+    } catch (const Error& error) {
+      Log(LogLevel::kError, fmt::format("the save before this last one failed: {}", error.what()));
+    }
+  }
+  Group group = NextGroup();
+  const Location destination = run_->Where(step);
+  if (group.rank() == 0) TryCleanUp(destination, [&] { ClearTheWay(destination); });
+  const bool sweeps = since_sweep_.Seconds() > kSweepPeriodSeconds;
+  if (sweeps) since_sweep_ = {};
+
+  // The step is durable by then, so nothing that goes wrong in it fails the save.
+  auto tidy = [run = run_, options = options_, tidiers = group_.Fork(), step, sweeps]() mutable {
+    run->NoteCommitted(step);
+    TryCleanUp(run->location(), [&] {
+      DeleteEverywhere(tidiers, run->location(), options.shared, "removing old steps", [&] {
+        std::vector<std::string> names;
+        TryCleanUp(run->location(), [&] {
+          for (const int64_t old : run->Expired(options.retention)) {
+            names.push_back(DeleteOne(*run, old));
+          }
+        });
+        if (sweeps) Sweep(*run);
+        return names;
+      });
+    });
+  };
+  pending_ = PendingSave::Start(capture(destination, std::move(group)), std::move(tidy));
+  latest_ = step;
+  return pending_;
+}
+
+std::optional<int64_t> Manager::Resume(const TryLoad& try_load, std::optional<Group> readers) {
+  Group group = NextGroup();
+  const bool may_move = !options_.read_only && !closed_;
+  const std::optional<int64_t> step =
+      ResumeNewest(*run_, readers ? *readers : group, may_move, try_load);
+  SetLatest(step.value_or(-1));
+  return step;
+}
+
+std::vector<int64_t> Manager::Steps() {
+  Wait();
+  run_->Refresh();
+  return run_->Numbers();
+}
+
+Location Manager::Find(std::optional<int64_t> step) {
+  const std::vector<int64_t> steps = Steps();
+  if (!step && !steps.empty()) step = steps.back();
+  if (step && run_->Has(*step)) return run_->Where(*step);
+  std::vector<std::string> newest_first(steps.size());
+  std::ranges::transform(steps, newest_first.rbegin(), [](int64_t s) { return std::to_string(s); });
+  Fail(ErrorCode::kNotFound, "{} has no step {}{}", run_->location().Shown(),
+       step ? std::to_string(*step) : "yet",
+       steps.empty() ? "" : ". It has " + Abridged(newest_first, 8));
+}
+
+std::optional<int64_t> Manager::Best() {
+  if (options_.retention.metric.empty()) {
+    Fail(ErrorCode::kInvalid, "to rank its steps, the manager needs best_metric");
+  }
+  Steps();
+  return BestStep(run_->Facts(options_.retention), options_.retention);
+}
+
+std::vector<int64_t> Manager::WaitForSteps(int64_t after, double timeout_s) {
+  const double period_s = run_->location().store->traits().has_directories ? 0.25 : 2;
+  for (const Stopwatch waited;;) {
+    std::vector<int64_t> steps = Steps();
+    std::erase_if(steps, [&](int64_t step) { return step <= after; });
+    if (!steps.empty() || !(waited.Seconds() < timeout_s)) return steps;
+    for (const double until_s = std::min(waited.Seconds() + period_s, timeout_s);
+         waited.Seconds() < until_s; CheckInterrupt()) {
+      std::this_thread::sleep_for(kInterruptPeriod);
+    }
+  }
+}
+
+void Manager::DeleteSteps(int64_t named_step, const std::function<bool(int64_t)>& goes) {
+  CheckWritable("delete from");
+  Group group = NextGroup();
+  DeleteEverywhere(group, run_->location(), options_.shared, "deleting steps", [&] {
+    Find(named_step);
+    const std::vector<int64_t> steps = run_->Numbers();
+    std::vector<std::string> names;
+    for (size_t i = steps.size(); i-- > 0;) {
+      if (goes(steps[i])) names.push_back(DeleteOne(*run_, steps[i]));
+    }
+    return names;
+  });
+  SetLatest(std::stoll(group.Exchange("deleting steps", Nothing, [&](const auto& /*nothing*/) {
+    const std::vector<int64_t> steps = run_->Numbers();
+    return std::to_string(steps.empty() ? -1 : steps.back());
+  })));
+}
+
+void Manager::Delete(int64_t step) {
+  DeleteSteps(step, [&](int64_t other) { return other == step; });
+}
+
+void Manager::Rewind(int64_t step) {
+  DeleteSteps(step, [&](int64_t other) { return other > step; });
+}
+
+bool Manager::Close() {
+  if (std::exchange(closed_, true) || !trigger_) return false;
+  // On every way out, the signals go back.
+  std::unique_ptr<Trigger> trigger = std::move(trigger_);
+  Group group = NextGroup();
+  // The triggers run until all are here, since a process that is behind may need an agreement.
+  const std::string terminating = group.Exchange(
+      "closing the run", [&] { return std::string(trigger->terminating() ? "1" : ""); },
+      [](const std::vector<std::string>& flags) { return std::ranges::max(flags); });
+  trigger.reset();
+  group.Exchange("closing the run", Nothing, [&](const auto& /*nothing*/) {
+    trigger_group_->RemoveKeys();
+    return Nothing();
+  });
+  return !terminating.empty();
+}
+
+void Manager::Release() {
+  closed_ = true;
+  trigger_.reset();
+}
+
+void Manager::Abandon(const std::string& reason) {
+  if (std::exchange(closed_, true) || !trigger_) return;
+  const std::unique_ptr<Trigger> trigger = std::move(trigger_);
+  group_.Fork().Abort(reason);
+  if (pending_) pending_->WaitUntilDone();
+}
+
+}  // namespace shardkeep

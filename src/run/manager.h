@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/group.h"
+#include "checkpoint/save/pending.h"
+#include "run/resume.h"
+#include "run/run_directory.h"
+#include "run/trigger.h"
+
+namespace shardkeep {
+
+struct ManagerOptions {
+  // A step is due when its number reaches or passes a multiple of this.
+  std::optional<int64_t> every_steps;
+  TriggerOptions trigger;
+  Retention retention;
+  StepNaming naming;
+  std::string metadata;  // JSON for the run itself; empty leaves what is there.
+  bool read_only = false;
+  bool shared = true;  // As for its saves: false if each process has a folder of its own.
+};
+
+// Decides when a training run saves, what it keeps, and where it resumes.
+//
+// Process 0 alone lists and deletes. Methods marked "collective" are called by every process of
+// the group, in the same order. A save runs in the background, one at a time; any later call throws
+// its failure, once, and most wait for it first. Not thread-safe.
+class Manager {
+ public:
+  // Collective.
+  Manager(const Location& directory, const ManagerOptions& options, Group group = {});
+
+  // Collective, and called for every step: whether to go on with StartSave. Unless a signal or the
+  // period has set off an agreement, it touches no storage and waits for nobody.
+  // kExists for a step at or below the latest.
+  Due Check(int64_t step, bool force);
+
+  // Begins and captures a save of `step` with these arguments.
+  using Capture = std::function<std::shared_ptr<Save>(const Location& step, Group group)>;
+
+  // Collective. The caller runs the result, on any thread; retention follows the commit there.
+  std::shared_ptr<PendingSave> StartSave(int64_t step, Due due, const Capture& capture);
+
+  void Wait();
+
+  // Collective; see ResumeNewest. `readers` replaces the manager's own group, which for a read-only
+  // manager is this process alone.
+  std::optional<int64_t> Resume(const TryLoad& try_load, std::optional<Group> readers = {});
+
+  // These look at the storage again.
+  std::vector<int64_t> Steps();
+  Location Find(std::optional<int64_t> step);  // The newest by default. kNotFound if it is absent.
+  std::optional<int64_t> Best();
+  std::string Metadata() { return run_->ReadMetadata(); }
+  // The steps after `after`, as soon as there is one. Empty after `timeout_s`.
+  std::vector<int64_t> WaitForSteps(int64_t after, double timeout_s);
+
+  // Collective. kNotFound if `step` is not committed.
+  void Delete(int64_t step);
+  // Collective. Deletes every step after `step`, newest first, so that they can be saved again.
+  void Rewind(int64_t step);
+
+  // Collective. Waits for the save, and gives the signals back. Returns whether some process has
+  // had a SIGTERM that no save has answered.
+  bool Close();
+  // Closes without waiting for the other processes, whose next collective call fails with `reason`.
+  void Abandon(const std::string& reason);
+  // Only gives the signals back, as destroying it does. A pending save goes on by itself.
+  void Release();
+
+ private:
+  void CheckWritable(std::string_view action) const;
+  Group NextGroup();
+  void SetLatest(int64_t step);  // Negative for none.
+  std::string OpenRun();
+  void Adopt(const std::string& state);
+  void DeleteSteps(int64_t named_step, const std::function<bool(int64_t)>& goes);
+
+  ManagerOptions options_;
+  Group group_;
+  std::shared_ptr<RunDirectory> run_;  // The background save's, while there is one.
+  std::optional<Group> trigger_group_;
+  std::unique_ptr<Trigger> trigger_;
+  std::shared_ptr<PendingSave> pending_;
+  std::optional<int64_t> latest_;     // The pending step counts.
+  std::optional<int64_t> committed_;  // What `latest_` goes back to if that fails.
+  std::optional<int64_t> last_seen_;
+  Stopwatch since_sweep_;
+  bool closed_ = false;
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,131 @@
+#include "run/removal.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "base/thread_pool.h"
+#include "checkpoint/record.h"
+#include "checkpoint/save/commit.h"
+#include "checkpoint/save/survey.h"
+#include "checkpoint/steps.h"
+#include "checkpoint/writer_id.h"
+
+namespace shardkeep {
+namespace {
+
+// A bucket cannot rename, so a step is unlisted by taking away what commits it. Without the
+// tombstone the rest would look like a step of an old Orbax, which wrote no commit marker.
+void DeleteFromBucket(const Location& step) {
+  Store& store = *step.store;
+  const std::string tombstone = (step / kTombstoneName).path;
+  store.Put(tombstone, "This step is being deleted.\n", PutMode::kReplace);
+  for (const std::string_view name : {kCommitMarker, kRecordCopyName, kRecordName}) {
+    store.Remove((step / name).path);
+  }
+  const std::vector<FileInfo> files = store.Walk(step.path);
+  ParallelFor(files.size(), store.traits().parallelism, [&](size_t i, int /*worker*/) {
+    if (files[i].name != kTombstoneName) store.Remove((step / files[i].name).path);
+  });
+  store.Remove(tombstone);
+}
+
+// What an unfinished step under its final name is made of.
+enum class Remains : uint8_t { kOfDeletion, kOfDeadSaves, kOfLiveSave, kOfAnotherWriter };
+
+Remains Examine(const Location& step, const std::vector<FileInfo>& files) {
+  if (step.store->Stat((step / kTombstoneName).path)) return Remains::kOfDeletion;
+  int64_t modified_ns = 0;
+  for (const FileInfo& file : files) {
+    if (!WriterOfFile(file.name) || IsPartMarker(file.name)) return Remains::kOfAnotherWriter;
+    modified_ns = std::max(modified_ns, file.modified_ns);
+  }
+  const bool dead = std::ranges::all_of(files, [&](const FileInfo& file) {
+    return IsAbandoned(*WriterOfFile(file.name), modified_ns);
+  });
+  return dead ? Remains::kOfDeadSaves : Remains::kOfLiveSave;
+}
+
+// Returns whether the step was, or would be, removed.
+bool RemoveUnfinished(const Location& step, bool dry_run) {
+  const std::vector<FileInfo> files = step.store->Walk(step.path);
+  const Remains remains = Examine(step, files);
+  if (remains == Remains::kOfDeletion) {
+    if (!dry_run) DeleteStep(step);
+    return true;
+  }
+  // A writer that is dead now may have committed since the listing.
+  if (remains != Remains::kOfDeadSaves || files.empty() ||
+      step.store->Stat((step / kRecordName).path)) {
+    return false;
+  }
+  if (dry_run) return true;
+  // File by file, since a new save of this step may be starting in the same folder.
+  std::vector<std::string> paths;
+  paths.reserve(files.size());
+  for (const FileInfo& file : files) paths.push_back(JoinPath(BaseName(step.path), file.name));
+  RemoveFiles(step.Parent(), paths);
+  return true;
+}
+
+}  // namespace
+
+void DeleteStep(const Location& step) {
+  Store& store = *step.store;
+  const std::optional<FileInfo> info = store.Stat(step.path);
+  if (!info) return;
+  if (info->is_directory) {
+    return store.traits().has_directories ? RemoveFolder(step) : DeleteFromBucket(step);
+  }
+  store.Remove(step.path);
+  store.SyncDirectory(step.Parent().path);
+}
+
+Location SetAside(const Location& step, std::string_view label) {
+  Store& store = *step.store;
+  Location aside =
+      step.Parent() / fmt::format("{}.{}.{}", label, BaseName(step.path), RandomHex(8));
+  if (store.traits().has_directories) {
+    store.Rename(step.path, aside.path);
+    store.SyncDirectory(step.Parent().path);
+    return aside;
+  }
+  std::vector<FileInfo> files = store.Walk(step.path);
+  if (files.empty()) files.emplace_back();  // The step is itself a file.
+  ParallelFor(files.size(), store.traits().parallelism, [&](size_t i, int /*worker*/) {
+    store.Copy((step / files[i].name).path, (aside / files[i].name).path);
+  });
+  DeleteStep(step);
+  return aside;
+}
+
+std::vector<std::string> RemoveLeftovers(const Location& run, bool dry_run) {
+  std::vector<std::string> removed = RemoveDeadStaging(run, "", dry_run);
+  for (const Step& step : ListSteps(run)) {
+    if (step.state != StepState::kUnfinished || IsTemporaryName(step.name)) continue;
+    if (RemoveUnfinished(run / step.name, dry_run)) removed.push_back(step.name);
+  }
+  return removed;
+}
+
+void ClearTheWay(const Location& step) {
+  if (!step.store->Stat(step.path)) return;
+  const std::vector<Step> steps = ListSteps(step.Parent());
+  const auto listed = std::ranges::find(steps, BaseName(step.path), &Step::name);
+  if (listed != steps.end() && listed->state == StepState::kCommitted) return;
+  // With no file in it, it holds nothing to keep; a save can share it with a live writer.
+  const std::vector<FileInfo> files = step.store->Walk(step.path);
+  if (listed == steps.end() && !files.empty()) return;
+  const Remains remains = Examine(step, files);
+  if (remains == Remains::kOfDeletion || files.empty()) {
+    DeleteStep(step);
+  } else if (remains == Remains::kOfDeadSaves) {
+    RemoveUnfinished(step, false);
+  } else if (remains == Remains::kOfAnotherWriter) {
+    Log(LogLevel::kWarning, fmt::format("{} was never committed, and has been moved to {}",
+                                        step.Shown(), SetAside(step, "unfinished").Shown()));
+  }
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "store/location.h"
+
+namespace shardkeep {
+
+// Deletes a step so that it is whole for as long as it is listed, even across a power cut.
+// A step that is already gone is fine.
+void DeleteStep(const Location& step);
+
+// Moves a step, whole, to a name beside it that is no step's and starts with `label`.
+Location SetAside(const Location& step, std::string_view label);
+
+// Removes what dead writers and interrupted deletions left in `run`, and returns the names.
+// It never touches a live writer's files, nor a folder that might be somebody's checkpoint.
+std::vector<std::string> RemoveLeftovers(const Location& run, bool dry_run = false);
+
+// Frees the name `step` for a save, if what has it is not a committed step.
+void ClearTheWay(const Location& step);
+
+}  // namespace shardkeep

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "checkpoint/group.h"
+#include "run/run_directory.h"
+
+namespace shardkeep {
+
+// Loads a step. Returns what is wrong with it if it is damaged, and throws for any other failure.
+using TryLoad = std::function<std::optional<std::string>(const Location& step)>;
+
+// Collective. Has every process try the steps of `run`, newest first, until all have loaded the
+// same one. With `may_move`, the damaged steps after it are then set aside.
+// Nothing if the run has no step; kCorrupt, with nothing moved, if every step is damaged.
+std::optional<int64_t> ResumeNewest(RunDirectory& run, Group& group, bool may_move,
+                                    const TryLoad& try_load);
+
+}  // namespace shardkeep

@@ -1,0 +1,162 @@
+#include "run/run_directory.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json_text.h"
+#include "base/text.h"
+#include "base/thread_pool.h"
+#include "checkpoint/open.h"
+#include "checkpoint/orbax/layout.h"
+#include "checkpoint/record.h"
+#include "checkpoint/save/commit.h"
+#include "run/removal.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr std::string_view kMetadataPath = "metadata/_ROOT_METADATA";
+constexpr std::string_view kOldMetadataPath = "metadata/metadata";
+constexpr int kMaxDigits = 64;
+
+}  // namespace
+
+RunDirectory::RunDirectory(Location location, StepNaming naming)
+    : location_(std::move(location)), naming_(std::move(naming)) {
+  const std::string prefix = naming_.prefix.value_or("");
+  if (!prefix.empty() && (!IsItemName(prefix) || prefix[0] == '.' || IsTemporaryName(prefix))) {
+    Fail(ErrorCode::kInvalid, "the prefix \"{}\" cannot start the name of a step's folder",
+         Printable(prefix));
+  }
+  if (naming_.digits && (*naming_.digits < 1 || *naming_.digits > kMaxDigits)) {
+    Fail(ErrorCode::kInvalid, "digits must be from 1 to {}, not {}", kMaxDigits, *naming_.digits);
+  }
+}
+
+void RunDirectory::AdoptNaming(const std::vector<Step>& steps) {
+  std::set<std::string> prefixes;
+  for (const Step& step : steps) {
+    if (step.state == StepState::kCommitted) prefixes.insert(step.prefix);
+  }
+  if (!naming_.prefix && prefixes.size() > 1) {
+    std::vector<std::string> shown;
+    shown.reserve(prefixes.size());
+    for (const std::string& prefix : prefixes) shown.push_back('"' + Printable(prefix) + '"');
+    Fail(ErrorCode::kInvalid, "{} has steps with the prefixes {}. Choose one with `prefix`.",
+         location_.Shown(), Abridged(shown, 5));
+  }
+  if (!naming_.prefix && !prefixes.empty()) naming_.prefix = *prefixes.begin();
+  for (const Step& step : steps) {
+    if (!naming_.digits && step.prefix == naming_.prefix && step.state == StepState::kCommitted &&
+        step.digits > std::to_string(step.number).size()) {
+      naming_.digits = std::min<int>(static_cast<int>(step.digits), kMaxDigits);
+    }
+  }
+}
+
+void RunDirectory::Refresh() {
+  const std::vector<Step> steps = ListSteps(location_);
+  AdoptNaming(steps);
+  steps_.clear();
+  passed_over_.clear();
+  for (const Step& step : steps) {
+    if (step.state == StepState::kCommitted && step.prefix == naming_.prefix) {
+      steps_[step.number] = {step.name, step.modified_ns};
+    } else if (step.state == StepState::kCommitted || step.state == StepState::kUnconfirmed) {
+      passed_over_.push_back(Printable(step.name));
+    }
+  }
+}
+
+std::vector<int64_t> RunDirectory::Numbers() const {
+  std::vector<int64_t> numbers;
+  numbers.reserve(steps_.size());
+  for (const auto& [number, step] : steps_) numbers.push_back(number);
+  return numbers;
+}
+
+Location RunDirectory::Where(int64_t number) const {
+  if (const auto known = steps_.find(number); known != steps_.end()) {
+    return location_ / known->second.name;
+  }
+  const std::string prefix = naming_.prefix.value_or("");
+  return location_ / fmt::format("{}{}{:0{}}", prefix, prefix.empty() ? "" : "_", number,
+                                 naming_.digits.value_or(1));
+}
+
+StepFacts RunDirectory::ReadFacts(int64_t number, const Known& step,
+                                  const std::string& metric) const {
+  try {
+    const Checkpoint checkpoint = OpenCheckpoint(location_ / step.name);
+    return {number, checkpoint.committed_ns != 0 ? checkpoint.committed_ns : step.modified_ns,
+            ScoreIn(checkpoint.metrics, metric),
+            checkpoint.metrics.empty() && !checkpoint.problems.empty()};
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kStorage || error.code() == ErrorCode::kCancelled) throw;
+    return {.number = number, .unreadable = true};
+  }
+}
+
+std::vector<StepFacts> RunDirectory::Facts(const Retention& retention) {
+  std::vector<std::pair<const int64_t, Known>*> unread;
+  for (auto& step : steps_) {
+    if (!step.second.facts && (!retention.metric.empty() || retention.interval_s)) {
+      unread.push_back(&step);
+    }
+  }
+  ParallelFor(unread.size(), location_.store->traits().parallelism, [&](size_t i, int /*worker*/) {
+    unread[i]->second.facts = ReadFacts(unread[i]->first, unread[i]->second, retention.metric);
+  });
+  std::vector<StepFacts> facts;
+  facts.reserve(steps_.size());
+  for (const auto& [number, step] : steps_) facts.push_back(step.facts.value_or(StepFacts{number}));
+  return facts;
+}
+
+std::vector<int64_t> RunDirectory::Expired(const Retention& retention) {
+  if (retention.keeps_all() || ExpiredSteps(Facts(retention), retention).empty()) return {};
+  // A step that somebody has removed must not count as one of those that are kept.
+  const std::vector<FileInfo> listing = location_.store->List(location_.path, "");
+  std::erase_if(steps_, [&](const auto& step) {
+    return !std::ranges::binary_search(listing, step.second.name, {}, &FileInfo::name);
+  });
+  return ExpiredSteps(Facts(retention), retention);
+}
+
+void RunDirectory::NoteCommitted(int64_t number) {
+  std::string name(BaseName(Where(number).path));
+  steps_[number] = {std::move(name)};
+  if (!naming_.prefix) naming_.prefix = "";
+}
+
+void RunDirectory::Delete(int64_t number) {
+  DeleteStep(Where(number));
+  steps_.erase(number);
+}
+
+Location RunDirectory::SetAsideAsDamaged(int64_t number) {
+  Location aside = SetAside(Where(number), "damaged");
+  steps_.erase(number);
+  return aside;
+}
+
+std::string RunDirectory::ReadMetadata() const {
+  for (const std::string_view path : {kMetadataPath, kOldMetadataPath}) {
+    const Location file = location_ / path;
+    if (!file.store->Stat(file.path)) continue;
+    const std::string text = file.store->Get(file.path, orbax::kMaxJsonFileBytes);
+    return path == kOldMetadataPath ? fmt::format(R"({{"custom_metadata":{}}})", text) : text;
+  }
+  return "";
+}
+
+void RunDirectory::WriteMetadata(const std::string& json) const {
+  JsonText fields;
+  fields.Add("internal_metadata", "{}");
+  fields.Add("custom_metadata", json);
+  PutFiles(location_, {{std::string(kMetadataPath), fields.Object()}}, PutMode::kReplace);
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/steps.h"
+#include "run/retention.h"
+#include "store/location.h"
+
+namespace shardkeep {
+
+// How a run names its steps. What is not given follows the steps that are there.
+struct StepNaming {
+  std::optional<std::string> prefix;  // Without the underscore.
+  std::optional<int> digits;          // Numbers are padded with zeros to this many.
+};
+
+// The committed steps of one run, in Orbax's layout, as last listed or changed through this object.
+// Not thread-safe.
+class RunDirectory {
+ public:
+  // Reads nothing yet.
+  RunDirectory(Location location, StepNaming naming);
+
+  const Location& location() const { return location_; }
+  const StepNaming& naming() const { return naming_; }
+
+  // Lists the steps again. kInvalid if no prefix was given and they have several.
+  void Refresh();
+
+  // Ascending.
+  std::vector<int64_t> Numbers() const;
+  bool Has(int64_t number) const { return steps_.contains(number); }
+  // Where the step is, or else where it would be saved.
+  Location Where(int64_t number) const;
+
+  // Folders that the last listing left out, and that a user may have expected to resume from.
+  const std::vector<std::string>& passed_over() const { return passed_over_; }
+
+  // By ascending number. It opens each step once, and only if `retention` needs times or scores.
+  std::vector<StepFacts> Facts(const Retention& retention);
+
+  // The steps that `retention` does not keep, counting only those that are still there.
+  std::vector<int64_t> Expired(const Retention& retention);
+
+  void NoteCommitted(int64_t number);
+  void Delete(int64_t number);
+  Location SetAsideAsDamaged(int64_t number);
+
+  // A JSON object with the run's own metadata under "custom_metadata"; empty if there is none.
+  std::string ReadMetadata() const;
+  void WriteMetadata(const std::string& json) const;
+
+ private:
+  struct Known {
+    std::string name;
+    int64_t modified_ns = 0;
+    std::optional<StepFacts> facts;
+  };
+
+  void AdoptNaming(const std::vector<Step>& steps);
+  StepFacts ReadFacts(int64_t number, const Known& step, const std::string& metric) const;
+
+  Location location_;
+  StepNaming naming_;
+  std::map<int64_t, Known> steps_;
+  std::vector<std::string> passed_over_;
+};
+
+}  // namespace shardkeep
