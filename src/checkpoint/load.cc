@@ -1,5 +1,6 @@
 #include "checkpoint/load.h"
 
+#include <algorithm>
 #include <new>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "checkpoint/open.h"
 #include "checkpoint/read.h"
 #include "checkpoint/save/pending.h"
+#include "checkpoint/writer_id.h"
 
 namespace shardkeep {
 namespace {
@@ -71,6 +73,14 @@ Checkpoint OpenSteadily(const Location& location) {
   }
 }
 
+// In place, the files for Orbax follow the commit, and a reader can arrive in between.
+bool MayStillBeSettling(const Checkpoint& checkpoint) {
+  constexpr int64_t kSettlingNanos = 60 * kNanosPerSecond;
+  return !checkpoint.id.empty() && checkpoint.committed_ns > UnixNanos() - kSettlingNanos &&
+         IsWriterAlive(checkpoint.id) != false &&
+         std::ranges::none_of(checkpoint.problems, &Problem::loses_data);
+}
+
 }  // namespace
 
 Checkpoint OpenForLoad(const Location& location) {
@@ -79,7 +89,7 @@ Checkpoint OpenForLoad(const Location& location) {
 }
 
 void WarnOfFaults(const Checkpoint& checkpoint) {
-  if (checkpoint.problems.empty()) return;
+  if (checkpoint.problems.empty() || MayStillBeSettling(checkpoint)) return;
   std::vector<std::string> messages;
   messages.reserve(checkpoint.problems.size());
   for (const Problem& problem : checkpoint.problems) messages.push_back(problem.message);
