@@ -7,6 +7,7 @@
 #include <memory>
 #include <new>
 
+#include "array/blosc_scratch.h"
 #include "array/elements.h"
 #include "base/crc32c.h"
 #include "base/error.h"
@@ -50,6 +51,7 @@ size_t CompressBlosc(const Codec& codec, size_t item_size, Bytes raw, MutableByt
   static_assert(static_cast<int>(Codec::Shuffle::kByte) == BLOSC_SHUFFLE &&
                 static_cast<int>(Codec::Shuffle::kBit) == BLOSC_BITSHUFFLE);
   SK_CHECK(raw.size() <= BLOSC_MAX_BUFFERSIZE);
+  LetBloscReuseScratch();
   const int size =
       blosc_compress_ctx(codec.level, static_cast<int>(codec.shuffle), item_size, raw.size(),
                          raw.data(), out.data(), raw.size() + BLOSC_MAX_OVERHEAD,

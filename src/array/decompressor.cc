@@ -9,6 +9,7 @@
 
 #include <new>
 
+#include "array/blosc_scratch.h"
 #include "base/error.h"
 
 namespace shardkeep {
@@ -107,6 +108,7 @@ void DecompressBlosc(Bytes in, MutableBytes out) {
   }
   if (promised < out.size()) FailDecodesShort();
   if (promised > out.size()) FailDecodesLong();
+  LetBloscReuseScratch();
   const int size =
       blosc_decompress_ctx(in.data(), out.data(), out.size(), /*numinternalthreads=*/1);
   if (size < 0 || static_cast<size_t>(size) != out.size()) {
