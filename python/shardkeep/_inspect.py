@@ -1,7 +1,7 @@
 """`inspect`, and what it returns."""
 
 import dataclasses
-import datetime
+import datetime as dt
 import math
 from typing import Any
 
@@ -73,7 +73,7 @@ class CheckpointInfo:
     leaves: tuple[LeafInfo, ...]
     metadata: dict[str, Any] | None
     metrics: dict[str, Any] | None
-    time: datetime.datetime | None
+    time: dt.datetime | None
 
     @property
     def nbytes(self) -> int:
@@ -105,7 +105,7 @@ def inspect(path: PathArg) -> CheckpointInfo:
         leaves=tuple(map(_leaf_info, checkpoint.leaves)),
         metadata=_values.from_json(checkpoint.metadata, "the metadata"),
         metrics=_values.from_json(checkpoint.metrics, "the metrics"),
-        time=datetime.datetime.fromtimestamp(seconds, datetime.UTC) if seconds else None,
+        time=dt.datetime.fromtimestamp(seconds, dt.UTC) if seconds else None,
     )
 
 

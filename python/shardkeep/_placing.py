@@ -50,7 +50,7 @@ class Placer:
     @functools.cached_property
     def _mesh(self) -> Mesh | None:
         if self._given_mesh is not None:
-            return self._given_mesh  # type: ignore[no-any-return]
+            return self._given_mesh
         current = (jax.sharding.get_mesh(), _jax_private.context_manager_mesh())
         return next((mesh for mesh in current if not mesh.empty), None)
 
@@ -73,7 +73,8 @@ class Placer:
         saved = leaf.sharding
         parts = [tuple(axes) or None for axes in saved.spec] if saved else []
         # Each process's own value cannot be on a mesh that they share.
-        spec = None if leaf.per_process_depth is not None else PartitionSpec(*parts)
+        own = leaf.per_process_depth is not None
+        spec = None if own else PartitionSpec(*parts)  # type: ignore[no-untyped-call]
         return _read(index, leaf, _stored_kind(leaf), self._resolve(spec, leaf))
 
     def _resolve(self, sharding: Any, leaf: _core.Leaf) -> Sharding | None:
@@ -148,7 +149,7 @@ def _weakly_typed(kind: _Kind, array: HostArray) -> Any:
     return array.item()
 
 
-def _typed(kind: _Kind, data: jax.Array) -> jax.Array:
+def _typed(kind: _Kind, data: Any) -> jax.Array:
     if kind.key_impl:
         data = jax.random.wrap_key_data(data, impl=kind.key_impl)
     if kind.weak and not data.weak_type:
@@ -156,7 +157,7 @@ def _typed(kind: _Kind, data: jax.Array) -> jax.Array:
             data = _jax_private.weakly_typed(data)
     if kind.layout is not None and kind.layout != data.format.layout:
         data = jax.device_put(data, Format(kind.layout, data.sharding))
-    return data
+    return data  # type: ignore[no-any-return]
 
 
 def _on_default_device(kind: _Kind, whole: list[HostArray]) -> jax.Array:

@@ -116,15 +116,15 @@ class Restorer:
 
 def _describe_targets(entries: list[Entry]) -> tuple[list[_core.Leaf], list[int]]:
     """The leaves that the entries ask for, and the positions of those that take any array."""
-    targets, any_arrays = [], []
-    placing = None
-    if sys.modules.get("jax") is not None:
-        from shardkeep import _placing as placing
+    targets: list[_core.Leaf] = []
+    any_arrays: list[int] = []
+    if has_jax := sys.modules.get("jax") is not None:
+        from shardkeep import _placing
     for entry in entries:
-        if placing and isinstance(entry.value, placing.TARGET_TYPES):
-            if isinstance(entry.value, placing.ONLY_A_LAYOUT):
+        if has_jax and isinstance(entry.value, _placing.TARGET_TYPES):
+            if isinstance(entry.value, _placing.ONLY_A_LAYOUT):
                 any_arrays.append(len(targets))
-            targets.append(placing.describe(entry.path, entry.value))
+            targets.append(_placing.describe(entry.path, entry.value))
         elif entry.is_opaque:
             targets.append(_core.Leaf.of_text(entry.path, LeafKind.JSON, ""))
         else:

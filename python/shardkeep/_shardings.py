@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import jax
@@ -46,7 +47,8 @@ def local_shards(sharding: Sharding, shape: tuple[int, ...]) -> LocalShards:
 def placement(sharding: Sharding, shape: tuple[int, ...], *, alone: bool) -> _core.Placement:
     """Which processes hold each shard. One that is `alone` is process 0."""
     holders: dict[Origin, set[int]] = {}
-    for device, index in sharding.devices_indices_map(shape).items():
+    indices: Mapping[Any, Any] = sharding.devices_indices_map(shape)
+    for device, index in indices.items():
         holders.setdefault(origin_of(index), set()).add(0 if alone else device.process_index)
     in_order = [sorted(holders[origin]) for origin in sorted(holders)]
     return _core.Placement(sharding.shard_shape(shape), in_order)
@@ -87,7 +89,7 @@ class KeyType:
 @functools.cache
 def key_type(dtype: Any) -> KeyType | None:
     """None for the dtype of an ordinary array."""
-    if isinstance(dtype, np.dtype) or not jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+    if isinstance(dtype, np.dtype) or not jax.numpy.issubdtype(dtype, jax.dtypes.prng_key):
         return None
     impls = []
 
@@ -95,5 +97,5 @@ def key_type(dtype: Any) -> KeyType | None:
         impls.append(jax.random.key_impl(key))
         return jax.random.key_data(key)
 
-    data = jax.eval_shape(data_of, jax.ShapeDtypeStruct((), dtype))
+    data = jax.eval_shape(data_of, jax.ShapeDtypeStruct((), dtype))  # type: ignore[no-untyped-call]
     return KeyType(impls[0], str(impls[0]), data.shape)

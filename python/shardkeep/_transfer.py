@@ -61,7 +61,8 @@ def describe(path: Path, array: jax.Array, processes: int) -> SavedArray:
 def in_host_memory(sharding: Sharding, dtype: np.dtype[Any]) -> bool:
     """Whether NumPy can view the shards where they are. JAX packs types narrower than a byte."""
     packed = jax.dtypes.itemsize_bits(dtype) < 8 and dtype != np.bool_
-    return not packed and next(iter(sharding.device_set)).platform == "cpu"
+    device: Any = next(iter(sharding.device_set))
+    return not packed and device.platform == "cpu"
 
 
 def add_views(sources: _core.Sources, leaf: int, array: jax.Array) -> None:
