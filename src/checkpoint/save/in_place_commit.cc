@@ -137,7 +137,8 @@ class InPlace final : public Commit {
     std::set<std::string, std::less<>> others;
     for (const FileInfo& file : listing) {
       if (BaseName(file.name).starts_with(kRecordName) && !current.contains(file.name) &&
-          std::ranges::find(survey_.files, file.name) == survey_.files.end()) {
+          (survey_.id.empty() ||
+           std::ranges::find(survey_.files, file.name) == survey_.files.end())) {
         others.emplace(ParentPath(file.name));
       }
     }
@@ -148,11 +149,30 @@ class InPlace final : public Commit {
     return listing;
   }
 
+  // Takes out of `files`, and removes, those in folders that no save uses. A listing follows
+  // symbolic links, so removing them one by one could reach outside the checkpoint.
+  void RemoveWholeFolders(std::vector<std::string>& files, const std::vector<FileInfo>& listing,
+                          const std::set<std::string>& keep) {
+    std::set<std::string_view> used = {"d"};
+    for (const std::string& path : keep) used.insert(TopName(path));
+    for (const FileInfo& file : listing) {
+      if (WriterOfFile(file.name)) used.insert(TopName(file.name));
+    }
+    std::set<std::string> folders;
+    std::erase_if(files, [&](const std::string& file) {
+      if (ParentPath(file).empty() || used.contains(TopName(file))) return false;
+      folders.emplace(TopName(file));
+      return true;
+    });
+    for (const std::string& folder : folders) store().RemoveAll((destination_ / folder).path);
+  }
+
   // Removes the old checkpoint's files other than `keep`, and those of dead writers.
   void RemoveObsolete(const std::set<std::string>& keep) {
     if (survey_.state == Survey::State::kAbsent || survey_.state == Survey::State::kEmpty) return;
     std::vector<std::string> files = survey_.files;
     const std::vector<FileInfo> listing = WalkOwnFolders(keep);
+    if (survey_.id.empty()) RemoveWholeFolders(files, listing, keep);
     std::map<std::string_view, int64_t> last_change;
     for (const FileInfo& file : listing) {
       if (const auto writer = WriterOfFile(file.name); writer && writer != id_) {

@@ -24,8 +24,6 @@ constexpr std::array<std::string_view, 5> kTellingNames = {
 constexpr std::array<std::string_view, 5> kOtherOwnNames = {
     "_sharding", "_strings.json", "array_metadatas", kCommitMarker, ".shardkeep-originals"};
 
-std::string_view TopName(std::string_view path) { return path.substr(0, path.find('/')); }
-
 bool Has(const std::vector<FileInfo>& entries, std::string_view name) {
   return std::ranges::any_of(
       entries, [&](const FileInfo& entry) { return entry.name == name && !entry.is_directory; });
@@ -97,27 +95,37 @@ std::optional<Record> RecordIfReadable(const Location& folder) {
   }
 }
 
-// Without a record, any folder may be an array or an item, but files at the top have known names.
-bool MayBeOrbaxFile(std::string_view path) {
-  return !ParentPath(path).empty() || ocdbt::IsManifestName(path) || path == orbax::kMsgpackName ||
-         path == orbax::kV1MarkerName || path == MetadataKey(2) || path == MetadataKey(3);
+// Whether a file shows that the name at the top of its path is part of a checkpoint of Orbax's.
+bool TellsOfOrbax(std::string_view path) {
+  const std::string_view name = BaseName(path);
+  const bool is_json_item = !ParentPath(path).empty() &&
+                            (name == orbax::kJsonItemName || name == orbax::kV1JsonItemName ||
+                             name == orbax::kMetricsName || name == orbax::kStringsName);
+  return is_json_item || TopName(path) == orbax::kDataFolder || ocdbt::IsManifestName(name) ||
+         name == orbax::kTreeMetadataName || name == orbax::kMsgpackName ||
+         name == orbax::kV1MarkerName || name == MetadataKey(2) || name == MetadataKey(3);
 }
 
 // Only our record says exactly which files are the checkpoint's.
 Survey SurveyCheckpoint(const Location& folder) {
   Survey survey{Survey::State::kCheckpoint};
   const std::optional<Record> record = RecordIfReadable(folder);
-  std::set<std::string_view> own(kTellingNames.begin(), kTellingNames.end());
-  own.insert(kOtherOwnNames.begin(), kOtherOwnNames.end());
+  std::set<std::string, std::less<>> own(kTellingNames.begin(), kTellingNames.end());
+  for (const std::string_view name : kOtherOwnNames) own.emplace(name);
+  std::vector<FileInfo> listing = folder.store->Walk(folder.path);
   if (record) {
     survey.id = record->id;
-    for (const FileDigest& file : record->derived) own.insert(TopName(file.path));
+    for (const FileDigest& file : record->derived) own.emplace(TopName(file.path));
+  } else {
+    for (const FileInfo& file : listing) {
+      if (TellsOfOrbax(file.name)) own.emplace(TopName(file.name));
+    }
   }
-  for (FileInfo& file : folder.store->Walk(folder.path)) {
+  for (FileInfo& file : listing) {
     const std::optional<std::string_view> writer = WriterOfFile(file.name);
     // Another save may be under way here.
     if (writer && writer != survey.id) continue;
-    if (writer || own.contains(TopName(file.name)) || (!record && MayBeOrbaxFile(file.name))) {
+    if (writer || own.contains(TopName(file.name))) {
       survey.files.push_back(std::move(file.name));
     } else if (!IsLitter(file.name)) {
       survey.has_other_files = true;
@@ -151,6 +159,8 @@ Survey SurveyDestination(const Location& destination, bool overwrite) {
   }
   return indexed ? SurveyCheckpoint(destination) : survey;
 }
+
+std::string_view TopName(std::string_view path) { return path.substr(0, path.find('/')); }
 
 std::optional<std::string_view> WriterOfFile(std::string_view path) {
   const std::string_view name = BaseName(path);

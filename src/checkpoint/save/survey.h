@@ -28,6 +28,9 @@ struct Survey {
 // checkpoint.
 Survey SurveyDestination(const Location& destination, bool overwrite);
 
+// "a" for "a/b/c".
+std::string_view TopName(std::string_view path);
+
 // The save that wrote this file, if its name, like that of a data file, says so.
 std::optional<std::string_view> WriterOfFile(std::string_view path);
 
