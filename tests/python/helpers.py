@@ -179,6 +179,11 @@ def snapshot(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in files_in(folder)}
 
 
+def remove_records(path):
+    for name in ("_SHARDKEEP", "_SHARDKEEP.copy"):
+        (path / name).unlink()
+
+
 def flip_bit(path, offset, bit=0):
     with Path(path).open("r+b") as file:
         file.seek(offset)

@@ -1,0 +1,66 @@
+"""How many bytes are written and read, and how much memory a save takes."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shardkeep as sk
+from helpers import abstract, assert_same, files_in, make_mesh, random_array, run_script, shard
+
+W = random_array(0, (2048, 1024))
+
+
+def bytes_read_by(action):
+    def so_far():
+        return int(re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1])
+
+    if not Path("/proc/self/io").exists():
+        pytest.skip("this kernel does not count reads")
+    action()  # The first call may import modules.
+    before = so_far()
+    action()
+    return so_far() - before
+
+
+@pytest.mark.parametrize("spec", [(), ("x",), (None, "y")])
+def test_replicas_are_written_once_and_read_once(tmp_path, spec):
+    w = shard(W, make_mesh(x=2, y=4), *spec)
+    sk.save(tmp_path, w)
+    assert W.nbytes < sum(file.stat().st_size for file in files_in(tmp_path)) < 1.02 * W.nbytes
+    for like in (w, shard(W, make_mesh(z=8), None, "z"), shard(W, make_mesh(z=8))):
+        read = bytes_read_by(lambda like=like: sk.load(tmp_path, abstract(like)))
+        assert W.nbytes < read < 1.02 * W.nbytes
+
+
+def test_only_the_leaves_that_are_asked_for_are_read(tmp_path):
+    sk.save(tmp_path, {"before": W, "wanted": W[:256], "after": W})
+    like = {"wanted": W[:256]}
+    assert bytes_read_by(lambda: sk.load(tmp_path, like, extra="ignore")) < 1.05 * W[:256].nbytes
+    assert bytes_read_by(lambda: sk.inspect(tmp_path)) < 4096
+
+
+def test_many_leaves_make_few_files(tmp_path):
+    tree = list(shard([np.full((8, 4), i, np.int32) for i in range(300)], make_mesh(x=8), "x"))
+    sk.save(tmp_path, tree)
+    assert len(files_in(tmp_path)) <= 10
+    assert_same(sk.load(tmp_path), [np.full((8, 4), i, np.int32) for i in range(300)])
+
+
+@pytest.mark.parametrize(
+    ("function", "compression"), [("save", None), ("save", "small"), ("save_async", "fast")]
+)
+def test_a_memory_limit_holds_within_one_array(tmp_path, function, compression):
+    script = f"""
+        import re, sys, numpy as np, shardkeep as sk
+        def peak():
+            return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+        sk.save(sys.argv[1], 0, compression={compression!r})
+        w = np.arange(2**23).reshape(2**11, 2**12).T
+        before = peak()
+        sk.{function}(sys.argv[1], w, True, {compression!r}, memory_limit=2**24)
+        sk.inspect(sys.argv[1])
+        print(peak() - before)
+    """
+    assert int(run_script(script, tmp_path).stdout) <= 2**24
