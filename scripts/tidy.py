@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+LEFT_OUT = ("-DNDEBUG", "-DNB_BUILD")  # The second is for nanobind's own sources.
 
 
 def preprocessor_flags() -> list[str]:
@@ -26,7 +27,7 @@ def preprocessor_flags() -> list[str]:
         for entry in json.loads(database.read_text()):
             command = entry["command"].replace("-isystem ", "-isystem")
             for flag in shlex.split(command):
-                if flag.startswith(("-I", "-isystem", "-D")) and flag != "-DNDEBUG":
+                if flag.startswith(("-I", "-isystem", "-D")) and flag not in LEFT_OUT:
                     flags[flag] = None
     return ["-std=c++20", "-ferror-limit=0", f"-I{ROOT}/tests/cpp", *flags]
 
