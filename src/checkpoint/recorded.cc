@@ -16,7 +16,8 @@ std::optional<uint64_t> SizeIn(const std::vector<FileInfo>& listing, const std::
   return found->size;
 }
 
-std::string WithCause(std::string fault, const Location& file, std::optional<uint64_t> size) {
+std::string WithCause(const std::string& fault, const Location& file,
+                      std::optional<uint64_t> size) {
   const std::string cause = ExplainBadFile(file, size);
   return cause.empty() ? fault : fault + ". " + cause;
 }

@@ -171,7 +171,8 @@ def _shards_agree(array):
 
 
 def files_in(folder):
-    return sorted(path for path in Path(folder).rglob("*") if path.is_file())
+    """All the way down. Unlike `rglob`, it bears with folders that vanish meanwhile."""
+    return sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
 
 
 def snapshot(folder):
