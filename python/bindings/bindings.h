@@ -33,5 +33,6 @@ void BindGroup(nb::module_& module);
 void BindSave(nb::module_& module);
 void BindLoad(nb::module_& module);
 void BindManager(nb::module_& module);
+void BindTools(nb::module_& module);
 
 }  // namespace shardkeep::python

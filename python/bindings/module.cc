@@ -13,4 +13,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::BindSave(module);
   python::BindLoad(module);
   python::BindManager(module);
+  python::BindTools(module);
 }

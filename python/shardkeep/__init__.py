@@ -7,6 +7,10 @@
 {'step': 7, 'w': array([1., 1., 1.])}
 """
 
+import importlib as _importlib
+import sys as _sys
+import typing as _typing
+
 from shardkeep._core import VERSION as _VERSION
 from shardkeep._errors import (
     CorruptError,
@@ -17,11 +21,35 @@ from shardkeep._errors import (
     PeerError,
     StorageError,
 )
-from shardkeep._inspect import CheckpointInfo, LeafInfo, ShardingInfo, inspect
-from shardkeep._load import load
-from shardkeep._manager import Json, Manager, Preempted
-from shardkeep._per_process import PerProcess
-from shardkeep._save import PendingSave, SaveStats, save, save_async
+
+# NumPy takes longer to import than most commands take to run, and the command line does not need
+# it. So until somebody has imported it, these names wait for their first use.
+if _typing.TYPE_CHECKING or "numpy" in _sys.modules:
+    from shardkeep._inspect import CheckpointInfo, LeafInfo, ShardingInfo, inspect
+    from shardkeep._load import load
+    from shardkeep._manager import Json, Manager, Preempted
+    from shardkeep._per_process import PerProcess
+    from shardkeep._save import PendingSave, SaveStats, save, save_async
+    from shardkeep._verify import Problem, RepairReport, VerifyReport, repair, verify
+else:
+    _HOMES = {
+        "_inspect": ("CheckpointInfo", "LeafInfo", "ShardingInfo", "inspect"),
+        "_load": ("load",),
+        "_manager": ("Json", "Manager", "Preempted"),
+        "_per_process": ("PerProcess",),
+        "_save": ("PendingSave", "SaveStats", "save", "save_async"),
+        "_verify": ("Problem", "RepairReport", "VerifyReport", "repair", "verify"),
+    }
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(_importlib.import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__: str = _VERSION
 
@@ -39,11 +67,16 @@ __all__ = [
     "PendingSave",
     "PerProcess",
     "Preempted",
+    "Problem",
+    "RepairReport",
     "SaveStats",
     "ShardingInfo",
     "StorageError",
+    "VerifyReport",
     "inspect",
     "load",
+    "repair",
     "save",
     "save_async",
+    "verify",
 ]

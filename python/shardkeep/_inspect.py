@@ -10,6 +10,9 @@ import numpy as np
 from shardkeep import _containers, _core, _values
 from shardkeep._paths import PathArg, locate
 
+_TERMINAL_ROWS = 200
+_NOTEBOOK_ROWS = 1000
+
 
 @dataclasses.dataclass(frozen=True)
 class ShardingInfo:
@@ -59,6 +62,8 @@ class LeafInfo:
 class CheckpointInfo:
     """What a checkpoint holds. `info["params.kernel"]` looks a leaf up by name.
 
+    It prints as a tree, in a notebook too. Only `print` shows every row of a large one.
+
     Attributes:
         path: The checkpoint itself; for a run, its newest step.
         format: Who wrote it and how, for people to read.
@@ -74,6 +79,18 @@ class CheckpointInfo:
     metadata: dict[str, Any] | None
     metrics: dict[str, Any] | None
     time: dt.datetime | None
+    _text: str = dataclasses.field(compare=False)
+    _short_text: str = dataclasses.field(compare=False)
+    _html: str = dataclasses.field(compare=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return self._short_text
+
+    def _repr_html_(self) -> str:
+        return self._html
 
     @property
     def nbytes(self) -> int:
@@ -106,6 +123,9 @@ def inspect(path: PathArg) -> CheckpointInfo:
         metadata=_values.from_json(checkpoint.metadata, "the metadata"),
         metrics=_values.from_json(checkpoint.metrics, "the metrics"),
         time=dt.datetime.fromtimestamp(seconds, dt.UTC) if seconds else None,
+        _text=_core.tree_text(checkpoint).rstrip(),
+        _short_text=_core.tree_text(checkpoint, _TERMINAL_ROWS).rstrip(),
+        _html=_core.tree_html(checkpoint, _NOTEBOOK_ROWS),
     )
 
 

@@ -47,6 +47,9 @@ class Command {
 };
 
 std::unique_ptr<Command> LsCommand();
+std::unique_ptr<Command> ShowCommand();
 std::unique_ptr<Command> VerifyCommand();
+std::unique_ptr<Command> RepairCommand();
+std::unique_ptr<Command> DiffCommand();
 
 }  // namespace shardkeep::cli

@@ -15,7 +15,8 @@
 namespace shardkeep::cli {
 namespace {
 
-constexpr std::array kCommands = {LsCommand, VerifyCommand};
+constexpr std::array kCommands = {LsCommand, ShowCommand, VerifyCommand, RepairCommand,
+                                  DiffCommand};
 
 // As shells report a process that a signal ended.
 constexpr int kSignalStatus = 128;

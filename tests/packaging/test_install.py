@@ -67,6 +67,8 @@ def round_trip_without(source, python):
     """Returns the files that the process had mapped."""
     shutil.rmtree(source)
     mappings = run(python, "-c", ROUND_TRIP, cwd=source.parent)
+    script = python.with_name("shardkeep")
+    assert "healthy" in run(script, "verify", "saved-zstd", cwd=source.parent)
     return {Path(line.split()[-1]) for line in mappings.splitlines() if line}
 
 

@@ -14,17 +14,6 @@ namespace {
 
 constexpr std::string_view kMarkerText = "Checkpoint committed by shardkeep.\n";
 
-NamedBytes StepMetadata(const Contents& contents, const std::string& handlers) {
-  JsonText fields;
-  fields.Add("item_handlers", handlers);
-  fields.Add("metrics", "{}");
-  fields.Add("performance_metrics", "{}");
-  fields.Add("init_timestamp_nsecs", std::to_string(contents.started_ns));
-  fields.Add("commit_timestamp_nsecs", std::to_string(contents.committed_ns));
-  fields.Add("custom_metadata", contents.metadata.empty() ? "{}" : contents.metadata);
-  return {"_CHECKPOINT_METADATA", fields.Object()};
-}
-
 // The item as a checkpoint of its own.
 Contents ItemContents(const Contents& step, std::span<const Leaf> leaves) {
   Contents item{step.id, step.started_ns, step.committed_ns, step.metadata};
@@ -94,6 +83,17 @@ std::vector<NamedBytes> StepFiles(const Contents& step) {
 }
 
 }  // namespace
+
+NamedBytes StepMetadata(const Contents& contents, const std::string& handlers) {
+  JsonText fields;
+  fields.Add("item_handlers", handlers);
+  fields.Add("metrics", "{}");
+  fields.Add("performance_metrics", "{}");
+  fields.Add("init_timestamp_nsecs", std::to_string(contents.started_ns));
+  fields.Add("commit_timestamp_nsecs", std::to_string(contents.committed_ns));
+  fields.Add("custom_metadata", contents.metadata.empty() ? "{}" : contents.metadata);
+  return {"_CHECKPOINT_METADATA", fields.Object()};
+}
 
 IndexFiles DeriveIndexFiles(const Contents& contents) {
   std::vector<NamedBytes> files = contents.has_items ? StepFiles(contents) : TreeFiles(contents);

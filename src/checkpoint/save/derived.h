@@ -25,6 +25,9 @@ struct IndexFiles {
 // Does no I/O, and the result depends on `contents` alone.
 IndexFiles DeriveIndexFiles(const Contents& contents);
 
+// _CHECKPOINT_METADATA. `handlers` is JSON: a class for each item, or just one for a tree.
+NamedBytes StepMetadata(const Contents& contents, const std::string& handlers);
+
 // The `number`th data file of process `rank`, relative to the checkpoint.
 std::string DataFilePath(std::string_view item, std::string_view id, int rank, size_t number);
 

@@ -7,9 +7,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/error.h"
 #include "base/json.h"
 #include "base/json_text.h"
 #include "base/text.h"
+#include "checkpoint/orbax/layout.h"
 #include "ocdbt/writer.h"
 
 namespace shardkeep {
@@ -155,6 +157,7 @@ class ViewBuilder {
     std::string tuple = TupleText(leaf.path);
     // Keys such as 1 and "1" are the same to Orbax, which then has room for only one of them.
     if (!tuples_.insert(tuple).second) {
+      RequireRecord(leaf);
       omits_leaves_ = true;
       return;
     }
@@ -197,10 +200,18 @@ class ViewBuilder {
     return fmt::format(R"("value_type":"{}","skip_deserialize":{})", type, !has_data);
   }
 
+  void RequireRecord(const Leaf& leaf) const {
+    if (options_.recorded) return;
+    Fail(ErrorCode::kInvalid, "the files of current Orbax cannot express {}", Shown(leaf.path));
+  }
+
   // Returns the fields of its `value_metadata`.
   std::string AddValue(const Leaf& leaf) {
     if (leaf.kind == LeafKind::kNone) return Fields("None", false);
     if (leaf.kind == LeafKind::kEmpty) return Fields(EmptyTypeName(leaf.empty.kind), false);
+    if (!options_.recorded && (leaf.kind == LeafKind::kInteger || IsInMsgpack(tree_, leaf))) {
+      return Fields(leaf.array.zarr.shape.empty() ? "scalar" : "np.ndarray", false);
+    }
 
     constexpr size_t kMaxNameBytes = 60'000;  // OCDBT keys stop at 65,535.
     const std::string name = NameOf(leaf.path);
@@ -216,6 +227,7 @@ class ViewBuilder {
         return Fields(AddArrayType(name, leaf.array), true);
       }
     }
+    RequireRecord(leaf);
     return Fields("None", false) + R"(,"shardkeep_only":true)";
   }
 
@@ -224,10 +236,9 @@ class ViewBuilder {
       return "scalar";
     }
     // With no sharding on record, Orbax could not restore a jax.Array without a target.
-    if (array.form != ArrayForm::kJax || (!array.sharding && array.key_impl.empty())) {
-      return "np.ndarray";
-    }
-    if (array.sharding) {
+    const bool is_jax = array.form == ArrayForm::kJax && array.sharding;
+    if (!is_jax && array.key_impl.empty()) return "np.ndarray";
+    if (is_jax) {
       std::string& quoted = sharding_texts_[array.sharding.get()];
       if (quoted.empty()) quoted = JsonQuoted(ShardingJson(*array.sharding));
       shardings_.Add(UrlSafeBase64(name), quoted);
@@ -239,7 +250,7 @@ class ViewBuilder {
                     array.key_impl.empty()
                         ? "null"
                         : fmt::format(R"({{"random_key_impl":{}}})", JsonQuoted(array.key_impl))));
-    return "jax.Array";
+    return is_jax ? "jax.Array" : "np.ndarray";
   }
 
   void AddKeys(const std::string& prefix, const Array& array) {
@@ -288,6 +299,13 @@ std::vector<NamedBytes> OrbaxView(const Contents& tree, const OrbaxViewOptions& 
   ViewBuilder builder(tree, options);
   for (const Leaf& leaf : tree.leaves) builder.Add(leaf);
   return builder.Finish();
+}
+
+bool IsInMsgpack(const Contents& tree, const Leaf& leaf) {
+  if (leaf.kind != LeafKind::kArray) return false;
+  // Orbax refuses to store an array without elements anywhere else.
+  if (leaf.array.chunks.empty()) return leaf.array.zarr.bytes() == 0;
+  return tree.files[leaf.array.chunks[0].file].path == orbax::kMsgpackName;
 }
 
 std::string OrbaxHandler(std::span<const Leaf> leaves) {

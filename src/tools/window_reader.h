@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "array/view.h"
+#include "checkpoint/contents.h"
+
+namespace shardkeep {
+
+// An array leaf of an opened checkpoint.
+struct ArraySource {
+  const Checkpoint* checkpoint = nullptr;
+  const Leaf* leaf = nullptr;
+};
+
+struct WindowPart {
+  ArraySource source;
+  View into;  // In the leaf's own dtype.
+};
+
+// Reads arrays that do not fit in memory, a window at a time.
+//
+// A chunk must be decoded from its start, and Orbax may store a whole array as one. So chunks that
+// outlast a window keep their decoder, which waits where the window ended.
+class WindowReader {
+ public:
+  // `window_bytes` is about how much each Read asks for.
+  explicit WindowReader(uint64_t window_bytes);
+  ~WindowReader();
+
+  // Over all calls, the boxes of one leaf come together and follow one another in C order, as those
+  // of SlabShape do. Damage is kCorrupt, but may show only in a later call, or in Finish.
+  void Read(std::span<const WindowPart> parts);
+
+  // Checks the rest of the chunks that were read in part.
+  void Finish();
+
+ private:
+  class PausedChunk;
+
+  bool IsWorthPausing(const Array& array) const;
+  void ReadPausing(const WindowPart& part);
+
+  uint64_t window_bytes_;
+  std::map<std::pair<const Leaf*, int64_t>, std::unique_ptr<PausedChunk>> paused_;
+};
+
+}  // namespace shardkeep
