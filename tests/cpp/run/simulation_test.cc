@@ -1,0 +1,240 @@
+// The real engine on a simulated disk, with a fault at every one of its operations in turn.
+// SHARDKEEP_SIMULATION_SEEDS=N runs more trees and more ways for a power cut to fall.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <iostream>
+
+#include "base/error.h"
+#include "checkpoint/open.h"
+#include "run/manager.h"
+#include "store/faulty_store.h"
+#include "store/memory_store.h"
+#include "support/job.h"
+#include "support/trees.h"
+
+namespace shardkeep {
+namespace {
+
+using testing::AssertionFailure;
+using testing::AssertionResult;
+using testing::AssertionSuccess;
+
+enum class Work : uint8_t { kSave, kOverwrite, kNextStep, kRewind };
+
+struct Scenario {
+  std::string name;
+  Work work;
+  int processes = 1;
+  bool has_directories = true;
+  bool can_exchange = true;
+};
+
+void PrintTo(const Scenario& scenario, std::ostream* out) { *out << scenario.name; }
+
+void SaveStep(Manager& manager, int64_t step, const TestTree& tree) {
+  const auto capture = [&](const Location& destination, Group group) {
+    auto save = std::make_shared<Save>(destination, tree.input(), SaveOptions{}, std::move(group));
+    save->Capture(tree.sources());
+    return save;
+  };
+  manager.StartSave(step, manager.Check(step, /*force=*/true), capture)->Run();
+  manager.Wait();
+}
+
+// One disk, from before the work to the restart after it.
+class World {
+ public:
+  World(const Scenario& scenario, uint64_t seed) : scenario_(scenario) {
+    const bool bucket = !scenario.has_directories;
+    disk_ = MemoryStore::Create(
+        {{.has_directories = !bucket, .alignment = bucket ? 1U : 64U, .parallelism = 1},
+         scenario.can_exchange});
+    RandomTreeOptions options{.leaves = 3, .max_elements = 50};
+    if (is_run()) options.items = {"state"};
+    for (uint64_t i = 0; i < 3; ++i) trees_.push_back(RandomTree(3 * seed + i, options));
+
+    const Location place{disk_, kPath};
+    if (scenario.work == Work::kOverwrite) SaveTree(place, trees_[0]);
+    if (!is_run()) return;
+    Manager manager(place, {});
+    SaveStep(manager, 0, trees_[0]);
+    if (scenario.work == Work::kRewind) SaveStep(manager, 1, trees_[1]);
+  }
+
+  std::shared_ptr<FaultyStore> Run(FaultPlan plan) {
+    auto faulty = FaultyStore::Create(disk_, plan);
+    const JobResult job = RunJob(scenario_.processes, [&](Group group) {
+      DoWork({faulty, kPath}, std::move(group));
+      ++acknowledged_;
+    });
+    for (const auto& error : job.errors) {
+      if (error && error->code() != ErrorCode::kStorage && error->code() != ErrorCode::kPeer) {
+        ADD_FAILURE() << "a storage fault was reported as something else: " << error->what();
+      }
+    }
+    return faulty;
+  }
+
+  void PowerCut(uint64_t seed) { disk_->PowerCut(seed); }
+  int acknowledged() const { return acknowledged_; }
+
+  AssertionResult PromisesHold() const {
+    try {
+      return is_run() ? RunIsWhole() : CheckpointIsWhole();
+    } catch (const Error& error) {
+      return AssertionFailure() << error.what();
+    }
+  }
+
+  // Whatever was left behind must not get in the way of the next save, which clears it away.
+  AssertionResult WorkGoesOn() const {
+    const Location place{disk_, kPath};
+    if (is_run()) {
+      Manager manager(place, {.retention = {.newest = 1}});
+      SaveStep(manager, manager.Steps().back() + 1, trees_[2]);
+    } else {
+      SaveTree(place, trees_[2], {.overwrite = true});
+    }
+    const Checkpoint last = OpenCheckpoint(place);
+    for (const FileInfo& file : disk_->Walk("")) {
+      const bool is_data = BaseName(ParentPath(file.name)) == "d";
+      if (!file.name.starts_with(last.location.path + "/") ||
+          (is_data && !BaseName(file.name).starts_with(last.id))) {
+        return AssertionFailure() << file.name << " is left over";
+      }
+    }
+    return SameTree(LoadTree(place), trees_[2]);
+  }
+
+ private:
+  static constexpr const char* kPath = "jobs/a";
+
+  bool is_run() const {
+    return scenario_.work == Work::kNextStep || scenario_.work == Work::kRewind;
+  }
+
+  void DoWork(const Location& place, Group group) {
+    if (!is_run()) {
+      SaveTree(place, trees_[1], {.overwrite = scenario_.work == Work::kOverwrite},
+               std::move(group));
+      return;
+    }
+    // Keeping one step puts the removal of the old one under test too.
+    Manager manager(place, {.retention = {.newest = 1}}, std::move(group));
+    scenario_.work == Work::kRewind ? manager.Rewind(0) : SaveStep(manager, 1, trees_[1]);
+  }
+
+  // A save that failed may have committed; one that any process saw succeed must have, in full.
+  AssertionResult IsTheNewTree(const Location& place) const {
+    if (const auto problems = OpenCheckpoint(place).problems;
+        acknowledged_ > 0 && !problems.empty()) {
+      return AssertionFailure() << problems[0].message;
+    }
+    return SameTree(LoadTree(place), trees_[1]);
+  }
+
+  AssertionResult CheckpointIsWhole() const {
+    const Location place{disk_, kPath};
+    if (acknowledged_ > 0) return IsTheNewTree(place);
+    if (scenario_.work == Work::kOverwrite) {
+      return SameTree(LoadTree(place), trees_[0]) ? AssertionSuccess() : IsTheNewTree(place);
+    }
+    const bool committed = disk_->Stat(JoinPath(kPath, "_SHARDKEEP")).has_value();
+    const bool appeared = scenario_.has_directories && disk_->Stat(kPath).has_value();
+    return committed || appeared ? IsTheNewTree(place) : AssertionSuccess();
+  }
+
+  AssertionResult RunIsWhole() const {
+    Manager reader({disk_, kPath}, {.read_only = true});
+    const std::vector<int64_t> steps = reader.Steps();
+    const bool rewinds = scenario_.work == Work::kRewind;
+    if (steps.empty() || (rewinds && steps[0] != 0)) return AssertionFailure() << "a step is lost";
+    if (acknowledged_ > 0 && steps.back() != (rewinds ? 0 : 1)) {
+      return AssertionFailure() << "the latest step is " << steps.back();
+    }
+    for (const int64_t step : steps) {
+      const Location place = reader.Find(step);
+      const AssertionResult whole =
+          step == 1 && !rewinds ? IsTheNewTree(place) : SameTree(LoadTree(place), trees_[step]);
+      if (!whole) return AssertionFailure() << "step " << step << ": " << whole.message();
+    }
+    return AssertionSuccess();
+  }
+
+  Scenario scenario_;
+  std::shared_ptr<MemoryStore> disk_;
+  std::vector<TestTree> trees_;
+  std::atomic<int> acknowledged_ = 0;
+};
+
+uint64_t Seeds() {
+  const char* text = std::getenv("SHARDKEEP_SIMULATION_SEEDS");
+  return text == nullptr ? 1 : std::stoull(text);
+}
+
+class Simulation : public testing::TestWithParam<Scenario> {
+ protected:
+  // Strikes each operation in turn, and cuts the power afterwards if `cuts_power`.
+  static void StrikeEverywhere(Fault fault, bool cuts_power) {
+    const CapturedLog quiet;
+    int64_t runs = 0;
+    for (uint64_t seed = 0; seed < Seeds(); ++seed) {
+      for (int64_t at = 0;; ++at, ++runs) {
+        World world(GetParam(), seed);
+        const auto store = world.Run({fault, at});
+        SCOPED_TRACE(fmt::format("seed {}, operation {}: {}", seed, at, store->victim()));
+        ASSERT_TRUE(world.acknowledged() == 0 || world.acknowledged() == GetParam().processes);
+        // Seed 0 drops all that is unsynced, and the others some of it.
+        if (cuts_power) world.PowerCut((seed + at) % 3 == 0 ? 0 : 1000 * seed + at);
+        ASSERT_TRUE(world.PromisesHold());
+        ASSERT_TRUE(world.WorkGoesOn());
+        if (store->tripped()) continue;
+        ASSERT_GT(world.acknowledged(), 0);
+        break;
+      }
+    }
+    std::cout << "faults injected: " << runs << "\n";
+  }
+};
+
+TEST_P(Simulation, PowerCut) { StrikeEverywhere(Fault::kDie, true); }
+TEST_P(Simulation, IoError) { StrikeEverywhere(Fault::kFailBefore, true); }
+TEST_P(Simulation, IoErrorAfterTakingEffect) { StrikeEverywhere(Fault::kFailAfter, true); }
+TEST_P(Simulation, FullDisk) { StrikeEverywhere(Fault::kNoSpace, false); }
+
+INSTANTIATE_TEST_SUITE_P(
+    , Simulation,
+    testing::Values(Scenario{"Save", Work::kSave, 3}, Scenario{"Overwrite", Work::kOverwrite, 2},
+                    Scenario{"OverwriteInPlace", Work::kOverwrite, 2, true, false},
+                    Scenario{"NextStep", Work::kNextStep, 3}, Scenario{"Rewind", Work::kRewind, 2},
+                    Scenario{"SaveToBucket", Work::kSave, 2, false},
+                    Scenario{"OverwriteInBucket", Work::kOverwrite, 2, false},
+                    Scenario{"NextStepInBucket", Work::kNextStep, 2, false}),
+    testing::PrintToStringParamName());
+
+// Shows that the simulation can fail. Not every sync is needed in every run: some cover folders
+// that happen to be durable already.
+TEST(SimulationItself, NoticesASyncThatIsLeftOut) {
+  const CapturedLog quiet;
+  std::vector<std::string> noticed;
+  int64_t syncs = 0;
+  for (;; ++syncs) {
+    World world({"", Work::kNextStep}, 0);
+    const auto store = world.Run({Fault::kSkipSync, syncs});
+    if (!store->tripped()) break;
+    world.PowerCut(0);
+    if (!world.PromisesHold()) noticed.push_back(store->victim());
+  }
+  std::cout << "left out one at a time, " << noticed.size() << " of " << syncs
+            << " syncs are missed\n";
+  EXPECT_THAT(noticed, testing::Contains(testing::EndsWith("-0-0"))) << "a data file";
+  EXPECT_THAT(noticed, testing::Contains(testing::EndsWith("/_METADATA"))) << "an index file";
+  EXPECT_THAT(noticed, testing::Contains(testing::StartsWith("SyncDirectory"))) << "a folder";
+}
+
+}  // namespace
+}  // namespace shardkeep

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/group.h"
+#include "shardkeep/error.h"
+
+namespace shardkeep {
+
+struct JobResult {
+  std::vector<std::optional<Error>> errors;  // By rank.
+  std::vector<std::string> keys_left;        // In the coordinator.
+};
+
+// Runs `process` once for each rank, on threads that share a coordinator in memory.
+JobResult RunJob(int processes, const std::function<void(Group)>& process, double timeout_s = 60);
+
+// Collects the log's warnings and errors, in place of printing them, while it lives.
+class CapturedLog {
+ public:
+  CapturedLog();
+  ~CapturedLog();
+  CapturedLog(const CapturedLog&) = delete;
+  CapturedLog& operator=(const CapturedLog&) = delete;
+
+  std::string text() const;
+};
+
+}  // namespace shardkeep
