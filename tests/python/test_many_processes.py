@@ -217,7 +217,10 @@ def test_the_union_of_private_folders_is_a_checkpoint_for_orbax_too(root, four, 
     assert len(files_in(root / "host1" / "private")) == 2  # Its data, and the mark that it is done.
     whole = union(root, "private", range(4), tmp_path / "whole")
     np.testing.assert_array_equal(sk.load(whole)["rows"], WEIGHTS)
-    np.testing.assert_array_equal(ocp.PyTreeCheckpointer().restore(whole)["columns"], WEIGHTS)
+    orbax = ocp.PyTreeCheckpointer()
+    leaves = orbax.metadata(whole).item_metadata.tree
+    as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), leaves)
+    np.testing.assert_array_equal(orbax.restore(whole, restore_args=as_numpy)["columns"], WEIGHTS)
 
     run = union(root, "private_run", range(4), tmp_path / "run")
     assert [entry.name for entry in run.iterdir()] == ["2"]
