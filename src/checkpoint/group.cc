@@ -20,15 +20,23 @@ namespace {
 struct Message {
   std::optional<ErrorCode> failure;
   std::string text;
+  bool undecided = false;  // In an answer: the round failed before process 0 began to decide.
 
   std::string Encode() const {
-    return static_cast<char>(failure ? static_cast<int>(*failure) + 1 : 0) + text;
+    ByteWriter out;
+    out.U8(failure ? static_cast<uint8_t>(*failure) + 1 : 0);
+    out.U8(undecided ? 1 : 0);
+    out.Raw(text);
+    return out.Take();
   }
 
   static Message Decode(const std::string& bytes) {
-    const uint8_t tag = ByteReader(bytes).U8();
-    return {tag == 0 ? std::nullopt : std::optional(static_cast<ErrorCode>(tag - 1)),
-            bytes.substr(1)};
+    ByteReader in(bytes);
+    Message message;
+    if (const uint8_t tag = in.U8()) message.failure = static_cast<ErrorCode>(tag - 1);
+    message.undecided = in.U8() != 0;
+    message.text = in.Raw(in.remaining());
+    return message;
   }
 };
 
@@ -51,6 +59,7 @@ class Group::Round {
  public:
   Round(Group& group, std::string phase)
       : coordinator_(*group.coordinator_),
+        failed_undecided_(group.failed_undecided_),
         prefix_(group.KeyFor(std::to_string(group.rounds_++))),
         phase_(std::move(phase)),
         timeout_s_(group.timeout_s_),
@@ -61,18 +70,19 @@ class Group::Round {
     std::string contribution;
     try {
       contribution = contribute();
+    } catch (const Error& error) {
+      // If process 0 has already given up and cleaned up, that is the likely cause.
+      if (const auto answer = coordinator_.Get(KeyOf("out", rank), {})) {
+        return Accept(Message::Decode(*answer));
+      }
+      GiveUp(error.what());
+      throw;
     } catch (const std::exception&) {
       GiveUp(CurrentFailure().text);
       throw;
     }
     Arrive({std::nullopt, std::move(contribution)});
-    Message reply = Await(KeyOf("out", rank));
-    coordinator_.Remove(KeyOf("out", rank));
-    if (!reply.failure) return std::move(reply.text);
-    // Process 0 may have finished with the round before these were written.
-    coordinator_.Remove(KeyOf("in", rank));
-    coordinator_.Remove(KeyOf("here", rank));
-    throw Error(*reply.failure, reply.text);
+    return Accept(Await(KeyOf("out", rank)));
   }
 
   std::string Lead(const Contribute& contribute, const Decide& decide) {
@@ -84,12 +94,16 @@ class Group::Round {
       throw;
     }
     std::string decision;
+    bool undecided = true;
     try {
       Arrive({});
       Collect(contributions);
+      undecided = false;
       decision = decide(std::move(contributions));
     } catch (const std::exception&) {
-      Answer(CurrentFailure());
+      Message failure = CurrentFailure();
+      failure.undecided = undecided;
+      Answer(failure);
       throw;
     }
     Answer({std::nullopt, decision});
@@ -99,13 +113,25 @@ class Group::Round {
   void GiveUp(const std::string& reason) {
     const int rank = coordinator_.rank();
     const Message message{ErrorCode::kPeer,
-                          fmt::format("process {} failed while {}: {}", rank, phase_, reason)};
+                          fmt::format("process {} failed while {}: {}", rank, phase_, reason),
+                          true};
     rank == 0 ? Answer(message) : Arrive(message);
   }
 
  private:
   std::string KeyOf(std::string_view box, int rank) const {
     return fmt::format("{}/{}/{}", prefix_, box, rank);
+  }
+
+  std::string Accept(Message answer) {
+    const int rank = coordinator_.rank();
+    coordinator_.Remove(KeyOf("out", rank));
+    if (!answer.failure) return std::move(answer.text);
+    failed_undecided_ = answer.undecided;
+    // Process 0 may have finished with the round before these were written.
+    coordinator_.Remove(KeyOf("in", rank));
+    coordinator_.Remove(KeyOf("here", rank));
+    throw Error(*answer.failure, answer.text);
   }
 
   void Arrive(const Message& message) {
@@ -172,6 +198,7 @@ class Group::Round {
   }
 
   Coordinator& coordinator_;
+  bool& failed_undecided_;
   std::string prefix_;
   std::string phase_;
   double timeout_s_;

@@ -44,6 +44,9 @@ class Group {
   std::string Exchange(const std::string& phase, const Contribute& contribute,
                        const Decide& decide);
 
+  // On the others: whether process 0 has said that a round failed before it began to decide.
+  bool failed_undecided() const { return failed_undecided_; }
+
   // Takes part in the next round only to tell the others why this process gives up. Never waits,
   // and does nothing after a round that failed, since they know already.
   void Abort(const std::string& reason) noexcept;
@@ -57,6 +60,7 @@ class Group {
   int rounds_ = 0;
   int forks_ = 0;
   bool failed_ = false;
+  bool failed_undecided_ = false;
 };
 
 }  // namespace shardkeep

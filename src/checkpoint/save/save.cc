@@ -126,7 +126,7 @@ void Save::Begin(const SaveInput& input) {
   group_.Exchange(
       "opening the destination",
       [&] {
-        Join(directory_name);
+        if (group_.rank() != 0) Join(directory_name);
         return std::string();
       },
       [&](const std::vector<std::string>& /*empty*/) {
@@ -146,9 +146,12 @@ std::string Save::Claim() {
   const Location& directory = commit_->directory();
   MakeDirectories(directory);
   if (NeedsProbe()) directory.store->Put((directory / ProbePath(id)).path, "\n", PutMode::kUnseen);
+  const std::string name(directory.path == destination_.path ? "" : BaseName(directory.path));
+  contents_.id = id;
+  Join(name);
   ByteWriter out;
   out.String(id);
-  out.String(directory.path == destination_.path ? "" : BaseName(directory.path));
+  out.String(name);
   return out.Take();
 }
 
@@ -241,9 +244,11 @@ SaveStats Save::Finish() {
 void Save::Abort(const std::string& reason) noexcept {
   if (std::exchange(over_, true)) return;
   writer_.reset();
+  // The others hear of it before their folder goes, and process 0 once they have stopped writing.
+  if (group_.rank() == 0) group_.Abort(reason);
   TryCleanUp(destination_, [&] {
     // Once process 0 has this process's index, only it can know whether the files are needed.
-    if (part_sent_) return;
+    if (part_sent_ && !group_.failed_undecided()) return;
     if (commit_) return commit_->Abandon();
     for (const std::string& path : file_paths_) directory_.store->Remove((directory_ / path).path);
   });

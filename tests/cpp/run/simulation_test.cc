@@ -7,9 +7,11 @@
 #include <atomic>
 #include <cstdlib>
 #include <iostream>
+#include <set>
 
 #include "base/error.h"
 #include "checkpoint/open.h"
+#include "checkpoint/save/survey.h"
 #include "run/manager.h"
 #include "store/faulty_store.h"
 #include "store/memory_store.h"
@@ -88,6 +90,19 @@ class World {
     } catch (const Error& error) {
       return AssertionFailure() << error.what();
     }
+  }
+
+  // A failed save has removed its data, unless that has replaced the old checkpoint.
+  AssertionResult LeftNoPartialFiles() const {
+    std::set<std::string> saves;
+    for (const FileInfo& file : disk_->Walk("")) {
+      if (const auto id = WriterOfFile(file.name)) saves.emplace(*id);
+    }
+    const bool is_new = acknowledged_ > 0 || (scenario_.work == Work::kOverwrite &&
+                                              SameTree(LoadTree({disk_, kPath}), trees_[1]));
+    if (is_new || saves.size() == (scenario_.work == Work::kSave ? 0 : 1))
+      return AssertionSuccess();
+    return AssertionFailure() << "there are files of " << saves.size() << " saves";
   }
 
   // Whatever was left behind must not get in the way of the next save, which clears it away.
@@ -188,6 +203,9 @@ class Simulation : public testing::TestWithParam<Scenario> {
         const auto store = world.Run({fault, at});
         SCOPED_TRACE(fmt::format("seed {}, operation {}: {}", seed, at, store->victim()));
         ASSERT_TRUE(world.acknowledged() == 0 || world.acknowledged() == GetParam().processes);
+        if (!cuts_power) {
+          ASSERT_TRUE(world.LeftNoPartialFiles());
+        }
         // Seed 0 drops all that is unsynced, and the others some of it.
         if (cuts_power) world.PowerCut((seed + at) % 3 == 0 ? 0 : 1000 * seed + at);
         ASSERT_TRUE(world.PromisesHold());
@@ -230,7 +248,7 @@ TEST(SimulationItself, NoticesASyncThatIsLeftOut) {
     if (!world.PromisesHold()) noticed.push_back(store->victim());
   }
   std::cout << "left out one at a time, " << noticed.size() << " of " << syncs
-            << " syncs are missed\n";
+            << " syncs break a promise\n";
   EXPECT_THAT(noticed, testing::Contains(testing::EndsWith("-0-0"))) << "a data file";
   EXPECT_THAT(noticed, testing::Contains(testing::EndsWith("/_METADATA"))) << "an index file";
   EXPECT_THAT(noticed, testing::Contains(testing::StartsWith("SyncDirectory"))) << "a folder";
