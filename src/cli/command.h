@@ -46,6 +46,7 @@ class Command {
   virtual Status Run(Console& console) = 0;
 };
 
+std::unique_ptr<Command> GcCommand();
 std::unique_ptr<Command> LsCommand();
 std::unique_ptr<Command> ShowCommand();
 std::unique_ptr<Command> VerifyCommand();

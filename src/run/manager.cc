@@ -8,7 +8,6 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "checkpoint/locate.h"
 #include "run/removal.h"
 
 namespace shardkeep {
@@ -91,14 +90,9 @@ Manager::Manager(const Location& directory, const ManagerOptions& options, Group
 
 // On process 0.
 std::string Manager::OpenRun() {
-  const Location& directory = run_->location();
-  if (const PlaceKind kind = Identify(directory);
-      kind != PlaceKind::kNothing && kind != PlaceKind::kRun) {
-    Fail(ErrorCode::kInvalid,
-         "{} is a checkpoint, not a run. Give the folder that holds the steps.", directory.Shown());
-  }
+  run_->CheckIsNoCheckpoint();
   if (!options_.read_only) {
-    MakeDirectories(directory);
+    MakeDirectories(run_->location());
     if (!options_.metadata.empty()) run_->WriteMetadata(options_.metadata);
     Sweep(*run_);
   }

@@ -8,6 +8,7 @@
 #include "base/json_text.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
+#include "checkpoint/locate.h"
 #include "checkpoint/open.h"
 #include "checkpoint/orbax/layout.h"
 #include "checkpoint/record.h"
@@ -32,6 +33,14 @@ RunDirectory::RunDirectory(Location location, StepNaming naming)
   }
   if (naming_.digits && (*naming_.digits < 1 || *naming_.digits > kMaxDigits)) {
     Fail(ErrorCode::kInvalid, "digits must be from 1 to {}, not {}", kMaxDigits, *naming_.digits);
+  }
+}
+
+void RunDirectory::CheckIsNoCheckpoint() const {
+  if (const PlaceKind kind = Identify(location_);
+      kind != PlaceKind::kNothing && kind != PlaceKind::kRun) {
+    Fail(ErrorCode::kInvalid,
+         "{} is a checkpoint, not a run. Give the folder that holds the steps.", location_.Shown());
   }
 }
 

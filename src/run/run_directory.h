@@ -28,6 +28,9 @@ class RunDirectory {
   const Location& location() const { return location_; }
   const StepNaming& naming() const { return naming_; }
 
+  // kInvalid if the folder is itself a step or a tree.
+  void CheckIsNoCheckpoint() const;
+
   // Lists the steps again. kInvalid if no prefix was given and they have several.
   void Refresh();
 

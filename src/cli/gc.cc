@@ -1,0 +1,104 @@
+#include "tools/gc.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/json.h"
+
+namespace shardkeep::cli {
+namespace {
+
+std::optional<int64_t> Signed(std::optional<uint64_t> number) {
+  if (!number) return std::nullopt;
+  return static_cast<int64_t>(std::min<uint64_t>(*number, INT64_MAX));
+}
+
+std::string StepsText(std::string_view verb, const std::vector<int64_t>& steps) {
+  std::vector<std::string> numbers;
+  numbers.reserve(steps.size());
+  for (const int64_t step : steps) numbers.push_back(std::to_string(step));
+  return fmt::format("{} {}{}{}\n", verb, Counted(steps.size(), "step", "steps"),
+                     steps.empty() ? "" : ": ", Abridged(numbers, 40));
+}
+
+class GcImpl final : public Command {
+ public:
+  Usage usage() override {
+    return {"gc",
+            "Delete the steps of a run that no rule keeps, and what dead writers left",
+            {{"RUN", "The folder that holds the steps", &path_},
+             {"--keep N", "Keep the newest N steps", &keep_},
+             {"--keep-every N", "Keep the steps that are multiples of N", &keep_every_},
+             {"--keep-best N", "Keep the best N steps by --best-metric", &keep_best_},
+             {"--keep-interval SECONDS", "Keep one step for each such interval", &interval_s_},
+             {"--best-metric NAME", "The metric to rank by", &metric_},
+             {"--best-mode MODE", "min (the default) or max", &mode_},
+             {"--prefix PREFIX", "Which steps, if the run has several prefixes", &prefix_},
+             {"--dry-run", "Say what would go, and change nothing", &dry_run_}},
+            "A step stays if it is the newest or if any rule keeps it. With no rule, all do.\n"
+            "Nothing is deleted unless the newest step reads in full. The files of a save that\n"
+            "is still running are left alone, and so are steps that were set aside.",
+            "  shardkeep gc runs/a               # Only leftovers.\n"
+            "  shardkeep gc runs/a --keep 3 --keep-every 10000 --dry-run\n"
+            "  shardkeep gc runs/a --keep-best 2 --best-metric accuracy --best-mode max"};
+  }
+
+  Status Run(Console& console) override {
+    const GcReport report = CollectGarbage(
+        console.Open(path_), {Rules(), {.prefix = prefix_}, dry_run_, console.progress()});
+    console.json() ? console.Print(Fields(report)) : console.Print(Text(report));
+    return Status::kSuccess;
+  }
+
+ private:
+  Retention Rules() const {
+    if (mode_ && mode_ != "min" && mode_ != "max") {
+      Fail(ErrorCode::kInvalid, "--best-mode is min or max, not \"{}\"", Printable(*mode_));
+    }
+    if (keep_best_.has_value() != metric_.has_value() || (mode_ && !metric_)) {
+      Fail(ErrorCode::kInvalid,
+           "--keep-best and --best-metric go together, and --best-mode with them");
+    }
+    return {Signed(keep_), Signed(keep_every_),  Signed(keep_best_),
+            interval_s_,   metric_.value_or(""), mode_ == "max"};
+  }
+
+  JsonText Fields(const GcReport& report) const {
+    JsonText leftovers;
+    for (const std::string& name : report.leftovers) leftovers.Add(JsonQuoted(name));
+    JsonText fields;
+    fields.Add("dry_run", JsonBool(dry_run_));
+    fields.Add("deleted", JsonShape(report.deleted));
+    fields.Add("kept", JsonShape(report.kept));
+    fields.Add("leftovers", leftovers.List());
+    return fields;
+  }
+
+  std::string Text(const GcReport& report) const {
+    std::string text = StepsText(dry_run_ ? "would delete" : "deleted", report.deleted) +
+                       StepsText(dry_run_ ? "would keep" : "kept", report.kept);
+    for (const std::string& name : report.leftovers) {
+      text += fmt::format("{} the leftover {}\n", dry_run_ ? "would remove" : "removed",
+                          Printable(name));
+    }
+    return text;
+  }
+
+  std::string path_;
+  std::optional<uint64_t> keep_;
+  std::optional<uint64_t> keep_every_;
+  std::optional<uint64_t> keep_best_;
+  std::optional<uint64_t> interval_s_;
+  std::optional<std::string> metric_;
+  std::optional<std::string> mode_;
+  std::optional<std::string> prefix_;
+  bool dry_run_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> GcCommand() { return std::make_unique<GcImpl>(); }
+
+}  // namespace shardkeep::cli
