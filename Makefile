@@ -14,6 +14,7 @@ export PYTHONPATH := $(CURDIR)/python
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
+.PHONY: soak test-threads
 .PHONY: build setup test test-cpp test-python test-packaging fuzz lint format demo bench wheel clean
 
 build: setup
@@ -35,6 +36,13 @@ build/sanitize/build.ninja: Makefile | setup
 test-cpp: build/sanitize/build.ninja
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize --output-on-failure --parallel $(JOBS)
+
+# Apart from `test`, since it needs a build of its own.
+test-threads: setup
+	cmake -S . -B build/threads -G Ninja -DSHARDKEEP_TESTS=ON --log-level=WARNING \
+	  -DSHARDKEEP_SANITIZE=thread -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1
+	cmake --build build/threads --target shardkeep_tests
+	TSAN_OPTIONS=halt_on_error=1 setarch -R ctest --test-dir build/threads --output-on-failure --parallel $(JOBS)
 
 test-python: build
 	JAX_PLATFORMS=cpu $(PYTHON) -m pytest
@@ -71,6 +79,13 @@ format: setup
 
 demo: build
 	$(PYTHON) examples/resume.py
+
+# Long runs of the crash tests.
+soak: build
+	$(PYTHON) tests/soak/kill_loop.py --kills 1000 --folder build
+	cmake -S . -B build/release -DSHARDKEEP_TESTS=ON --log-level=WARNING
+	cmake --build build/release --target shardkeep_tests
+	SHARDKEEP_SIMULATION_SEEDS=10 build/release/tests/cpp/shardkeep_tests --gtest_filter='*Simulation*'
 
 # make bench ARGS="--rows large-save --repeats 5"
 bench: build

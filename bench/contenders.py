@@ -4,6 +4,7 @@ Each `save` is durable when it returns. Each `start_save` returns the function t
 """
 
 import shutil
+from contextlib import contextmanager
 from functools import cached_property
 
 import jax
@@ -23,6 +24,11 @@ class Shardkeep:
 
     def load(self, path, target):
         return sk.load(path, target)
+
+    @contextmanager
+    def manager(self, path, every):
+        with sk.Manager(path, every=every) as run:
+            yield run.save, run.wait
 
 
 class Orbax:
@@ -57,6 +63,15 @@ class Orbax:
     def load(self, path, target):
         restore_args = self._ocp.checkpoint_utils.construct_restore_args(target)
         return self._checkpointer.restore(path, item=target, restore_args=restore_args)
+
+    @contextmanager
+    def manager(self, path, every):
+        options = self._ocp.CheckpointManagerOptions(save_interval_steps=every)
+        with self._ocp.CheckpointManager(path, options=options) as manager:
+            yield (
+                lambda step, tree: manager.save(step, args=self._ocp.args.StandardSave(tree)),
+                manager.wait_until_finished,
+            )
 
     def metadata(self, path):
         return self._checkpointer.metadata(path).item_metadata.tree

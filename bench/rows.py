@@ -62,6 +62,13 @@ ROWS = {
     "many-load": Row(
         "Many: load", partial(speed.load, workload="many"), LIBRARIES, FasterThan("orbax", 20)
     ),
+    "idle-step": Row(
+        "Manager: a step that saves nothing",
+        speed.idle_step,
+        WITH_ORBAX,
+        FasterThan("orbax", 1),
+        "µs",
+    ),
     "memory-save": Row(
         "Extra memory: blocking save",
         partial(memory.of_saving, probe=memory.blocking_save),

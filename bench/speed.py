@@ -46,3 +46,18 @@ def pause(session, names):
         return seconds - plain_seconds
 
     return session.interleave(names, measure)
+
+
+def idle_step(session, names):
+    """Microseconds for a manager's `save` to find that nothing is due."""
+    calls, tree = 20_000, {"w": jax.numpy.zeros(8)}
+
+    def measure(name, _):
+        with CONTENDERS[name].manager(session.new_path(), every=10**9) as (save_step, wait):
+            save_step(0, tree)
+            wait()
+            seconds, saved = timed(lambda: any(save_step(i + 1, tree) for i in range(calls)))
+        assert not saved
+        return seconds / calls * 1e6
+
+    return session.interleave(names, measure)
