@@ -6,9 +6,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from helpers import finish_script, flip_bit, snapshot, start_script
 
 import shardkeep as sk
+from helpers import finish_script, flip_bit, snapshot, start_script
 
 BINARY = pathlib.Path(__file__).parents[2] / "build" / "release" / "shardkeep"
 

@@ -4,6 +4,7 @@ import pathlib
 import sys
 
 import pytest
+
 from helpers import run_script
 
 BOTH_WAYS = """

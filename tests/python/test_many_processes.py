@@ -10,16 +10,16 @@ import re
 import shutil
 import signal
 
-import cluster
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import files_in
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+import cluster
 import shardkeep as sk
+from helpers import files_in
 
 WEIGHTS = np.random.default_rng(0).standard_normal((1536, 1024), np.float32)
 

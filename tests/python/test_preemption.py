@@ -6,12 +6,12 @@ import sys
 import threading
 import time
 
-import cluster
 import numpy as np
 import pytest
-from helpers import finish_script, run_script, start_script
 
+import cluster
 import shardkeep as sk
+from helpers import finish_script, run_script, start_script
 
 
 @pytest.fixture
