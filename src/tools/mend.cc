@@ -62,13 +62,20 @@ Record RebuiltRecord(const Checkpoint& checkpoint) {
       contents.files, [](const DataFile& file) { return IsOurDataFileName(BaseName(file.path)); });
   const std::string_view name = data != contents.files.end() ? BaseName(data->path) : "";
   contents.id = name.empty() ? RandomHex(kWriterIdDigits) : name.substr(0, name.find('-'));
-  return DecodeRecord(EncodeRecord(contents, {}));
+  return DecodeRecord(DeriveIndexFiles(contents).record);
 }
 
 // The record comes first, since nothing else is read once it is there, and the marker last.
 void Rederive(const Record& record, Mend& mend) {
   IndexFiles index = DeriveIndexFiles(record);
-  mend.AddWrites({{std::string(kRecordName), std::move(index.record)}});
+  if (IsRecordOfItem(record)) {
+    // An item that was copied out of its step has none of the files of a top folder.
+    std::erase_if(index.derived, [&](const NamedBytes& file) {
+      return std::ranges::count(record.derived, file.path, &FileDigest::path) == 0;
+    });
+  } else {
+    mend.AddWrites({{std::string(kRecordName), std::move(index.record)}});
+  }
   mend.AddWrites(std::move(index.derived));
   mend.AddWrites({std::move(index.marker)});
 }
@@ -114,10 +121,6 @@ Mend PlanMend(const Checkpoint& checkpoint) {
   std::optional<Record> record;
   if (checkpoint.location.path == checkpoint.directory.path) {
     record = GoverningRecord(checkpoint.id, mend.directory);
-  }
-  if (record && IsRecordOfItem(*record)) {
-    mend.obstacle = "it is an item whose step has no record. Repair the step if there is one";
-    return mend;
   }
   if (!record) {
     // An index without them would hide the loss, and forget where they were if the files turn up.

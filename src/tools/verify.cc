@@ -90,13 +90,11 @@ void Summarize(const Checkpoint& checkpoint, Verdict& verdict) {
   verdict.problems = checkpoint.problems;
   verdict.leaves = checkpoint.leaves.size();
   for (const Leaf& leaf : checkpoint.leaves) {
-    if (!leaf.lost.empty()) {
-      verdict.lost.push_back({leaf.path, leaf.lost});
-    } else if (leaf.kind == LeafKind::kArray) {
-      verdict.bytes += leaf.array.zarr.bytes();
-      verdict.arrays += 1;
-      verdict.arrays_without_checksums += HasChecksum(leaf.array.zarr) ? 0 : 1;
-    }
+    if (!leaf.lost.empty()) verdict.lost.push_back({leaf.path, leaf.lost});
+    if (leaf.kind != LeafKind::kArray) continue;
+    verdict.bytes += leaf.lost.empty() ? leaf.array.zarr.bytes() : 0;
+    verdict.arrays += 1;
+    verdict.arrays_without_checksums += HasChecksum(leaf.array.zarr) ? 0 : 1;
   }
   if (!verdict.problems.empty()) verdict.state = Health::kRecoverable;
   if (!verdict.lost.empty()) verdict.state = Health::kDamaged;

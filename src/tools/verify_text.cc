@@ -42,7 +42,7 @@ std::string Findings(const Verdict& verdict, const Style& style) {
 
 // How far the verdict can be trusted.
 std::string Caveat(const Verdict& verdict) {
-  if (verdict.format.empty()) return "";
+  if (verdict.lost.size() == verdict.leaves || verdict.arrays == 0) return "";
   if (verdict.quick) {
     return fmt::format(
         "Only the structure and the sizes of files were checked; no array was read.{}",

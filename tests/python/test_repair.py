@@ -185,6 +185,16 @@ def test_ours_recovers_from_the_loss_of_both_records(ours, harm):
     assert (after.metadata, after.metrics) == (before.metadata, before.metrics)
 
 
+def test_an_item_of_ours_that_was_copied_out_of_its_step(tmp_path):
+    sk.repair(corpus.unpack("v0_11_39_manager_run", tmp_path).root, tmp_path / "step")
+    item = (tmp_path / "step" / "state").rename(tmp_path / "item")
+    whole = snapshot(item)
+    assert sk.verify(item).state == "healthy"
+    (item / "manifest.ocdbt").unlink()
+    run("repair", item, "--in-place")
+    assert snapshot(item) == whole
+
+
 def test_out_keeps_items_metrics_and_metadata(tmp_path):
     step = corpus.unpack("v0_11_39_manager_run", tmp_path).tree.parent
     sk.repair(step, tmp_path / "out")

@@ -113,7 +113,7 @@ TEST(Mend, UnmergedStoresInABucket) {
 TEST(Mend, WrongFlag) { ExpectSafeToInterrupt(CorpusCase("broken_zarr3_flag_wrong")); }
 
 TEST(Mend, ValuesInMsgpack) {
-  ExpectSafeToInterrupt(CorpusCase("v0_4_4_ocdbt_merged", {"manifest.ocdbt"}));
+  ExpectSafeToInterrupt(CorpusCase("v0_4_4_ocdbt_merged", {"0/default/manifest.ocdbt"}));
 }
 
 TEST(Mend, AbsentChunksOfZeros) {
