@@ -61,6 +61,21 @@ class NonFiniteCounter {
   std::map<const Leaf*, NonFiniteLeaf> counts_;
 };
 
+// Counts decoded pieces and not chunks, since a whole array may be one. Thread-safe.
+struct Meter {
+  const Progress& on_progress;
+  std::string work;
+  uint64_t total = 0;
+  uint64_t done = 0;
+  std::mutex mutex{};
+
+  void Advance(uint64_t bytes) {
+    if (!on_progress) return;
+    const std::lock_guard lock(mutex);
+    on_progress(work, done += bytes, total);
+  }
+};
+
 // What is wrong with each bad chunk of one leaf.
 struct Damage {
   uint64_t chunks = 0;
@@ -163,13 +178,16 @@ std::string_view Verdict::checksums() const {
 
 std::vector<NonFiniteLeaf> ReadEveryChunk(Checkpoint& checkpoint, const VerifyOptions& options) {
   NonFiniteCounter counter;
+  Meter meter{options.on_progress, "reading " + Printable(BaseName(checkpoint.location.path))};
   std::vector<Leaf*> leaves;
   std::vector<ReadRequest> requests;
   for (Leaf& leaf : checkpoint.leaves) {
     if (leaf.kind != LeafKind::kArray || !leaf.lost.empty()) continue;
     const auto visit = [&](const ConstView& piece) {
       if (options.nan) counter.Count(leaf, piece);
+      meter.Advance(Volume(piece.box.shape) * ItemSize(leaf.array.zarr.dtype));
     };
+    meter.total += leaf.array.zarr.bytes();
     leaves.push_back(&leaf);
     requests.push_back({.leaf = &leaf, .dtype = leaf.array.zarr.dtype, .visit = visit});
   }
@@ -180,11 +198,7 @@ std::vector<NonFiniteLeaf> ReadEveryChunk(Checkpoint& checkpoint, const VerifyOp
     // The same one, whatever the order of the threads.
     if (++damage.chunks == 1 || error.what() < damage.example) damage.example = error.what();
   };
-  const std::string work = "reading " + Printable(BaseName(checkpoint.location.path));
-  const auto on_progress = [&](uint64_t done, uint64_t total) {
-    if (options.on_progress) options.on_progress(work, done, total);
-  };
-  ReadArrays(checkpoint, requests, {on_damage, on_progress, kMaxReadThreads});
+  ReadArrays(checkpoint, requests, {.on_damage = on_damage, .max_threads = kMaxReadThreads});
   NoteDamage(damaged, checkpoint.problems);
   return counter.OfWholeLeaves();
 }

@@ -114,8 +114,7 @@ std::string Advice(const Verdict& verdict, const std::string& other_step) {
     return "Nothing can be read from it. Copy it again from its source, or use another step.";
   }
   return fmt::format(
-      "If this is a copy, copy it again from its source. Otherwise save the leaves that are "
-      "whole:\n"
+      "If this is a copy, copy it again. Otherwise save the leaves that are whole:\n"
       "  {0} --out NEW_FOLDER\nor take the lost ones from another step as well:\n"
       "  {0} --out NEW_FOLDER --fill-from {1}",
       repair, other_step);
