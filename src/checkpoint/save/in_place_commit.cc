@@ -1,11 +1,13 @@
 #include "checkpoint/save/in_place_commit.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <map>
 #include <set>
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/thread_pool.h"
 #include "checkpoint/record.h"
 #include "checkpoint/writer_id.h"
 
@@ -32,16 +34,20 @@ class InPlace final : public Commit {
     const InterruptScope shield(nullptr);
     PutRecord(index.record);
     store().SyncDirectory(destination_.path);
-    // Racing overwriters may mix their derived files. Each checks afterwards whose record won, and
+    // Racing writers may mix their derived files. Each checks afterwards whose record won, and
     // writes that one's files if it is not the one that it has just served.
-    for (;;) {
-      PutDerived(index);
-      std::string current = overwrite_ ? store().Get(RecordPath(), kMaxRecordBytes) : index.record;
+    bool superseded = false;
+    for (;; superseded = true) {
+      PutDerived(index, /*replacing=*/superseded || IsReplacing());
+      std::string current = store().Get(RecordPath(), kMaxRecordBytes);
       if (current == index.record) break;
       index = DeriveIndexFiles(DecodeRecord(current));
       index.record = std::move(current);
     }
-    TryCleanUp(destination_, [&] { RemoveObsolete(PathsOf(index)); });
+    TryCleanUp(destination_, [&] {
+      RemoveObsolete(PathsOf(index));
+      if (superseded) RemoveOwnFiles();
+    });
   }
 
   void PublishPart(int rank) override {
@@ -53,28 +59,31 @@ class InPlace final : public Commit {
   }
 
   void Abandon() override {
-    std::vector<std::string> files;
     if (tried_record_ && CurrentId() == id_) {
       // The old checkpoint is no longer there to fall back on, so the new one stays.
-      if (survey_.state == Survey::State::kCheckpoint) return;
+      if (IsReplacing()) return;
       const Record record = DecodeRecord(store().Get(RecordPath(), kMaxRecordBytes));
+      std::vector<std::string> files = {std::string(kRecordCopyName)};
       for (const FileDigest& file : record.derived) files.push_back(file.path);
-      files.emplace_back(kRecordCopyName);
-      RemoveDurably(std::exchange(files, {}));
+      RemoveDurably({std::string(kCommitMarker)});
+      RemoveDurably(files);
       RemoveDurably({std::string(kRecordName)});
+    } else if (record_may_arrive_) {
+      return;
     }
-    for (FileInfo& file : store().Walk(destination_.path)) {
-      if (WriterOfFile(file.name) == id_) files.push_back(std::move(file.name));
+    RemoveOwnFiles();
+    if (survey_.state == Survey::State::kAbsent && store().traits().has_directories) {
+      store().Remove(destination_.path);
     }
-    // Stands for a data folder that was made and never used.
-    files.push_back(DataFilePath("", id_, 0, 0));
-    RemoveFiles(destination_, files);
-    if (survey_.state == Survey::State::kAbsent) store().Remove(destination_.path);
   }
 
  private:
   Store& store() const { return *destination_.store; }
   std::string RecordPath() const { return (destination_ / kRecordName).path; }
+
+  bool IsReplacing() const {
+    return survey_.state == Survey::State::kCheckpoint || !replaced_id_.empty();
+  }
 
   static std::set<std::string> PathsOf(const IndexFiles& index) {
     std::set<std::string> paths = {std::string(kRecordName), index.marker.path};
@@ -93,10 +102,12 @@ class InPlace final : public Commit {
   }
 
   void PutRecord(const std::string& record) {
+    if (overwrite_) replaced_id_ = CurrentId();
     tried_record_ = true;
     try {
       store().Put(RecordPath(), record, overwrite_ ? PutMode::kReplace : PutMode::kExclusive);
     } catch (const Error& error) {
+      record_may_arrive_ = error.error_number() == ETIMEDOUT;
       if (error.code() != ErrorCode::kExists) throw;
       // A request that was sent twice can collide with its own success.
       if (CurrentId() == id_) return;
@@ -105,29 +116,48 @@ class InPlace final : public Commit {
     }
   }
 
-  void PutDerived(const IndexFiles& index) {
-    if (survey_.state == Survey::State::kCheckpoint) {
-      // Orbax must not find a mixture of old and new files that it would read as a checkpoint.
-      std::vector<std::string> entries = {index.marker.path};
-      for (const NamedBytes& file : index.derived) {
-        const std::string_view name = BaseName(file.path);
-        if (name == "_METADATA" || name == "manifest.ocdbt") entries.push_back(file.path);
+  void PutDerived(const IndexFiles& index, bool replacing) {
+    std::vector<NamedBytes> files;
+    std::vector<NamedBytes> item_markers;
+    std::vector<std::string> entries;
+    for (const NamedBytes& file : index.derived) {
+      const std::string_view name = BaseName(file.path);
+      (name == kCommitMarker ? item_markers : files).push_back(file);
+      if (name == kCommitMarker || name == "_METADATA" || name == "manifest.ocdbt") {
+        entries.push_back(file.path);
       }
+    }
+    if (replacing) {
+      // Orbax must not find a mixture of old and new files that it would read as a checkpoint.
+      RemoveDurably({index.marker.path});
       RemoveDurably(entries);
     }
-    PutFiles(destination_, index.derived, PutMode::kReplace);
-    PutFiles(destination_, {index.marker}, PutMode::kReplace);
+    // A bucket shows a file whole in any mode, and this one costs it the fewest requests.
+    const PutMode mode = store().traits().has_directories ? PutMode::kReplace : PutMode::kUnseen;
+    PutFiles(destination_, files, mode);
+    if (!item_markers.empty()) PutFiles(destination_, item_markers, mode);
+    PutFiles(destination_, {index.marker}, mode);
   }
 
-  void RemoveDurably(const std::vector<std::string>& files) {
-    std::set<std::string> folders;
-    for (const std::string& file : files) {
-      const Location location = destination_ / file;
-      if (store().traits().has_directories && !store().Stat(location.path)) continue;
-      store().Remove(location.path);
-      folders.insert(location.Parent().path);
+  void RemoveDurably(std::vector<std::string> files) {
+    if (store().traits().has_directories) {
+      std::erase_if(files, [&](auto& file) { return !store().Stat((destination_ / file).path); });
     }
+    ParallelFor(files.size(), store().traits().parallelism,
+                [&](size_t i, int /*worker*/) { store().Remove((destination_ / files[i]).path); });
+    std::set<std::string> folders;
+    for (const std::string& file : files) folders.insert((destination_ / file).Parent().path);
     for (const std::string& folder : folders) store().SyncDirectory(folder);
+  }
+
+  void RemoveOwnFiles() {
+    std::vector<std::string> files;
+    for (FileInfo& file : store().Walk(destination_.path)) {
+      if (WriterOfFile(file.name) == id_) files.push_back(std::move(file.name));
+    }
+    // Stands for a data folder that was made and never used.
+    if (store().traits().has_directories) files.push_back(DataFilePath("", id_, 0, 0));
+    RemoveFiles(destination_, files);
   }
 
   // The files of the destination, apart from those of other checkpoints that are kept inside it.
@@ -169,7 +199,7 @@ class InPlace final : public Commit {
 
   // Removes the old checkpoint's files other than `keep`, and those of dead writers.
   void RemoveObsolete(const std::set<std::string>& keep) {
-    if (survey_.state == Survey::State::kAbsent || survey_.state == Survey::State::kEmpty) return;
+    if (!IsReplacing() && survey_.state != Survey::State::kUnused) return;
     std::vector<std::string> files = survey_.files;
     const std::vector<FileInfo> listing = WalkOwnFolders(keep);
     if (survey_.id.empty()) RemoveWholeFolders(files, listing, keep);
@@ -185,8 +215,12 @@ class InPlace final : public Commit {
     if (!last_change.empty()) last_change.erase(CurrentId());
     for (const FileInfo& file : listing) {
       const std::optional<std::string_view> writer = WriterOfFile(file.name);
-      if (writer && last_change.contains(*writer)) files.push_back(file.name);
+      if (writer && (writer == replaced_id_ || last_change.contains(*writer))) {
+        files.push_back(file.name);
+      }
     }
+    std::ranges::sort(files);
+    files.erase(std::ranges::unique(files).begin(), files.end());
     std::erase_if(files, [&](const std::string& file) { return keep.contains(file); });
     RemoveFiles(destination_, files);
   }
@@ -196,6 +230,9 @@ class InPlace final : public Commit {
   bool overwrite_;
   Survey survey_;
   bool tried_record_ = false;
+  std::string replaced_id_;  // It may have been committed since the survey.
+  // The request went unanswered. If it still takes effect, its data files must be there.
+  bool record_may_arrive_ = false;
 };
 
 }  // namespace
