@@ -55,3 +55,7 @@ class ArgumentError(Error, ValueError):
 
 class LeafTypeError(Error, TypeError):
     """A leaf or a key is of a type that cannot be saved or restored."""
+
+
+class MissingExtraError(Error, ImportError):
+    """An optional package is needed and is not installed."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shardkeep import _containers, _core, _values
-from shardkeep._paths import PathArg, locate
+from shardkeep._paths import PathArg, StorageOptions, locate
 
 _TERMINAL_ROWS = 200
 _NOTEBOOK_ROWS = 1000
@@ -104,7 +104,7 @@ class CheckpointInfo:
         raise KeyError(name)
 
 
-def inspect(path: PathArg) -> CheckpointInfo:
+def inspect(path: PathArg, *, storage_options: StorageOptions = None) -> CheckpointInfo:
     """Says what a checkpoint holds, without reading any array or needing JAX.
 
     >>> import numpy as np, shardkeep as sk, tempfile
@@ -114,7 +114,7 @@ def inspect(path: PathArg) -> CheckpointInfo:
     >>> info["layer.w"].shape, info.metadata
     ((2, 3), {'epoch': 2})
     """
-    checkpoint = _core.Checkpoint.open(locate(path))
+    checkpoint = _core.Checkpoint.open(locate(path, storage_options))
     seconds = checkpoint.committed_ns / 1e9
     return CheckpointInfo(
         path=checkpoint.url,

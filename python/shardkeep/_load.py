@@ -5,7 +5,7 @@ from typing import Any, Literal
 from shardkeep import _core
 from shardkeep._capture import collector_paused
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
-from shardkeep._paths import PathArg, locate
+from shardkeep._paths import PathArg, StorageOptions, locate
 from shardkeep._restore import Restorer
 
 # How often a load starts again because its checkpoint was replaced under it.
@@ -19,6 +19,7 @@ def load(
     mesh: Any = None,
     missing: Literal["error", "keep"] = "error",
     extra: Literal["error", "ignore"] = "error",
+    storage_options: StorageOptions = None,
 ) -> Any:
     """Loads a checkpoint that shardkeep, Orbax or Flax wrote, checking every checksum that it has.
 
@@ -32,6 +33,7 @@ def load(
             in place of the current mesh.
         missing: "keep" gives the value in `like` for a leaf that the checkpoint lacks.
         extra: "ignore" skips the stored leaves that `like` lacks.
+        storage_options: For a bucket: credentials and settings that override the environment.
 
     Raises:
         NotFoundError: There is no checkpoint at `path`.
@@ -45,7 +47,8 @@ def load(
     >>> sk.load(path, {"w": np.zeros(2, np.float16)}, extra="ignore")
     {'w': array([1., 1.], dtype=float16)}
     """
-    return load_from(locate(path), like, mesh=mesh, missing=missing, extra=extra)
+    location = locate(path, storage_options)
+    return load_from(location, like, mesh=mesh, missing=missing, extra=extra)
 
 
 def load_from(

@@ -16,7 +16,7 @@ from typing import Any, Literal, Self, SupportsIndex
 from shardkeep import _capture, _core, _distributed, _values
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
 from shardkeep._load import load_from
-from shardkeep._paths import PathArg, locate
+from shardkeep._paths import PathArg, StorageOptions, locate
 from shardkeep._save import Compression, PendingSave, SaveStats
 from shardkeep._tree import FlatTree
 
@@ -82,6 +82,7 @@ class Manager:
         shared: As for `save`.
         alone: As for `save`.
         timeout: As for `save`.
+        storage_options: As for `save`.
 
     >>> import numpy as np, shardkeep as sk, tempfile
     >>> with sk.Manager(tempfile.mkdtemp(), every=10, keep=2) as run:
@@ -116,6 +117,7 @@ class Manager:
         shared: bool = True,
         alone: bool = False,
         timeout: float = _core.DEFAULT_TIMEOUT_S,
+        storage_options: StorageOptions = None,
     ) -> None:
         group = _distributed.new_group(timeout, alone=alone or read_only)
         with _capture.aborting(group):
@@ -151,7 +153,7 @@ class Manager:
                 background=True,
                 shared=shared,
             )
-            self._core = _core.Manager.open(locate(directory), options, group)
+            self._core = _core.Manager.open(locate(directory, storage_options), options, group)
         self._readers = functools.partial(_distributed.new_group, timeout, alone=alone)
         self._read_only = read_only
         self._raises = on_preemption == "raise"

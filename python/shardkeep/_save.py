@@ -7,7 +7,7 @@ import time
 from typing import Any, Literal, TypeAlias
 
 from shardkeep import _capture, _core, _distributed
-from shardkeep._paths import PathArg, locate
+from shardkeep._paths import PathArg, StorageOptions, locate
 from shardkeep._tree import FlatTree
 
 Compression: TypeAlias = Literal["fast", "small", "zstd"] | None
@@ -68,13 +68,14 @@ def save(
     *,
     alone: bool = False,
     timeout: float = _core.DEFAULT_TIMEOUT_S,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Saves a pytree. On return the checkpoint is complete, and survives a power cut.
 
     Under `jax.distributed` every process makes the same call, and writes its own share.
 
     Args:
-        path: A folder that does not exist yet, or is empty.
+        path: A folder that does not exist yet, or is empty: local, `s3://` or `gs://`.
         tree: Any pytree of JAX or NumPy arrays, numbers, strings, bytes and None.
         overwrite: Replace a checkpoint at `path`. At every instant the old or the new one is there.
         compression: "fast", "small" or "zstd". Weights shrink by a tenth to a third.
@@ -83,6 +84,7 @@ def save(
         shared: False if each process has a private folder, and the checkpoint is their union.
         alone: Save from this process only, although it is one of many.
         timeout: Seconds to wait for another process at any one point.
+        storage_options: For a bucket: credentials and settings that override the environment.
 
     Raises:
         ExistsError: `path` holds a checkpoint, without `overwrite`, or holds other files.
@@ -98,7 +100,16 @@ def save(
     """
     options = {"compression": compression, "memory_limit": memory_limit, "shared": shared}
     group = _distributed.new_group(timeout, alone=alone)
-    _begin(path, tree, metadata, group, overwrite=overwrite, background=False, **options).finish()
+    _begin(
+        path,
+        storage_options,
+        tree,
+        metadata,
+        group,
+        overwrite=overwrite,
+        background=False,
+        **options,
+    ).finish()
 
 
 def save_async(
@@ -112,6 +123,7 @@ def save_async(
     *,
     alone: bool = False,
     timeout: float = _core.DEFAULT_TIMEOUT_S,
+    storage_options: StorageOptions = None,
 ) -> PendingSave:
     """Like `save`, but returns once the tree is captured: it may then be changed or donated.
 
@@ -130,18 +142,32 @@ def save_async(
     started = time.monotonic()
     options = {"compression": compression, "memory_limit": memory_limit, "shared": shared}
     group = _distributed.new_group(timeout, alone=alone)
-    begun = _begin(path, tree, metadata, group, overwrite=overwrite, background=True, **options)
+    begun = _begin(
+        path,
+        storage_options,
+        tree,
+        metadata,
+        group,
+        overwrite=overwrite,
+        background=True,
+        **options,
+    )
     return PendingSave(begun.detach(), started)
 
 
 def _begin(
-    path: PathArg, tree: Any, metadata: Any, group: _core.Group, **options: Any
+    path: PathArg,
+    storage_options: StorageOptions,
+    tree: Any,
+    metadata: Any,
+    group: _core.Group,
+    **options: Any,
 ) -> _core.Save:
     with _capture.aborting(group), _capture.collector_paused():
         capture = _capture.Capture(group.size)
         capture.add(FlatTree(tree, group.rank).entries)
         return capture.run(
-            locate(path),
+            locate(path, storage_options),
             _capture.save_options(**options),
             group,
             metadata=_capture.json_object(metadata, "metadata"),

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from shardkeep import _core
-from shardkeep._paths import PathArg, locate
+from shardkeep._paths import PathArg, StorageOptions, locate, locate_each
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,13 +90,16 @@ class RepairReport:
         return self._text
 
 
-def verify(path: PathArg, *, quick: bool = False, nan: bool = False) -> VerifyReport:
+def verify(
+    path: PathArg, *, quick: bool = False, nan: bool = False, storage_options: StorageOptions = None
+) -> VerifyReport:
     """Reads every chunk of a checkpoint, or of each step of a run, and says what is wrong.
 
     Args:
         path: A run, a step, an item or a single file.
         quick: Check only the structure and the sizes of files.
         nan: Also count the values that are not finite.
+        storage_options: As for `save`.
 
     Raises:
         NotFoundError: There is no checkpoint at `path`. Damage is reported, and never raised.
@@ -108,7 +111,7 @@ def verify(path: PathArg, *, quick: bool = False, nan: bool = False) -> VerifyRe
     >>> report.state, report.lost, report.non_finite
     ('healthy', [], {('w',): 1})
     """
-    return _verify_report(_core.verify(locate(path), quick, nan))
+    return _verify_report(_core.verify(locate(path, storage_options), quick, nan))
 
 
 def repair(
@@ -118,6 +121,7 @@ def repair(
     in_place: bool = False,
     dry_run: bool = False,
     fill_from: PathArg | None = None,
+    storage_options: StorageOptions = None,
 ) -> RepairReport:
     """Mends a checkpoint, or saves what is left of it. Look at `lost` in the result.
 
@@ -130,6 +134,7 @@ def repair(
             array data, and is safe to interrupt.
         dry_run: Only return the plan.
         fill_from: With `out`, another checkpoint from which to take the lost leaves.
+        storage_options: As for `save`, for those of the paths that are in a bucket.
 
     Raises:
         CorruptError: Not even the tree can be worked out.
@@ -142,13 +147,8 @@ def repair(
     >>> sk.repair(path, in_place=True).state, sk.verify(path).state
     ('recoverable', 'healthy')
     """
-    report = _core.repair(
-        locate(path),
-        None if out is None else locate(out),
-        in_place,
-        dry_run,
-        None if fill_from is None else locate(fill_from),
-    )
+    source, (copy, donor) = locate_each(path, [out, fill_from], storage_options)
+    report = _core.repair(source, copy, in_place, dry_run, donor)
     return RepairReport(
         path=report.found.url,
         state=report.found.state,

@@ -1,6 +1,7 @@
 #include "checkpoint/folder.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "array/zarr.h"
@@ -10,6 +11,7 @@
 #include "checkpoint/orbax/msgpack_reader.h"
 #include "checkpoint/record.h"
 #include "ocdbt/reader.h"
+#include "store/bucket_writer.h"
 
 namespace shardkeep {
 namespace {
@@ -40,6 +42,7 @@ bool IsLitter(std::string_view name) {
 }
 
 bool IsOurDataFileName(std::string_view name) {
+  if (name.ends_with(kUploadSuffix)) name.remove_suffix(kUploadSuffix.size());
   const size_t first = name.find('-');
   const size_t last = name.rfind('-');
   return first != last && first >= 8 && IsMadeOf(name.substr(0, first), kHexDigits) &&
@@ -93,9 +96,15 @@ bool Folder::HoldsMostlyZarrArrays() const {
   size_t arrays = 0;
   for (const FileInfo& entry : entries_) {
     if (!entry.is_directory || entry.name.ends_with(".zarr")) continue;
+    // In a bucket one listing costs less than asking for one name that is not there.
+    std::optional<Folder> listed;
+    if (!location_.store->traits().has_directories) listed.emplace(location_ / entry.name);
     const auto has = [&](std::string_view name) {
-      return location_.store->Stat((location_ / entry.name / name).path).has_value();
+      return listed ? listed->HasFile(name)
+                    : location_.store->Stat((location_ / entry.name / name).path).has_value();
     };
+    // A step of a run.
+    if (has(orbax::kStepMetadataName)) return false;
     if (has(MetadataKey(2)) || has(MetadataKey(3))) {
       // An item that is one bare array makes this its step.
       if (has(orbax::kTreeMetadataName)) return false;

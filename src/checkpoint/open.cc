@@ -28,6 +28,8 @@ struct Surroundings {
   orbax::StepMetadata metadata;
   orbax::TreeContext context;
   std::vector<Problem> problems;
+  // In a bucket, where Orbax writes under the final name: it has no commit time and no marker.
+  bool uncommitted = false;
 };
 
 void Note(const Fault& fault, std::vector<Problem>& problems) {
@@ -46,6 +48,8 @@ Surroundings ReadSurroundings(const Location& top) {
                                  [&](auto json) { ParseStepMetadata(json, around.metadata); }),
                 "It holds no values, only times, custom metadata and the list of items"),
          around.problems);
+    around.uncommitted = !top.store->traits().has_directories && around.problems.empty() &&
+                         around.metadata.committed_ns == 0 && !IsFile(top / orbax::kCommitFileName);
   }
   const std::string metrics = JoinPath(orbax::kMetricsName, orbax::kMetricsName);
   if (IsFile(top / metrics)) {
@@ -54,7 +58,7 @@ Surroundings ReadSurroundings(const Location& top) {
          around.problems);
   }
   around.context.from_recent_release = !around.metadata.handlers.empty();
-  around.context.unfinished = IsTemporaryName(BaseName(top.path));
+  around.context.unfinished = around.uncommitted || IsTemporaryName(BaseName(top.path));
   return around;
 }
 
@@ -258,6 +262,11 @@ Checkpoint OpenFolder(const Location& directory, PlaceKind kind) {
       kind == PlaceKind::kTree ? SurroundingsOfTree(directory) : ReadSurroundings(directory);
   around.context.has_bad_records = !problems.empty();
   around.problems.insert(around.problems.begin(), problems.begin(), problems.end());
+  if (around.uncommitted) {
+    around.problems.push_back({"unfinished_save",
+                               "it has no commit marker and no commit time: the save is still "
+                               "running, or stopped before its commit"});
+  }
   const bool is_tree = kind == PlaceKind::kTree || around.metadata.handlers.contains("");
   Checkpoint checkpoint = Explaining(around.problems, [&] {
     return is_tree ? orbax::OpenTree(directory, around.context) : OpenItems(directory, around);
@@ -299,6 +308,17 @@ Checkpoint OpenPlace(const Place& place) {
   return checkpoint;
 }
 
+// A bucket has no temporary names, so a save that has not committed shows under its final one.
+void RefuseUncommitted(const Location& location) {
+  const std::vector<FileInfo> files = location.store->Walk(location.path);
+  const auto is_data = [](const FileInfo& file) { return IsOurDataFileName(BaseName(file.name)); };
+  if (files.empty() || !std::ranges::all_of(files, is_data)) return;
+  Fail(ErrorCode::kNotFound,
+       "there is no checkpoint at {}, only the data of a save that is still running or stopped "
+       "before its commit",
+       location.Shown());
+}
+
 }  // namespace
 
 Checkpoint OpenCheckpoint(const Location& location) {
@@ -308,6 +328,7 @@ Checkpoint OpenCheckpoint(const Location& location) {
     return OpenPlace(place);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCorrupt) throw;
+    if (!location.store->traits().has_directories) RefuseUncommitted(place.location);
     throw error.Within(fmt::format("cannot open {}: ", place.location.Shown()));
   }
 }

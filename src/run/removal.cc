@@ -19,16 +19,18 @@ namespace {
 // tombstone the rest would look like a step of an old Orbax, which wrote no commit marker.
 void DeleteFromBucket(const Location& step) {
   Store& store = *step.store;
-  const std::string tombstone = (step / kTombstoneName).path;
-  store.Put(tombstone, "This step is being deleted.\n", PutMode::kReplace);
+  store.Put((step / kTombstoneName).path, "This step is being deleted.\n", PutMode::kUnseen);
   for (const std::string_view name : {kCommitMarker, kRecordCopyName, kRecordName}) {
     store.Remove((step / name).path);
   }
-  const std::vector<FileInfo> files = store.Walk(step.path);
-  ParallelFor(files.size(), store.traits().parallelism, [&](size_t i, int /*worker*/) {
-    if (files[i].name != kTombstoneName) store.Remove((step / files[i].name).path);
+  // RemoveAll also takes the objects that stand for folders, which no walk shows.
+  const std::vector<FileInfo> entries = store.List(step.path, "");
+  ParallelFor(entries.size(), store.traits().parallelism, [&](size_t i, int /*worker*/) {
+    const std::string path = (step / entries[i].name).path;
+    if (entries[i].is_directory) return store.RemoveAll(path);
+    if (entries[i].name != kTombstoneName) store.Remove(path);
   });
-  store.Remove(tombstone);
+  store.RemoveAll(step.path);
 }
 
 // What an unfinished step under its final name is made of.

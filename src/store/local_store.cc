@@ -22,6 +22,7 @@
 #include "base/interrupt.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "store/bucket_url.h"
 #include "store/local_file.h"
 
 namespace shardkeep {
@@ -287,12 +288,19 @@ std::string WithHomeExpanded(const std::string& path) {
 }
 
 std::string LocalPathOf(const std::string& url) {
+  if (const std::optional<BucketUrl> bucket = ParseBucketUrl(url)) {
+    Fail(ErrorCode::kInvalid,
+         "this program cannot reach {}:// paths. Run `pip install 'shardkeep[cloud]'`, and use "
+         "the `shardkeep` command or the Python package that it installs",
+         bucket->scheme);
+  }
   const size_t mark = url.find("://");
   if (mark == std::string::npos || url.find('/') < mark) return WithHomeExpanded(url);
   for (const std::string_view scheme : {"file:///", "file://localhost/"}) {
     if (url.starts_with(scheme)) return PercentDecoded(url.substr(scheme.size() - 1));
   }
-  Fail(ErrorCode::kInvalid, "cannot use a {}:// path here: give a local path or a file:/// URL",
+  Fail(ErrorCode::kInvalid,
+       "cannot use a {}:// path here: give a local path, or a file:///, s3:// or gs:// URL",
        Printable(url.substr(0, mark)));
 }
 

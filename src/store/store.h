@@ -30,6 +30,9 @@ struct StoreTraits {
   uint64_t read_bytes = 4 * kMiB;       // The size of one read.
   uint64_t read_gap_bytes = 16 * kKiB;  // Unwanted bytes that are cheaper to read than to skip.
   int parallelism = 8;                  // Reads or writes in flight.
+  // If not 0, a writer copies its blocks into parts of this size. It holds one for each Append that
+  // is running and one more, except that a file of one block takes only that block's size.
+  uint64_t part_bytes = 0;
 };
 
 // One file opened for reading. Thread-safe.

@@ -14,9 +14,10 @@ namespace {
 bool IsCompressed(const Leaf& leaf) { return leaf.array.zarr.codecs.size() > 1; }
 
 int WriterThreads(bool compressed, const MemoryPlan& memory, const StoreTraits& traits) {
-  if (!compressed) return traits.parallelism;
+  if (!compressed) return std::min(traits.parallelism, memory.most_writers);
   const auto affordable = static_cast<int>(memory.encoding_bytes / memory.block_bytes);
-  return std::min(affordable, std::max(traits.parallelism, ComputeThreads()));
+  return std::min(
+      {affordable, memory.most_writers, std::max(traits.parallelism, ComputeThreads())});
 }
 
 // Copies the chunk `cell` of an array into `out`, with zeros where it overhangs.
@@ -146,21 +147,28 @@ void DataWriter::Write(size_t block) {
   }
   lock.unlock();
   try {
-    Append(block, compressed_ ? Compress(block, space) : StagedBytes(block));
+    const std::unique_ptr<FileWriter> full =
+        Append(block, compressed_ ? Compress(block, space) : StagedBytes(block));
+    // First, so that the ring moves on during the sync.
+    Release(block, std::move(space));
+    if (full) full->Finish();
   } catch (...) {
     lock.lock();
     failed_ = true;
     progressed_.notify_all();
     throw;
   }
-  lock.lock();
+}
+
+void DataWriter::Release(size_t block, Buffer space) {
+  const std::lock_guard lock(mutex_);
   idle_spaces_.push_back(std::move(space));
   slots_[block].written = true;
   while (written_ < slots_.size() && slots_[written_].written) ++written_;
   progressed_.notify_all();
 }
 
-void DataWriter::Append(size_t block, Bytes bytes) {
+std::unique_ptr<FileWriter> DataWriter::Append(size_t block, Bytes bytes) {
   const size_t number = plan_.blocks[block].file;
   const PlannedFile& planned = plan_.files[number];
   File& file = files_[number];
@@ -179,9 +187,7 @@ void DataWriter::Append(size_t block, Bytes bytes) {
 
   lock.lock();
   file.size += bytes.size();
-  if (++file.blocks_written < planned.blocks) return;
-  // As a task of its own, so that the ring moves on during the sync.
-  writers_.Submit([&file] { std::exchange(file.writer, nullptr)->Finish(); });
+  return ++file.blocks_written < planned.blocks ? nullptr : std::move(file.writer);
 }
 
 std::vector<DataFile> DataWriter::Finish() {

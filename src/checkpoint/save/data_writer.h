@@ -50,7 +50,9 @@ class DataWriter {
   void Gather(size_t block, const Sources& sources);
   Bytes Compress(size_t block, Buffer& space);
   void Write(size_t block);
-  void Append(size_t block, Bytes bytes);
+  // Returns the file's writer if that was its last block.
+  std::unique_ptr<FileWriter> Append(size_t block, Bytes bytes);
+  void Release(size_t block, Buffer space);
 
   const std::vector<Leaf>& leaves_;
   const WritePlan& plan_;

@@ -22,7 +22,9 @@ class Packer {
  public:
   Packer(const MemoryPlan& memory, const StoreTraits& traits)
       // The slack lets a whole number of round-sized chunks fit, with their checksums and padding.
-      : block_bytes_(memory.block_bytes + memory.block_bytes / 32), traits_(traits) {}
+      : block_bytes_(memory.block_bytes + memory.block_bytes / 32),
+        file_bytes_(memory.file_bytes),
+        traits_(traits) {}
 
   void Add(const std::string& item, size_t leaf, int64_t index, uint64_t raw_bytes) {
     const uint64_t alignment = raw_bytes >= kMinAlignedChunkBytes ? traits_.alignment : 1;
@@ -44,7 +46,7 @@ class Packer {
     open_.bytes = RoundUp(open_.bytes, traits_.alignment);
     std::vector<PlannedFile>& files = plan_.files;
     if (files.empty() || files.back().item != item_ ||
-        files.back().bytes + open_.bytes > traits_.file_bytes) {
+        files.back().bytes + open_.bytes > file_bytes_) {
       files.push_back({item_});
     }
     files.back().blocks += 1;
@@ -55,6 +57,7 @@ class Packer {
   }
 
   uint64_t block_bytes_;
+  uint64_t file_bytes_;
   StoreTraits traits_;
   WritePlan plan_;
   Block open_;
@@ -104,6 +107,41 @@ void AddRegion(std::vector<Region>& regions, Region region) {
   regions.push_back(std::move(region));
 }
 
+// `usual` is as much as a save has use for, other than to stage its blocks.
+MemoryPlan Divide(std::optional<uint64_t> limit, uint64_t usual, bool background,
+                  const StoreTraits& traits) {
+  const uint64_t working = std::min(limit.value_or(usual), usual);
+  const uint64_t block_bytes = std::min(traits.block_bytes, working / 12);
+  return {
+      .chunk_bytes = std::min(kMaxChunkBytes, block_bytes),
+      .block_bytes = block_bytes,
+      .staging_bytes = background && !limit ? UINT64_MAX : limit.value_or(working) - working / 2,
+      .window_bytes = working / 8,
+      .encoding_bytes = working / 4,
+      .file_bytes = traits.file_bytes};
+}
+
+// A third of the memory is for the copies that the store makes of the blocks in flight.
+MemoryPlan DivideWithParts(std::optional<uint64_t> limit, bool background,
+                           const StoreTraits& traits) {
+  // One file may still hold its last part when the next begins to fill its first.
+  constexpr uint64_t kSpareParts = 2;
+  constexpr uint64_t kFewestWriters = 3;
+  const uint64_t ample = (traits.parallelism + kSpareParts) * traits.part_bytes;
+  const uint64_t copy_bytes = limit ? std::min(*limit / 3, ample) : ample;
+  if (limit) *limit -= copy_bytes;
+  MemoryPlan plan = Divide(limit, 2 * ample, background, traits);
+  const uint64_t parts = copy_bytes / traits.part_bytes;
+  if (parts >= kFewestWriters + kSpareParts) {
+    plan.most_writers = static_cast<int>(parts - kSpareParts);
+  } else {
+    // Parts cannot be made smaller, but a file of one block is sent without them.
+    plan.file_bytes = plan.block_bytes;
+    plan.most_writers = static_cast<int>(copy_bytes / (plan.block_bytes + plan.block_bytes / 32));
+  }
+  return plan;
+}
+
 }  // namespace
 
 void CheckMemoryLimit(std::optional<uint64_t> limit) {
@@ -116,14 +154,8 @@ void CheckMemoryLimit(std::optional<uint64_t> limit) {
 MemoryPlan MemoryPlan::For(std::optional<uint64_t> limit, bool background,
                            const StoreTraits& traits) {
   CheckMemoryLimit(limit);
-  const uint64_t working = std::min(limit.value_or(kDefaultMemoryLimit), kDefaultMemoryLimit);
-  const uint64_t block_bytes = std::min(traits.block_bytes, working / 12);
-  return {
-      .chunk_bytes = std::min(kMaxChunkBytes, block_bytes),
-      .block_bytes = block_bytes,
-      .staging_bytes = background && !limit ? UINT64_MAX : limit.value_or(working) - working / 2,
-      .window_bytes = working / 8,
-      .encoding_bytes = working / 4};
+  return traits.part_bytes == 0 ? Divide(limit, kDefaultMemoryLimit, background, traits)
+                                : DivideWithParts(limit, background, traits);
 }
 
 WritePlan PlanWrites(Contents& contents,
