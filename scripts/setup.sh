@@ -55,5 +55,15 @@ install_python_packages() {
   echo "$wanted" >"$venv/installed-groups"
 }
 
+# The S3 server of the bucket tests. Without it they use moto's, except in CI.
+install_minio() {
+  [[ ! -x $venv/minio/bin/minio ]] && command -v micromamba >/dev/null || return 0
+  echo "Installing MinIO into $venv/minio"
+  micromamba create --quiet --yes --prefix "$(realpath "$venv")/minio" \
+    --override-channels --channel conda-forge minio-server=2025.01.20.14.49.07 ||
+    echo "MinIO could not be installed." >&2
+}
+
 install_system_packages
 install_python_packages
+install_minio
