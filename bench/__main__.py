@@ -8,8 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from bench import report
-from bench.contenders import CONTENDERS
-from bench.rows import ROWS
+from bench.rows import COLUMNS, ROWS
 from bench.session import Session, UnavailableError
 
 
@@ -17,7 +16,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--rows", nargs="+", default=["*"], help=f"names or globs, of: {', '.join(ROWS)}")
-    add("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    add("--contenders", nargs="+", choices=COLUMNS, default=list(COLUMNS))
     add("--repeats", type=int, default=3)
     add("--scale", type=float, default=1.0, help="multiplies the size of each workload")
     add("--folder", type=Path, default=Path("build"), help="a folder on the disk to measure")

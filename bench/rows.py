@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from bench import command_line, disk, memory, speed
+from bench import buckets, command_line, disk, memory, speed
 from bench.targets import AtMost, FasterThan, Within
 
 OURS = ("shardkeep",)
@@ -12,6 +12,8 @@ WITH_ORBAX = (*OURS, "orbax")
 ASYNCHRONOUS = (*WITH_ORBAX, "orbax-no-zstd")
 LIBRARIES = (*ASYNCHRONOUS, "safetensors")
 EVERYONE = (*LIBRARIES, "raw-disk")
+IN_A_BUCKET = (*OURS, "obstore")
+COLUMNS = (*EVERYONE, "obstore")
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,26 @@ ROWS = {
         WITH_ORBAX,
         FasterThan("orbax", 1),
         "µs",
+    ),
+    "bucket-large-save": Row(
+        "Large: save to a bucket", buckets.save, IN_A_BUCKET, Within("obstore", 1.25)
+    ),
+    "bucket-large-load": Row(
+        "Large: load from a bucket", buckets.load, IN_A_BUCKET, Within("obstore", 1.25)
+    ),
+    "bucket-many-save": Row(
+        f"Many: save to a bucket {buckets.LATENCY_MS} ms away",
+        partial(buckets.requests, loading=False),
+        OURS,
+        AtMost(50),
+        "requests",
+    ),
+    "bucket-many-load": Row(
+        f"Many: load from a bucket {buckets.LATENCY_MS} ms away",
+        partial(buckets.requests, loading=True),
+        OURS,
+        AtMost(50),
+        "requests",
     ),
     "memory-save": Row(
         "Extra memory: blocking save",

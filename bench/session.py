@@ -65,9 +65,13 @@ class Session:
         return self._saved[workload, name]
 
     def interleave(self, names, measure):
-        """Calls `measure(name, first)` on the contenders in turn, so that drift hits all alike."""
+        """Warms the contenders up, and then repeats."""
         for name in names:
             warmed_up(name, self.new_path())
+        return self.repeat(names, measure)
+
+    def repeat(self, names, measure):
+        """Calls `measure(name, first)` on the contenders in turn, so that drift hits all alike."""
         samples = {name: [] for name in names}
         for repeat in range(self.repeats):
             for name in names:
