@@ -1,7 +1,9 @@
 """The core's requests, made with obstore."""
 
 import contextlib
+import functools
 import json
+import os
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -30,6 +32,11 @@ _SLOWEST_ANSWER = 10
 
 def _info(meta: "ObjectMeta", version: str = "") -> ObjectInfo:
     return meta["path"], meta["size"], int(meta["last_modified"].timestamp() * 1e9), version
+
+
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
 
 
 class ObstoreClient:
@@ -69,8 +76,17 @@ class ObstoreClient:
             },
         )
 
-    def _send(self, request: Callable[[S3Store | GCSStore], _T]) -> _T:
+    def _prepare(self) -> None:
+        # obstore's threads start with the first request, and a child would wait for them for ever.
+        if _first_process() != os.getpid():
+            raise RuntimeError(
+                "this process was forked from one that had used a bucket, and so cannot. Start it "
+                'with the "spawn" or "forkserver" method of multiprocessing'
+            )
         self._service.sign_in()
+
+    def _send(self, request: Callable[[S3Store | GCSStore], _T]) -> _T:
+        self._prepare()
         try:
             return request(self._store)
         except BaseError as error:
@@ -81,7 +97,7 @@ class ObstoreClient:
         return request(self._store)
 
     def _botocore(self) -> Any:
-        self._service.sign_in()
+        self._prepare()
         with self._lock:
             self._botocore_client = self._botocore_client or self._service.new_botocore_client()
             return self._botocore_client
@@ -113,7 +129,7 @@ class ObstoreClient:
     def upload(self, key: str, part_bytes: int, next_part: "Callable[[], Buffer | None]") -> None:
         # Not a generator, whose frame would hold each part until it had the next.
         parts: Iterator[Any] = iter(next_part, None)
-        self._service.sign_in()
+        self._prepare()
         # obstore has no call for one part, so here it does the retrying.
         store = self._uploads = self._uploads or self._new_store(
             self._service.options.policy.retries

@@ -131,14 +131,13 @@ def test_a_pending_save_finishes_before_the_program_exits(gcs):
     assert sk.load(gcs / "a")[0].sum() == 2 << 20
 
 
-def test_a_forked_child_can_use_buckets(gcs):
+def test_a_forked_child_gets_an_error_and_does_not_hang(gcs):
     script = """
-        import os, signal, sys, numpy, shardkeep as sk
-        sk.save(sys.argv[1] + "/parent", [numpy.ones(2 << 20)])
+        import os, signal, sys, shardkeep as sk
+        sk.save(sys.argv[1] + "/parent", [1])
         if os.fork() == 0:
             signal.alarm(20)
-            sk.save(sys.argv[1] + "/child", sk.load(sys.argv[1] + "/parent"))
-            os._exit(0)
-        assert os.wait()[1] == 0
+            sk.load(sys.argv[1] + "/parent")
+        os.wait()
     """
-    run_script(script, gcs.url)
+    assert re.search("StorageError: .* was forked .*spawn", run_script(script, gcs.url).stderr)
