@@ -115,7 +115,10 @@ class Group::Round {
     const Message message{ErrorCode::kPeer,
                           fmt::format("process {} failed while {}: {}", rank, phase_, reason),
                           true};
-    rank == 0 ? Answer(message) : Arrive(message);
+    if (rank == 0) return Answer(message);
+    Arrive(message);
+    // Process 0 may have given up too. Each writes and then looks, so one of the two cleans up.
+    if (coordinator_.Get(KeyOf("out", rank), {})) RemoveOwnKeys();
   }
 
  private:
@@ -124,14 +127,20 @@ class Group::Round {
   }
 
   std::string Accept(Message answer) {
-    const int rank = coordinator_.rank();
-    coordinator_.Remove(KeyOf("out", rank));
-    if (!answer.failure) return std::move(answer.text);
+    if (!answer.failure) {
+      coordinator_.Remove(KeyOf("out", coordinator_.rank()));
+      return std::move(answer.text);
+    }
     failed_undecided_ = answer.undecided;
-    // Process 0 may have finished with the round before these were written.
-    coordinator_.Remove(KeyOf("in", rank));
-    coordinator_.Remove(KeyOf("here", rank));
+    RemoveOwnKeys();
     throw Error(*answer.failure, answer.text);
+  }
+
+  // After a failure, process 0 may have finished with the round before these were written.
+  void RemoveOwnKeys() {
+    for (const char* box : {"out", "in", "here"}) {
+      coordinator_.Remove(KeyOf(box, coordinator_.rank()));
+    }
   }
 
   void Arrive(const Message& message) {
@@ -158,6 +167,11 @@ class Group::Round {
     const std::string bytes = reply.Encode();
     for (int rank = 1; rank < coordinator_.size(); ++rank) {
       if (!gone_.contains(rank)) coordinator_.Put(KeyOf("out", rank), bytes);
+    }
+    // Some may have given up without being heard, and will never take their answers.
+    for (int rank = 1; reply.undecided && rank < coordinator_.size(); ++rank) {
+      const auto unheard = coordinator_.Get(KeyOf("in", rank), {});
+      if (unheard && Message::Decode(*unheard).failure) coordinator_.Remove(KeyOf("out", rank));
     }
     coordinator_.Remove(prefix_ + "/in");
     coordinator_.Remove(prefix_ + "/here");

@@ -52,6 +52,13 @@ TEST(Group, AFailureOfAnyProcessIsAFailureOfAll) {
   }
 }
 
+TEST(Group, NoKeyIsLeftWhenAllFailAtOnce) {
+  const JobResult job = RunJob(4, [](Group group) {
+    for (int round = 0; round < 50; ++round) group.Fork().Abort("the disk is full");
+  });
+  EXPECT_THAT(job.keys_left, IsEmpty());
+}
+
 TEST(Group, AFailedDecisionKeepsItsKindEverywhere) {
   const JobResult job = RunJob(3, [](Group group) {
     group.Exchange(
