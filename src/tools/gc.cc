@@ -19,7 +19,15 @@ void CheckMetricIsKnown(RunDirectory& run, const Retention& retention) {
 
 void CheckNewestIsWhole(const RunDirectory& run, const Progress& on_progress) {
   const Location newest = run.Where(run.Numbers().back());
-  if (Verify(newest, {.on_progress = on_progress}).intact()) return;
+  const bool intact = Verify(newest, {.on_progress = on_progress}).intact();
+  // Reading it takes long, and after a rewind one of the expired steps would be the newest.
+  if (!newest.store->Stat(newest.path)) {
+    Fail(ErrorCode::kNotFound,
+         "the newest step, {}, was removed while it was being checked, so nothing has been "
+         "deleted. Try again.",
+         newest.Shown());
+  }
+  if (intact) return;
   Fail(ErrorCode::kCorrupt,
        "the newest step, {}, is damaged, so the older ones may be all there is, and nothing has "
        "been deleted. Run `shardkeep verify {}`.",
