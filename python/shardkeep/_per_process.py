@@ -1,14 +1,21 @@
 """The marker for values that differ between processes."""
 
 import dataclasses
-from typing import Generic, TypeVar
+import sys
+import threading
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+_registering = threading.Lock()
+_registered = threading.Event()
 
 
 @dataclasses.dataclass(frozen=True)
 class PerProcess(Generic[T]):
     """A value, or a tree of them, that each process saves and gets back for itself.
+
+    To JAX it is a pytree node around `value`. JAX's transformations drop `saved`.
 
     Attributes:
         value: This process's own. After a load by more processes than saved it, the added ones
@@ -25,3 +32,26 @@ class PerProcess(Generic[T]):
 
     value: T
     saved: tuple[T, ...] | None = dataclasses.field(default=None, compare=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        _register_with_jax()
+
+
+def _register_with_jax() -> None:
+    """Does so once the program has imported JAX, which this package must not do for it."""
+    tree_util = getattr(sys.modules.get("jax"), "tree_util", None)
+    if tree_util is None or _registered.is_set():
+        return
+
+    def flatten(marker: PerProcess[Any]) -> tuple[list[tuple[Any, Any]], None]:
+        return [(tree_util.GetAttrKey("value"), marker.value)], None
+
+    with _registering:
+        if not _registered.is_set():
+            tree_util.register_pytree_with_keys(
+                PerProcess, flatten, lambda _, children: PerProcess(*children)
+            )
+            _registered.set()
+
+
+_register_with_jax()

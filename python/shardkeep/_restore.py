@@ -70,7 +70,9 @@ class Restorer:
         leaf = self._leaves[index]
         if leaf.kind is not LeafKind.ARRAY:
             return _values.from_text(leaf)
-        if self._mesh is not None and leaf.form is ArrayForm.JAX:
+        # On a mesh that spans processes, a value of this one's would pass for a replica.
+        is_own = self._processes > 1 and leaf.per_process_depth is not None
+        if self._mesh is not None and leaf.form is ArrayForm.JAX and not is_own:
             return self._placer.as_saved(index, leaf)
         return _reading.host_read(index, leaf, leaf.dtype, leaf.form)
 
