@@ -165,7 +165,7 @@ def _begin(
 ) -> _core.Save:
     with _capture.aborting(group), _capture.collector_paused():
         capture = _capture.Capture(group.size)
-        capture.add(FlatTree(tree, group.rank).entries)
+        capture.add(FlatTree(tree, group.rank, sort_keys=group.size > 1).entries)
         return capture.run(
             locate(path, storage_options),
             _capture.save_options(**options),

@@ -57,6 +57,8 @@ class FlatTree:
         rank: int,
         opaque: Collection[tuple[str, ...]] = (),
         saved_by_others: Callable[[Path], tuple[Any, ...] | None] = lambda _: None,
+        *,
+        sort_keys: bool = False,
     ) -> None:
         """Flattens `tree`.
 
@@ -65,7 +67,10 @@ class FlatTree:
             rank: This process's index, under which its `PerProcess` values go.
             opaque: The keys' texts of subtrees that are to be one entry each.
             saved_by_others: Gives `PerProcess.saved` for the value at a path, in `rebuild`.
+            sort_keys: Visits plain dicts by key, so that processes that filled theirs in different
+                orders agree.
         """
+        self._sort_keys = sort_keys
         self._opaque = opaque
         self._saved_by_others = saved_by_others
         self.entries: list[Entry] = []
@@ -109,7 +114,7 @@ class FlatTree:
         if kind is list or kind is tuple:
             return _sequence_node(value)
         if kind is dict or kind is collections.OrderedDict or kind is collections.defaultdict:
-            return _dict_node(value, path)
+            return _dict_node(value, path, sort_keys=self._sort_keys)
         if isinstance(value, _PLAIN_LEAVES):
             return None
         if isinstance(value, PerProcess):
@@ -124,7 +129,9 @@ class FlatTree:
             return _named_tuple_node(value)
         if node := self._jax and _registered_node(self._jax, value, path):
             return node
-        return _dict_node(value, path) if isinstance(value, dict) else None
+        if isinstance(value, dict):
+            return _dict_node(value, path, sort_keys=self._sort_keys)
+        return None
 
 
 def _sequence_node(value: list[Any] | tuple[Any, ...]) -> _Node:
@@ -140,9 +147,11 @@ def _named_tuple_node(value: Any) -> _Node:
     return _Node(container, keys, value, kind._make)
 
 
-def _dict_node(value: dict[Any, Any], path: Path) -> _Node:
+def _dict_node(value: dict[Any, Any], path: Path, *, sort_keys: bool) -> _Node:
     container = _ORDERED_DICT if isinstance(value, collections.OrderedDict) else _DICT
     names = list(value)
+    if sort_keys and container is _DICT:
+        names.sort(key=lambda name: (0, name) if isinstance(name, int) else (1, str(name)))
     keys = [_dict_key(name, container, path) for name in names]
     if any(type(name) is not str for name in names) and _has_twins(keys):
         raise LeafTypeError(f"two keys of {_core.shown(path)} have the same text. Rename one.")
@@ -153,7 +162,7 @@ def _dict_node(value: dict[Any, Any], path: Path) -> _Node:
             result[name] = child
         return result
 
-    return _Node(container, keys, list(value.values()), assemble)
+    return _Node(container, keys, [value[name] for name in names], assemble)
 
 
 def _registered_node(jax: Any, value: Any, path: Path) -> _Node | None:
