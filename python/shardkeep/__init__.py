@@ -26,8 +26,9 @@ from shardkeep._errors import (
 # it. So until somebody has imported it, these names wait for their first use.
 if _typing.TYPE_CHECKING or "numpy" in _sys.modules:
     from shardkeep._inspect import CheckpointInfo, LeafInfo, ShardingInfo, inspect
+    from shardkeep._items import Json
     from shardkeep._load import load
-    from shardkeep._manager import Json, Manager, Preempted
+    from shardkeep._manager import Manager, Preempted
     from shardkeep._per_process import PerProcess
     from shardkeep._save import PendingSave, SaveStats, save, save_async
     from shardkeep._verify import Problem, RepairReport, VerifyReport, repair, verify
@@ -35,7 +36,8 @@ else:
     _HOMES = {
         "_inspect": ("CheckpointInfo", "LeafInfo", "ShardingInfo", "inspect"),
         "_load": ("load",),
-        "_manager": ("Json", "Manager", "Preempted"),
+        "_items": ("Json",),
+        "_manager": ("Manager", "Preempted"),
         "_per_process": ("PerProcess",),
         "_save": ("PendingSave", "SaveStats", "save", "save_async"),
         "_verify": ("Problem", "RepairReport", "VerifyReport", "repair", "verify"),

@@ -2,9 +2,10 @@
 
 import atexit
 import collections
-import dataclasses
 import datetime as dt
 import functools
+import inspect
+import logging
 import operator
 import signal
 import time
@@ -14,13 +15,15 @@ from types import TracebackType
 from typing import Any, Literal, Self, SupportsIndex
 
 from shardkeep import _capture, _core, _distributed, _values
+from shardkeep._arguments import check_choice, count, seconds, step_number
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
+from shardkeep._items import DEFAULT_ITEM, capture_items
 from shardkeep._load import load_from
 from shardkeep._paths import PathArg, StorageOptions, locate
 from shardkeep._save import Compression, PendingSave, SaveStats
-from shardkeep._tree import FlatTree
 
-_DEFAULT_ITEM = "default"
+_log = logging.getLogger("shardkeep")
+
 _REMEMBERED_STATS = 1000
 
 
@@ -40,13 +43,6 @@ class Preempted(SystemExit):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.step,)
-
-
-@dataclasses.dataclass(frozen=True)
-class Json:
-    """Marks an item of a step to be stored as one JSON file, as Orbax's `JsonSave` does."""
-
-    value: Any
 
 
 class Manager:
@@ -121,27 +117,27 @@ class Manager:
     ) -> None:
         group = _distributed.new_group(timeout, alone=alone or read_only)
         with _capture.aborting(group):
-            _check_choice("best_mode", best_mode, ("min", "max"))
-            _check_choice("on_preemption", on_preemption, ("raise", "flag", "off"))
+            check_choice("best_mode", best_mode, ("min", "max"))
+            check_choice("on_preemption", on_preemption, ("raise", "flag", "off"))
             if read_only and metadata is not None:
                 raise ArgumentError("a read-only manager cannot write `metadata`")
             period = every if isinstance(every, dt.timedelta) else None
             options = _core.ManagerOptions(
-                every_steps=None if period is not None else _count("every", every),
+                every_steps=None if period is not None else count("every", every),
                 trigger=_core.TriggerOptions(
-                    _seconds("every", period),
+                    seconds("every", period),
                     [] if on_preemption == "off" else [int(number) for number in signals],
                     grace,
                 ),
                 retention=_core.Retention(
-                    _count("keep", keep),
-                    _count("keep_every", keep_every),
-                    _count("keep_best", keep_best),
-                    _seconds("keep_interval", keep_interval),
+                    count("keep", keep),
+                    count("keep_every", keep_every),
+                    count("keep_best", keep_best),
+                    seconds("keep_interval", keep_interval),
                     best_metric or "",
                     best_mode == "max",
                 ),
-                naming=_core.StepNaming(prefix, _count("digits", digits)),
+                naming=_core.StepNaming(prefix, count("digits", digits)),
                 metadata=_capture.json_object(metadata, "metadata"),
                 read_only=bool(read_only),
                 shared=bool(shared),
@@ -154,7 +150,9 @@ class Manager:
                 shared=shared,
             )
             self._core = _core.Manager.open(locate(directory, storage_options), options, group)
-        self._readers = functools.partial(_distributed.new_group, timeout, alone=alone)
+        self._timeout = timeout
+        self._alone = alone
+        self._ranked_by = best_metric  # Until its absence has been warned of.
         self._read_only = read_only
         self._raises = on_preemption == "raise"
         self._preempted = False
@@ -191,20 +189,20 @@ class Manager:
         Raises:
             Preempted: A signal came, and this step is now durable.
             ExistsError: The run already has this step or a later one. See `rewind`.
-            Error: The save before this one failed in the background.
+            Error: The save before this one failed in the background. If it is the save for a
+                preemption that failed, the next call tries again.
         """
         started = time.monotonic()
-        number = _step_number(step)
+        number = step_number(step)
         if (tree is None) == (not items):
             raise ArgumentError("save takes either a tree or at least one of `items`")
         due = self._core.check(number, bool(force))
         if due is _core.Due.NO:
             return False
-        capture = functools.partial(
-            self._capture, items or {_DEFAULT_ITEM: tree}, metrics, metadata
-        )
+        capture = functools.partial(self._capture, items or {DEFAULT_ITEM: tree}, metrics, metadata)
         pending = PendingSave(self._core.start_save(number, due, capture), started)
         self._saves.append((number, pending))
+        self._warn_if_unranked(metrics)
         if due is _core.Due.PREEMPTED:
             self._core.wait()
             self._on_preemption(number)
@@ -225,6 +223,8 @@ class Manager:
             MismatchError: The newest intact step does not fit `like`.
             StorageError: The storage failed, which is never taken for damage.
         """
+        # A misspelt option must fail now, and not at the first restart that finds a step.
+        inspect.signature(load_from).bind("", like, **options)
         loaded = [like]
 
         def try_load(step: _core.Location) -> str | None:
@@ -235,7 +235,10 @@ class Manager:
                 return _core.printable(str(error).partition("\n")[0])
             return None
 
-        step = self._core.resume(try_load, self._readers() if self._read_only else None)
+        readers = (
+            _distributed.new_group(self._timeout, alone=self._alone) if self._read_only else None
+        )
+        step = self._core.resume(try_load, readers)
         return loaded.pop(), step
 
     def load(self, step: SupportsIndex | None = None, like: Any = None, **options: Any) -> Any:
@@ -262,16 +265,16 @@ class Manager:
         return metrics
 
     def wait_for_steps(self, after: SupportsIndex | None = None, timeout: float = 600) -> list[int]:
-        """For an evaluator: the steps after `after`, as soon as there is one; [] after `timeout`."""
+        """For an evaluator: the steps after `after`, once there is one; [] after `timeout`."""
         return self._core.wait_for_steps(-1 if after is None else operator.index(after), timeout)
 
     def delete(self, step: SupportsIndex) -> None:
         """Deletes one step."""
-        self._core.delete(_step_number(step))
+        self._core.delete(step_number(step))
 
     def rewind(self, step: SupportsIndex) -> None:
         """Deletes every step after `step`, which must be committed, to go on from there."""
-        self._core.rewind(_step_number(step))
+        self._core.rewind(step_number(step))
 
     def wait(self) -> None:
         """Returns once the last save is durable and old steps are removed, or raises its error."""
@@ -325,7 +328,23 @@ class Manager:
             raise Preempted(step)
 
     def _find(self, step: SupportsIndex | None) -> _core.Location:
-        return self._core.find(None if step is None else _step_number(step))
+        return self._core.find(None if step is None else step_number(step))
+
+    def _check_is_not_one_of_many(self, group: _core.Group) -> None:
+        if not self._alone and group.size != _distributed.rank_and_size()[1]:
+            raise ArgumentError(
+                "jax.distributed was started or stopped after this manager was opened. Open it "
+                "after jax.distributed.initialize, and close it before the shutdown."
+            )
+
+    def _warn_if_unranked(self, metrics: dict[str, Any] | None) -> None:
+        if self._ranked_by and metrics and self._ranked_by not in metrics:
+            _log.warning(
+                "best_metric is %r, but the metrics are %s. A step without it ranks worst.",
+                self._ranked_by,
+                list(metrics),
+            )
+            self._ranked_by = None
 
     def _capture(
         self,
@@ -336,10 +355,8 @@ class Manager:
         group: _core.Group,
     ) -> _core.Save:
         with _capture.aborting(group), _capture.collector_paused():
-            capture = _capture.Capture(group.size)
-            for name, item in items.items():
-                _add_item(capture, name, item, group.rank)
-            return capture.run(
+            self._check_is_not_one_of_many(group)
+            return capture_items(items, group).run(
                 location,
                 self._save_options,
                 group,
@@ -347,42 +364,3 @@ class Manager:
                 metrics=_capture.json_object(metrics, "metrics"),
                 has_items=True,
             )
-
-
-def _add_item(capture: _capture.Capture, name: str, item: Any, rank: int) -> None:
-    if not isinstance(name, str):
-        raise ArgumentError(f"an item's name must be a string, not {name!r}")
-    entries = FlatTree({name: None if isinstance(item, Json) else item}, rank).entries
-    if isinstance(item, Json):
-        text = _values.to_json(item.value, f"the item {name!r}")
-        capture.add_leaf(_core.Leaf.of_text(entries[0].path, _core.LeafKind.JSON, text))
-    else:
-        capture.add(entries)
-
-
-def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ArgumentError(f"{name} must be one of {choices}, not {value!r}")
-
-
-def _count(name: str, value: Any) -> int | None:
-    try:
-        number = None if value is None else operator.index(value)
-    except TypeError:
-        raise ArgumentError(f"{name} must be a whole number, not {value!r}") from None
-    if number is not None and not -(2**63) <= number < 2**63:
-        raise ArgumentError(f"{name} must fit in 64 bits, which {number} does not")
-    return number
-
-
-def _step_number(step: SupportsIndex) -> int:
-    number = _count("the step", step)
-    if number is None:
-        raise ArgumentError("the step must be a whole number, not None")
-    return number
-
-
-def _seconds(name: str, value: dt.timedelta | None) -> float | None:
-    if value is not None and not isinstance(value, dt.timedelta):
-        raise ArgumentError(f"{name} must be a datetime.timedelta, not {value!r}")
-    return None if value is None else value.total_seconds()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -64,11 +65,24 @@ std::string DeleteOne(RunDirectory& run, int64_t step) {
   return name;
 }
 
+// In a private folder, a step that is whole but has not been gathered looks like a damaged one.
+TryLoad NoFallback(const TryLoad& try_load) {
+  return [&try_load](const Location& step) {
+    std::optional<std::string> fault = try_load(step);
+    if (!fault) return fault;
+    Fail(ErrorCode::kCorrupt,
+         "cannot resume from {}. With shared=False each process has saved only a part of it, so "
+         "first copy the union of the parts into every folder. {}",
+         step.Shown(), *fault);
+  };
+}
+
 }  // namespace
 
 Manager::Manager(const Location& directory, const ManagerOptions& options, Group group)
     : options_(options), group_(std::move(group)) {
-  const std::string state = group_.Fork().Exchange(
+  // Not on a fork: a process that fails before it gets here aborts `group` itself.
+  const std::string state = group_.Exchange(
       "opening the run",
       [&] {
         CheckOptions(options);
@@ -85,7 +99,7 @@ Manager::Manager(const Location& directory, const ManagerOptions& options, Group
   Adopt(state);
   if (options.read_only) return;
   trigger_group_ = group_.Fork();
-  trigger_ = std::make_unique<Trigger>(*trigger_group_, options.trigger);
+  trigger_ = std::make_unique<Trigger>(trigger_group_, options.trigger);
 }
 
 // On process 0.
@@ -137,10 +151,12 @@ void Manager::Wait() {
   }
   pending_.reset();
   committed_ = latest_;
+  if (pending_is_preempted_) preempting_ = false;
 }
 
 // The processes learn of a failed save at different calls. One that throws here tells the others,
-// which may have got past it and be waiting.
+// which may have got past it and be waiting. Each collective call forks `group_` exactly once,
+// here, so the processes stay in step whichever of them throws.
 Group Manager::NextGroup() {
   Group group = group_.Fork();
   try {
@@ -152,26 +168,33 @@ Group Manager::NextGroup() {
   return group;
 }
 
+// The outcome does not depend on whether this process has yet seen the pending save fail.
+void Manager::CheckIsAhead(int64_t step) {
+  if (step < 0) Fail(ErrorCode::kInvalid, "a step's number cannot be negative, as {} is", step);
+  if (step > latest_) return;
+  if (pending_) pending_->WaitUntilDone();
+  if (pending_ && pending_->failed() && step > committed_) return;
+  Wait();
+  Fail(ErrorCode::kExists,
+       "cannot save step {} into {}, which already has step {}. Resume from that, or go back on "
+       "purpose with `rewind`.",
+       step, run_->location().Shown(), latest_.value_or(step));
+}
+
 Due Manager::Check(int64_t step, bool force) {
   CheckWritable("save into");
-  if (step < 0) Fail(ErrorCode::kInvalid, "a step's number cannot be negative, as {} is", step);
+  // First, so that a refused step does not use up a notice.
+  CheckIsAhead(step);
   Due due = trigger_->Check();
+  preempting_ |= due == Due::kPreempted;
+  if (preempting_) due = Due::kPreempted;
   if (const auto every = options_.every_steps; every && due == Due::kNo) {
     const bool passes = last_seen_ && step / *every > *last_seen_ / *every;
     if (step % *every == 0 || passes) due = Due::kYes;
   }
   if (force) due = std::max(due, Due::kYes);
-
-  // A pending step only counts if it is committed.
-  const bool is_behind = step <= latest_;
-  if (pending_ && (is_behind || (due == Due::kNo && pending_->done()))) Wait();
-  if (is_behind) {
-    Fail(ErrorCode::kExists,
-         "cannot save step {} into {}, which already has step {}. Resume from that, or go back on "
-         "purpose with `rewind`.",
-         step, run_->location().Shown(), *latest_);
-  }
   last_seen_ = step;
+  if (due == Due::kNo && pending_ && pending_->done()) Wait();
   return due;
 }
 
@@ -191,7 +214,7 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
   if (sweeps) since_sweep_ = {};
 
   // The step is durable by then, so nothing that goes wrong in it fails the save.
-  auto tidy = [run = run_, options = options_, tidiers = group_.Fork(), step, sweeps]() mutable {
+  auto tidy = [run = run_, options = options_, tidiers = group.Fork(), step, sweeps]() mutable {
     run->NoteCommitted(step);
     TryCleanUp(run->location(), [&] {
       DeleteEverywhere(tidiers, run->location(), options.shared, "removing old steps", [&] {
@@ -207,6 +230,7 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
     });
   };
   pending_ = PendingSave::Start(capture(destination, std::move(group)), std::move(tidy));
+  pending_is_preempted_ = due == Due::kPreempted;
   latest_ = step;
   return pending_;
 }
@@ -214,8 +238,9 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
 std::optional<int64_t> Manager::Resume(const TryLoad& try_load, std::optional<Group> readers) {
   Group group = NextGroup();
   const bool may_move = !options_.read_only && !closed_;
-  const std::optional<int64_t> step =
-      ResumeNewest(*run_, readers ? *readers : group, may_move, try_load);
+  const bool is_private = !options_.shared && group.size() > 1;
+  const std::optional<int64_t> step = ResumeNewest(*run_, readers ? *readers : group, may_move,
+                                                   is_private ? NoFallback(try_load) : try_load);
   SetLatest(step.value_or(-1));
   return step;
 }
@@ -285,28 +310,39 @@ void Manager::Rewind(int64_t step) {
 }
 
 bool Manager::Close() {
+  if (forked()) Release();
   if (std::exchange(closed_, true) || !trigger_) return false;
   // On every way out, the signals go back.
   std::unique_ptr<Trigger> trigger = std::move(trigger_);
   Group group = NextGroup();
   // The triggers run until all are here, since a process that is behind may need an agreement.
-  const std::string terminating = group.Exchange(
-      "closing the run", [&] { return std::string(trigger->terminating() ? "1" : ""); },
-      [](const std::vector<std::string>& flags) { return std::ranges::max(flags); });
+  group.Exchange("closing the run", Nothing, [](const auto& /*nothing*/) { return Nothing(); });
+  // Only now, since a SIGTERM may have come during that wait.
+  trigger->Stop();
+  const bool terminating = preempting_ || trigger->terminating();
   trigger.reset();
-  group.Exchange("closing the run", Nothing, [&](const auto& /*nothing*/) {
-    trigger_group_->RemoveKeys();
-    return Nothing();
-  });
-  return !terminating.empty();
+  const std::string any = group.Exchange(
+      "closing the run", [&] { return std::string(terminating ? "1" : ""); },
+      [&](const std::vector<std::string>& flags) {
+        trigger_group_.RemoveKeys();
+        return std::ranges::max(flags);
+      });
+  return !any.empty();
 }
 
 void Manager::Release() {
   closed_ = true;
-  trigger_.reset();
+  // The trigger's thread stayed in the parent, and would be waited for in vain.
+  if (forked()) std::ignore = trigger_.release();
+  // A garbage collector may call this on the trigger's thread, which cannot join itself.
+  if (trigger_ && trigger_->runs_on_this_thread()) {
+    std::thread([trigger = std::move(trigger_)] {}).detach();
+  }
+  trigger_ = nullptr;
 }
 
 void Manager::Abandon(const std::string& reason) {
+  if (forked()) Release();
   if (std::exchange(closed_, true) || !trigger_) return;
   const std::unique_ptr<Trigger> trigger = std::move(trigger_);
   group_.Fork().Abort(reason);

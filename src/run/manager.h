@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -35,10 +37,14 @@ class Manager {
  public:
   // Collective.
   Manager(const Location& directory, const ManagerOptions& options, Group group = {});
+  ~Manager() { Release(); }
+  Manager(const Manager&) = delete;
+  Manager& operator=(const Manager&) = delete;
 
   // Collective, and called for every step: whether to go on with StartSave. Unless a signal or the
   // period has set off an agreement, it touches no storage and waits for nobody.
-  // kExists for a step at or below the latest.
+  // kExists for a step at or below the latest. After a notice of preemption every step is due as
+  // kPreempted, until Wait has seen one of them succeed.
   Due Check(int64_t step, bool force);
 
   // Begins and captures a save of `step` with these arguments.
@@ -72,25 +78,31 @@ class Manager {
   // Closes without waiting for the other processes, whose next collective call fails with `reason`.
   void Abandon(const std::string& reason);
   // Only gives the signals back, as destroying it does. A pending save goes on by itself.
+  // In a forked child, Close and Abandon do no more than this.
   void Release();
 
  private:
   void CheckWritable(std::string_view action) const;
+  bool forked() const { return getpid() != pid_; }
+  void CheckIsAhead(int64_t step);
   Group NextGroup();
   void SetLatest(int64_t step);  // Negative for none.
   std::string OpenRun();
   void Adopt(const std::string& state);
   void DeleteSteps(int64_t named_step, const std::function<bool(int64_t)>& goes);
 
+  pid_t pid_ = getpid();
   ManagerOptions options_;
   Group group_;
   std::shared_ptr<RunDirectory> run_;  // The background save's, while there is one.
-  std::optional<Group> trigger_group_;
+  Group trigger_group_;
   std::unique_ptr<Trigger> trigger_;
   std::shared_ptr<PendingSave> pending_;
   std::optional<int64_t> latest_;     // The pending step counts.
   std::optional<int64_t> committed_;  // What `latest_` goes back to if that fails.
   std::optional<int64_t> last_seen_;
+  bool preempting_ = false;  // From a notice until a save that follows it is durable.
+  bool pending_is_preempted_ = false;
   Stopwatch since_sweep_;
   bool closed_ = false;
 };

@@ -11,6 +11,9 @@
 namespace shardkeep {
 namespace {
 
+// How often the step being tried may be deleted by the run's writer before a reader gives up.
+constexpr int kMaxRestarts = 20;
+
 // Process 0's side: which step to try next, given how the last went.
 class Search {
  public:
@@ -32,6 +35,8 @@ class Search {
   std::string Continue(const std::vector<std::string>& faults) {
     const auto fault = std::ranges::find_if_not(faults, &std::string::empty);
     if (fault == faults.end()) return Finish();
+    run_.Refresh();
+    if (!run_.Has(untried_.back())) return Restart();
     if (damaged_.empty()) first_fault_ = *fault;
     damaged_.push_back(untried_.back());
     untried_.pop_back();
@@ -47,6 +52,18 @@ class Search {
   }
 
  private:
+  // A step that is no longer listed is not damaged: a newer one has probably taken its place.
+  std::string Restart() {
+    const int64_t gone = untried_.back();
+    untried_ = run_.Numbers();
+    damaged_.clear();
+    if (untried_.empty() || ++restarts_ > kMaxRestarts) {
+      Fail(ErrorCode::kNotFound, "step {} of {} was removed while it was being loaded", gone,
+           run_.location().Shown());
+    }
+    return Order("");
+  }
+
   // A warning for every process to log, and the step to try next, if there is one.
   std::string Order(const std::string& warning) const {
     ByteWriter out;
@@ -72,6 +89,7 @@ class Search {
   std::vector<int64_t> untried_;
   std::vector<int64_t> damaged_;
   std::string first_fault_;
+  int restarts_ = 0;
 };
 
 }  // namespace

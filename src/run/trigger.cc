@@ -42,7 +42,9 @@ Trigger::Trigger(Group group, const TriggerOptions& options)
   }
 }
 
-Trigger::~Trigger() {
+Trigger::~Trigger() { Stop(); }
+
+void Trigger::Stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;

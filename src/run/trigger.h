@@ -57,6 +57,10 @@ class Trigger {
     Trigger& trigger_;
   };
 
+  // Ends the thread. Signals are still caught and counted.
+  void Stop();
+  bool runs_on_this_thread() const { return thread_.get_id() == std::this_thread::get_id(); }
+
   // Whether a SIGTERM has come that no save has answered.
   bool terminating() const { return signals_.unanswered_terminations() > 0; }
 

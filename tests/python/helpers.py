@@ -1,7 +1,10 @@
 """What the tests share. Importing it starts no JAX backend, so their subprocesses can use it."""
 
+import contextlib
 import math
 import os
+import resource
+import signal
 import subprocess
 import sys
 import textwrap
@@ -223,3 +226,16 @@ def run_script(source, *arguments, status=0, **options):
     """`start_script`, then `finish_script`."""
     __tracebackhide__ = True
     return finish_script(start_script(source, *arguments, **options), status)
+
+
+@contextlib.contextmanager
+def file_size_limit(size):
+    """Makes this process's writes fail beyond `size` bytes of a file."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import shardkeep as sk
+from helpers import file_size_limit
 
 
 def state(step):
@@ -166,7 +167,7 @@ def test_saving_at_or_below_the_latest_step_needs_a_rewind(tmp_path):
         for step in (20, 10, 7):
             with pytest.raises(sk.ExistsError, match=r"already has step 20.*rewind"):
                 run.save(step, state(99))
-        with pytest.raises(sk.NotFoundError, match="no step 5. It has 20, 10, 0"):
+        with pytest.raises(sk.NotFoundError, match=r"no step 5\. It has 20, 10, 0"):
             run.rewind(5)
         run.rewind(0)
         assert run.save(10, state(99))
@@ -201,6 +202,77 @@ def test_resume_never_starts_from_scratch_or_moves_anything_on_failure(tmp_path)
     assert names(tmp_path) == ["0", "1"]
 
 
+def test_a_storage_error_is_not_taken_for_damage(tmp_path, monkeypatch):
+    load_from = sk._manager.load_from
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+
+    def out_of_descriptors(*args):
+        monkeypatch.undo()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        try:
+            return load_from(*args)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+    fill(tmp_path, range(2))
+    monkeypatch.setattr(sk._manager, "load_from", out_of_descriptors)
+    with sk.Manager(tmp_path) as run, pytest.raises(sk.StorageError):
+        run.resume(state(0))
+    assert names(tmp_path) == ["0", "1"]
+
+
+def test_a_step_that_the_trainer_deletes_under_a_reader_is_not_damaged(
+    tmp_path, monkeypatch, logged
+):
+    load_from = sk._manager.load_from
+
+    def overtaken(*args):
+        monkeypatch.undo()
+        fill(tmp_path, [1], keep=1)
+        return load_from(*args)
+
+    fill(tmp_path, [0])
+    monkeypatch.setattr(sk._manager, "load_from", overtaken)
+    assert sk.Manager(tmp_path, read_only=True).resume(state(9))[1] == 1
+    assert logged() == []
+
+
+def test_a_misspelt_option_or_metric_is_noticed_in_a_new_run(tmp_path, logged):
+    with sk.Manager(tmp_path, keep_best=1, best_metric="los") as run:
+        with pytest.raises(TypeError, match="mising"):
+            run.resume(state(0), mising="keep")
+        for step in range(2):
+            run.save(step, state(step), metrics={"loss": 1})
+    (warning,) = logged()
+    assert "best_metric is 'los'" in warning
+
+
+def test_plain_and_linked_checkpoints_are_steps_and_a_link_is_not_followed_to_delete(tmp_path):
+    path = tmp_path / "run"
+    sk.save(path / "1", state(1))
+    fill(tmp_path / "other", [2])
+    (path / "2").symlink_to(tmp_path / "other" / "2")
+    with sk.Manager(path, keep=1) as run:
+        assert [run.load(step, state(0))["step"] for step in run.steps()] == [1, 2]
+        run.save(3, state(3))
+    assert names(path) == ["3"]
+    assert sk.load(tmp_path / "other")["step"] == 2
+
+
+def test_a_per_process_value_goes_through_jax(tmp_path):
+    tree = jax.jit(lambda tree: jax.tree.map(lambda x: x + 1, tree))({"at": sk.PerProcess(1)})
+    with sk.Manager(tmp_path) as run:
+        run.save(0, tree)
+        assert run.resume(jax.eval_shape(lambda: tree))[0] == {"at": sk.PerProcess(2)}
+
+
+def test_a_manager_opened_before_the_job_started_does_not_save_alone(tmp_path, monkeypatch):
+    with sk.Manager(tmp_path) as run:
+        monkeypatch.setattr(sk._distributed, "rank_and_size", lambda: (1, 2))
+        with pytest.raises(ValueError, match="after this manager was opened"):
+            run.save(0, state(0))
+
+
 def test_empty_and_unfinished_folders_are_not_steps_and_block_no_save(tmp_path):
     fill(tmp_path, [0])
     (tmp_path / "1").mkdir()
@@ -227,22 +299,16 @@ def test_another_writers_folder_is_removed_only_after_long_silence(tmp_path):
 
 
 def test_a_background_failure_surfaces_once_and_the_last_good_step_stays(tmp_path):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     with sk.Manager(tmp_path, every=2, keep=1) as run:
         run.save(0, state(0))
         run.wait()
         # The data file is small enough, and the index files that follow it are not.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
-        try:
+        with file_size_limit(1 << 20):
             assert run.save(2, {"text": os.urandom(1 << 20).hex()})
             with pytest.raises(sk.StorageError) as failure:  # noqa: PT012
                 for step in range(3, 20_000, 2):
                     time.sleep(0.01)
                     run.save(step, state(step))
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-            signal.signal(signal.SIGXFSZ, handler)
         assert failure.value.errno == errno.EFBIG
         assert names(tmp_path) == ["0"]
         assert list(run.stats) == [0]

@@ -30,7 +30,8 @@ BOTH_WAYS = """
             items, last = run.resume({"state": state(0), "config": None})
             assert (last, items["config"], items["state"]["w"][0]) == (2, {"at": 2}, 2)
             assert (run.metadata, run.best_step()) == ({"by": "orbax"}, 1)
-            run.save(3, items={"state": state(3), "config": sk.Json({"at": 3})}, metrics={"loss": 1})
+            items = {"state": state(3), "config": sk.Json({"at": 3})}
+            run.save(3, items=items, metrics={"loss": 1})
         (path / "damaged.ckpt_00009.0a1b2c3d").mkdir()
         with ocp.CheckpointManager(path, options=options) as manager:
             assert (sorted(manager.all_steps()), manager.metrics(3)) == ([1, 3], {"loss": 1})

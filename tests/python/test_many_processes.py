@@ -3,12 +3,15 @@
 Starting a job takes seconds, so each runs several checks and the tests look at its report.
 """
 
+import functools
+import itertools
 import logging
 import os
 import pathlib
 import re
 import shutil
 import signal
+import time
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +22,10 @@ from jax.sharding import PartitionSpec as P
 
 import cluster
 import shardkeep as sk
-from helpers import files_in
+from helpers import file_size_limit, files_in
 
 WEIGHTS = np.random.default_rng(0).standard_normal((1536, 1024), np.float32)
+UNCLOSED = []
 
 
 def sharded(array, *spec):
@@ -75,21 +79,46 @@ def train(steps, path, stop_after=None):
         return {"losses": losses, "last": last, "steps": run.steps()}
 
 
+def fail_in_the_background(rank, path):
+    """Each process hears of the failure at another call, catches it, and goes on."""
+    outcomes = []
+    with sk.Manager(path, timeout=30) as run:
+        for failing, retry in ((0, 1), (2, 2)):
+            # The data files fit, and the record that process 0 writes does not.
+            with file_size_limit(1 << 16):
+                run.save(failing, {"text": np.random.default_rng(0).bytes(1 << 17).hex()})
+                while not run._saves[-1][1].done():
+                    time.sleep(0.01)
+            if rank % 2 == 0:
+                attempt(run.wait)
+            outcomes.append(attempt(functools.partial(run.save, retry, {"a": 1})) is not None)
+            outcomes.append(run.save(retry, {"a": 1}))
+        return [outcomes, run.steps()]
+
+
 def four_processes(rank, root):
     root, report = pathlib.Path(root), {}
     report["training"] = train(8, root / "run", stop_after=4)
 
+    turn = -1 if rank % 2 else 1
     tree = {
         "rows": sharded(WEIGHTS, ("host", "local")),
         "columns": sharded(WEIGHTS, "local", "host"),
         "small": sharded(WEIGHTS[:16, :4], ("host", "local")),
         "step": 7,
+        "any order": dict(sorted({"a": 1, "b": WEIGHTS[0], 10: 3, 9: 4}.items(), key=str)[::turn]),
         "position": sk.PerProcess({"offset": 100 * rank, "seen": np.arange(rank + 1)}),
     }
     sk.save_async(root / "mixed", tree, compression="fast").wait()
     loaded = sk.load(root / "mixed", tree)
     report["mixed"] = holds(loaded["rows"], WEIGHTS) and holds(loaded["columns"], WEIGHTS)
     report["position"] = [loaded["position"].value["offset"], loaded["position"].saved]
+    with sk.Manager(root / "items") as run:
+        config = sk.Json(dict([(1, 2), ("c", 3)][::turn]))
+        run.save(0, items=dict([("b", tree["any order"]), ("a", config)][::turn]))
+    sk.save(root / "own", {"w": tree["small"], "own": sk.PerProcess(jnp.arange(2) + rank)})
+    own_array = sk.load(root / "own", mesh=tree["small"].sharding.mesh)["own"].value
+    report["own array"] = [type(own_array).__name__, own_array.tolist()]
     sk.save(root / "replicated", {"jax": sharded(WEIGHTS), "numpy": WEIGHTS})
     sk.save(root / "rows", {"w": tree["rows"]})
     sk.save(root / "rows", {"w": tree["rows"]}, overwrite=True)
@@ -102,6 +131,7 @@ def four_processes(rank, root):
     with sk.Manager(own / "private_run", keep=1, shared=False) as run:
         for step in range(3):
             run.save(step, tree)
+        report["private resume"] = attempt(lambda: run.resume(tree))
     if rank == 2:
         sk.save(root / "alone", {"rank": rank}, alone=True)
         report["not alone"] = attempt(lambda: sk.save(root / "x", tree, alone=True))
@@ -111,12 +141,15 @@ def four_processes(rank, root):
         "keys": lambda: sk.save(root / "x", {"a": 1, **({"b": 2} if rank == 3 else {})}),
         "shapes": lambda: sk.save(root / "x", {"a": np.zeros(2 if rank == 1 else 3)}),
         "values": lambda: sk.save(root / "x", {"a": {"seed": rank // 2}, "b": 1}),
+        "bad option": lambda: sk.Manager(root / "x", keep=0.5 if rank == 1 else 1, timeout=30),
         "bad leaf": lambda: sk.save(root / "x", {"a": object() if rank == 1 else 1}),
     }
     report |= {name: attempt(action) for name, action in failures.items()}
     cluster.barrier()
     report["keys left"] = [key for key, _ in cluster.client().key_value_dir_get_bytes("shardkeep")]
     cluster.barrier()
+
+    report["going on"] = fail_in_the_background(rank, root / "going on")
 
     messages = Messages()
     if rank != 2:
@@ -148,6 +181,11 @@ def three_processes(rank, root):
                 file.write(b"\xff\xff\xff\xff")
         cluster.barrier()
         report["fallback"] = [run.resume(like)[1], run.save(1, like), run.steps()]
+
+    # Two at once, neither of them closed, and with saves under way when the program ends.
+    UNCLOSED.extend(sk.Manager(root / f"unclosed{i}", keep=1) for i in range(2))
+    for step, run in itertools.product(range(2), UNCLOSED):
+        run.save(step, like)
     return report
 
 
@@ -200,8 +238,25 @@ def test_per_process_values(four, three):
     ]
 
 
+def test_a_mesh_leaves_per_process_arrays_on_their_host(four):
+    assert [each["own array"] for each in four] == [["ndarray", [i, i + 1]] for i in range(4)]
+
+
+def test_dicts_may_be_filled_in_any_order(root, four):
+    assert list(sk.load(root / "mixed")["any order"]) == [9, 10, "a", "b"]
+    assert sk.load(root / "items")["b"][10] == 3
+
+
+def test_processes_that_hear_of_a_failure_at_different_calls_stay_in_step(four):
+    assert [report["going on"] for report in four] == [[[True] * 4, [1, 2]]] * 4
+
+
 def test_damage_that_one_process_sees_makes_all_fall_back(three):
     assert [report["fallback"] for report in three] == [[0, True, [0, 1]]] * 3
+
+
+def test_unclosed_managers_finish_their_saves_at_exit(root, three):
+    assert [path.name for path in root.glob("unclosed*/*")] == ["1", "1"]
 
 
 def union(root, name, ranks, destination):
@@ -246,6 +301,8 @@ def test_one_process_can_save_host_data_alone(root, four):
         ("keys", r"MismatchError: .*\n  b: only on process 3"),
         ("shapes", r"MismatchError: .*\n  a: float64 \(3,\) on process 0, .*\(2,\) on process 1"),
         ("values", r"MismatchError: .*\n  a.seed: the values differ\n.*sk.PerProcess"),
+        ("bad option", r"(ArgumentError: |PeerError: .*process 1 failed.*)keep must be"),
+        ("private resume", r"(Corrupt|Peer)Error: .*shared=False.*copy the union"),
         ("bad leaf", r"(LeafTypeError: |PeerError: .*process 1 failed.*)a is of type object"),
     ],
 )

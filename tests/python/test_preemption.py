@@ -66,6 +66,19 @@ def test_a_flag_lets_the_loop_go_on_with_another_signal(tmp_path, earlier_handle
         assert not run.save(2, {"a": 2})
 
 
+def test_a_notice_outlasts_a_refused_step_and_a_failed_save(tmp_path):
+    with sk.Manager(tmp_path, every=None) as run:
+        run.save(0, {"a": 0}, force=True)
+        signal.raise_signal(signal.SIGTERM)
+        with pytest.raises(sk.ExistsError):
+            run.save(0, {"a": 0})
+        with pytest.raises(TypeError):
+            run.save(1, {"a": object()})
+        with pytest.raises(sk.Preempted):
+            run.save(2, {"a": 2})
+        assert (run.save(3, {"a": 3}), run.steps()) == (False, [0, 2])
+
+
 def test_handling_can_be_turned_off(tmp_path, earlier_handler):
     with sk.Manager(tmp_path, every=None, on_preemption="off") as run:
         signal.raise_signal(signal.SIGTERM)
@@ -108,6 +121,20 @@ def test_a_forked_worker_can_be_terminated_and_an_unclosed_manager_lets_go(tmp_p
     """
     run_script(source, tmp_path)
     assert sk.load(tmp_path) == {"status": -signal.SIGTERM}
+
+
+def test_a_forked_child_can_exit_through_an_open_manager(tmp_path):
+    source = """
+        import os, signal, sys, time, shardkeep as sk
+        with sk.Manager(sys.argv[1]) as run:
+            time.sleep(0.1)
+            if os.fork() == 0:
+                signal.alarm(60)
+                sys.exit(0)
+            run.save(0, {"status": os.wait()[1]})
+    """
+    run_script(source, tmp_path)
+    assert sk.load(tmp_path) == {"status": 0}
 
 
 def preempted_loop(rank, root, victim):

@@ -1,0 +1,39 @@
+"""Checks of what Python's types leave open in an argument. The core checks the values."""
+
+import datetime as dt
+import operator
+from typing import Any, SupportsIndex
+
+from shardkeep._errors import ArgumentError
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    """Refuses a value that is not one of `choices`."""
+    if value not in choices:
+        raise ArgumentError(f"{name} must be one of {choices}, not {value!r}")
+
+
+def count(name: str, value: Any) -> int | None:
+    """A whole number that the core can hold, or None."""
+    try:
+        number = None if value is None else operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{name} must be a whole number, not {value!r}") from None
+    if number is not None and not -(2**63) <= number < 2**63:
+        raise ArgumentError(f"{name} must fit in 64 bits, which {number} does not")
+    return number
+
+
+def step_number(step: SupportsIndex) -> int:
+    """A step, which may be given as a NumPy or JAX scalar."""
+    number = count("the step", step)
+    if number is None:
+        raise ArgumentError("the step must be a whole number, not None")
+    return number
+
+
+def seconds(name: str, value: dt.timedelta | None) -> float | None:
+    """A length of time in seconds, or None."""
+    if value is not None and not isinstance(value, dt.timedelta):
+        raise ArgumentError(f"{name} must be a datetime.timedelta, not {value!r}")
+    return None if value is None else value.total_seconds()

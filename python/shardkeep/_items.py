@@ -1,0 +1,40 @@
+"""The named items of a step."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from shardkeep import _capture, _core, _values
+from shardkeep._errors import ArgumentError
+from shardkeep._tree import FlatTree
+
+DEFAULT_ITEM = "default"
+
+
+@dataclasses.dataclass(frozen=True)
+class Json:
+    """Marks an item of a step to be stored as one JSON file, as Orbax's `JsonSave` does."""
+
+    value: Any
+
+
+def capture_items(items: Mapping[str, Any], group: _core.Group) -> _capture.Capture:
+    """The leaves of all items, in an order that is the same on every process."""
+    for name in items:
+        if not isinstance(name, str):
+            raise ArgumentError(f"an item's name must be a string, not {name!r}")
+    capture = _capture.Capture(group.size)
+    many = group.size > 1
+    for name in sorted(items) if many else items:
+        item = items[name]
+        tree = {name: None if isinstance(item, Json) else item}
+        entries = FlatTree(tree, group.rank, sort_keys=many).entries
+        if isinstance(item, Json):
+            text = _values.to_json(item.value, f"the item {name!r}")
+            if many:
+                text = json.dumps(json.loads(text), sort_keys=True)
+            capture.add_leaf(_core.Leaf.of_text(entries[0].path, _core.LeafKind.JSON, text))
+        else:
+            capture.add(entries)
+    return capture
