@@ -5,9 +5,14 @@
 
 #include <atomic>
 #include <cstdint>
+#include <ctime>
 #include <memory>
 #include <new>
+#include <optional>
 #include <utility>
+
+#include "base/clock.h"
+#include "base/interrupt.h"
 
 namespace shardkeep {
 namespace {
@@ -17,6 +22,19 @@ constexpr size_t kHugePageBytes = 2 * kMiB;
 size_t SystemPageBytes() {
   static const auto size = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   return size;
+}
+
+// The processor time, in nanoseconds, that faulting a range in takes. Nothing before Linux 5.14.
+std::optional<int64_t> CostOfFaultingIn(std::byte* data, size_t size) {
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which older headers lack.
+  const auto now = [] {
+    timespec time{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return time.tv_sec * kNanosPerSecond + time.tv_nsec;
+  };
+  const int64_t start = now();
+  if (madvise(data, size, kPopulateWrite) != 0) return std::nullopt;
+  return now() - start;
 }
 
 // Passed around by exchange and not under a lock, which a fork could copy while it is held.
@@ -67,6 +85,30 @@ MutableBytes Buffer::Reserve(size_t size) {
     *this = Buffer(size < kHugePageBytes ? size : RoundUp(size, kHugePageBytes));
   }
   return {data_, size};
+}
+
+void Buffer::FaultIn() const {
+  constexpr size_t kSampleBytes = kHugePageBytes / 8;
+  constexpr int64_t kAlreadyResidentNs = 20'000;
+  constexpr int kSlowInARow = 3;
+  if (size_ < 2 * kSlowInARow * kHugePageBytes) return;
+  const auto sample_ns = CostOfFaultingIn(Buffer(kSampleBytes).data(), kSampleBytes);
+  if (!sample_ns) return;
+
+  bool huge = true;
+  int64_t other_ns = *sample_ns * 8;  // What the other kind of page last cost.
+  int slow = 0;
+  for (size_t at = 0; at + kHugePageBytes <= size_; at += kHugePageBytes) {
+    CheckInterrupt();
+    const int64_t cost_ns = CostOfFaultingIn(data_ + at, kHugePageBytes).value_or(0);
+    if (cost_ns < kAlreadyResidentNs) continue;
+    slow = cost_ns > other_ns + other_ns / 4 ? slow + 1 : 0;
+    if (slow < kSlowInARow) continue;
+    huge = !huge;
+    other_ns = cost_ns;
+    slow = 0;
+    madvise(data_, size_, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  }
 }
 
 void Buffer::Release(size_t offset, size_t size) const {

@@ -27,6 +27,12 @@ class Buffer {
   // The first `size` bytes, for use as scratch space. Growing loses the contents.
   MutableBytes Reserve(size_t size);
 
+  // Makes it resident from front to back, beside the threads that fill it, and changes to small
+  // pages for as long as those come faster. Huge ones are slow when the kernel has to compact
+  // memory for them, or when a virtual machine has given its free ones back to the host. Open to
+  // interrupts.
+  void FaultIn() const;
+
   // Gives the pages that lie wholly inside this range back to the kernel.
   void Release(size_t offset, size_t size) const;
 

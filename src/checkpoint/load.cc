@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "checkpoint/open.h"
 #include "checkpoint/read.h"
 #include "checkpoint/save/pending.h"
@@ -28,7 +29,7 @@ std::shared_ptr<std::byte> AllocateSmall(uint64_t size) {
 }
 
 // Large arrays are slices of one mapping, since most are too small for huge pages of their own.
-void Allocate(std::vector<LoadedArray>& arrays) {
+std::shared_ptr<const Buffer> Allocate(std::vector<LoadedArray>& arrays) {
   uint64_t total = 0;
   for (const LoadedArray& array : arrays) {
     if (array.size < kMinPagedBytes) continue;
@@ -36,7 +37,7 @@ void Allocate(std::vector<LoadedArray>& arrays) {
       throw std::bad_alloc();
     }
   }
-  const auto mapping = std::make_shared<const Buffer>(total);
+  auto mapping = std::make_shared<const Buffer>(total);
   uint64_t offset = 0;
   for (LoadedArray& array : arrays) {
     if (array.size < kMinPagedBytes) {
@@ -49,6 +50,7 @@ void Allocate(std::vector<LoadedArray>& arrays) {
                     }};
     offset += size;
   }
+  return mapping;
 }
 
 Shards WholeArray(const Dims& shape) { return {shape, {Dims(shape.size(), 0)}}; }
@@ -139,7 +141,9 @@ std::vector<LoadedArray> LoadArrays(const Checkpoint& checkpoint,
     arrays.push_back({.shard_stride = stride, .size = stride * shards.origins.size()});
   }
 
-  Allocate(arrays);
+  const std::shared_ptr<const Buffer> mapping = Allocate(arrays);
+  ThreadPool ahead(1);
+  ahead.Submit([&] { mapping->FaultIn(); });
   for (size_t i = 0; i < arrays.size(); ++i) {
     std::vector<View>& views = requests[i].into;
     for (size_t k = 0; k < views.size(); ++k) {
