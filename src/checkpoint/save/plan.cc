@@ -13,7 +13,9 @@ namespace shardkeep {
 namespace {
 
 constexpr uint64_t kMaxChunkBytes = 2 * kMiB;
-constexpr uint64_t kDefaultMemoryLimit = 96 * kMiB;
+// Enough to stage half as many blocks again as are being written: a disk that finishes several
+// writes at once then never waits for the next to be copied.
+constexpr uint64_t kDefaultMemoryLimit = 120 * kMiB;
 // A chunk of this size is worth aligning, so that direct I/O can read it into its array.
 constexpr uint64_t kMinAlignedChunkBytes = 256 * kKiB;
 
@@ -108,17 +110,19 @@ void AddRegion(std::vector<Region>& regions, Region region) {
 }
 
 // `usual` is as much as a save has use for, other than to stage its blocks.
-MemoryPlan Divide(std::optional<uint64_t> limit, uint64_t usual, bool background,
+MemoryPlan Divide(std::optional<uint64_t> limit, uint64_t usual, bool background, bool encodes,
                   const StoreTraits& traits) {
   const uint64_t working = std::min(limit.value_or(usual), usual);
-  const uint64_t block_bytes = std::min(traits.block_bytes, working / 12);
-  return {
-      .chunk_bytes = std::min(kMaxChunkBytes, block_bytes),
-      .block_bytes = block_bytes,
-      .staging_bytes = background && !limit ? UINT64_MAX : limit.value_or(working) - working / 2,
-      .window_bytes = working / 8,
-      .encoding_bytes = working / 4,
-      .file_bytes = traits.file_bytes};
+  const uint64_t block_bytes = std::min(traits.block_bytes, working / 15);
+  const uint64_t encoding_bytes = encodes ? working * 3 / 10 : 0;
+  return {.chunk_bytes = std::min(kMaxChunkBytes, block_bytes),
+          .block_bytes = block_bytes,
+          .staging_bytes = background && !limit
+                               ? UINT64_MAX
+                               : limit.value_or(working) - working / 5 - encoding_bytes,
+          .window_bytes = working / 10,
+          .encoding_bytes = encoding_bytes,
+          .file_bytes = traits.file_bytes};
 }
 
 // A third of the memory is for the copies that the store makes of the blocks in flight.
@@ -130,7 +134,7 @@ MemoryPlan DivideWithParts(std::optional<uint64_t> limit, bool background,
   const uint64_t ample = (traits.parallelism + kSpareParts) * traits.part_bytes;
   const uint64_t copy_bytes = limit ? std::min(*limit / 3, ample) : ample;
   if (limit) *limit -= copy_bytes;
-  MemoryPlan plan = Divide(limit, 2 * ample, background, traits);
+  MemoryPlan plan = Divide(limit, 2 * ample, background, /*encodes=*/true, traits);
   const uint64_t parts = copy_bytes / traits.part_bytes;
   if (parts >= kFewestWriters + kSpareParts) {
     plan.most_writers = static_cast<int>(parts - kSpareParts);
@@ -151,10 +155,10 @@ void CheckMemoryLimit(std::optional<uint64_t> limit) {
   }
 }
 
-MemoryPlan MemoryPlan::For(std::optional<uint64_t> limit, bool background,
+MemoryPlan MemoryPlan::For(std::optional<uint64_t> limit, bool background, bool compressed,
                            const StoreTraits& traits) {
   CheckMemoryLimit(limit);
-  return traits.part_bytes == 0 ? Divide(limit, kDefaultMemoryLimit, background, traits)
+  return traits.part_bytes == 0 ? Divide(limit, kDefaultMemoryLimit, background, compressed, traits)
                                 : DivideWithParts(limit, background, traits);
 }
 

@@ -22,7 +22,8 @@ void CheckMemoryLimit(std::optional<uint64_t> limit);
 // How a save divides its memory.
 struct MemoryPlan {
   // With no limit, a blocking save stages a little at a time and a background save everything.
-  static MemoryPlan For(std::optional<uint64_t> limit, bool background, const StoreTraits& traits);
+  static MemoryPlan For(std::optional<uint64_t> limit, bool background, bool compressed,
+                        const StoreTraits& traits);
 
   uint64_t chunk_bytes = 0;
   uint64_t block_bytes = 0;

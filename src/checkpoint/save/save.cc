@@ -97,7 +97,8 @@ void Save::Run(Stage stage) {
 void Save::Begin(const SaveInput& input) {
   const StoreTraits traits = destination_.store->traits();
   contents_.started_ns = UnixNanos();
-  memory_ = MemoryPlan::For(options_.memory_limit, options_.background, traits);
+  memory_ = MemoryPlan::For(options_.memory_limit, options_.background,
+                            options_.compression != Compression::kNone, traits);
   CheckContents(contents_);
   plan_ = PlanWrites(contents_, input.placements,
                      {group_.rank(), group_.size(), options_.compression}, memory_, traits);

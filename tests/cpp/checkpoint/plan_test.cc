@@ -28,7 +28,7 @@ struct Job {
 
   int processes = 1;
   StoreTraits traits;
-  MemoryPlan memory = MemoryPlan::For(std::nullopt, false, traits);
+  MemoryPlan memory = MemoryPlan::For(std::nullopt, false, false, traits);
   Contents contents;
   std::vector<std::shared_ptr<const Placement>> placements;
 };
@@ -58,7 +58,7 @@ void AddRandomArray(Job& job, std::mt19937_64& random) {
 Job RandomJob(uint64_t seed, int processes) {
   std::mt19937_64 random(seed);
   Job job{processes, {.alignment = seed % 2 == 0 ? 1 : kPageBytes, .file_bytes = 12 * kMiB}};
-  job.memory = MemoryPlan::For(kMiB << RandomBetween(random, 0, 7), false, job.traits);
+  job.memory = MemoryPlan::For(kMiB << RandomBetween(random, 0, 7), false, false, job.traits);
   for (int i = 0; i < 6; ++i) AddRandomArray(job, random);
   return job;
 }
@@ -189,13 +189,13 @@ TEST(ChooseChunkShape, CutsLargeShardsAndMergesSmallOnesOfOneProcess) {
 
 TEST(MemoryPlan, AddsUpToNoMoreThanTheLimit) {
   for (uint64_t limit = kMinMemoryLimit; limit < 64 * kGiB; limit = limit * 5 / 3) {
-    for (const bool background : {false, true}) {
-      const MemoryPlan plan = MemoryPlan::For(limit, background, {});
+    for (int flags = 0; flags < 4; ++flags) {
+      const MemoryPlan plan = MemoryPlan::For(limit, (flags & 1) != 0, (flags & 2) != 0, {});
       EXPECT_LE(plan.staging_bytes + 2 * plan.window_bytes + plan.encoding_bytes, limit);
       EXPECT_LT(plan.block_bytes, plan.window_bytes);
     }
   }
-  EXPECT_ERROR(MemoryPlan::For(kMinMemoryLimit - 1, false, {}), kInvalid, "memory_limit");
+  EXPECT_ERROR(MemoryPlan::For(kMinMemoryLimit - 1, false, false, {}), kInvalid, "memory_limit");
 }
 
 }  // namespace
