@@ -18,9 +18,9 @@ namespace {
 using nb::literals::operator""_a;
 using ObjectTuple = std::tuple<std::string, uint64_t, int64_t, std::string>;
 
-ObjectInfo ToInfo(ObjectTuple object) {
-  auto& [key, size, modified_ns, version] = object;
-  return {std::move(key), size, modified_ns, std::move(version)};
+ObjectInfo ToInfo(const ObjectTuple& object) {
+  const auto& [key, size, modified_ns, version] = object;
+  return {key, size, modified_ns, version};
 }
 
 // A memoryview that keeps `bytes` alive, or None.
@@ -66,7 +66,7 @@ class PythonClient final : public ObjectClient {
     auto [objects, folders] =
         Run([&] { return nb::cast<Listing>(client_.attr("listing")(folder, recursive)); });
     ObjectListing listing{.folders = std::move(folders)};
-    for (ObjectTuple& object : objects) listing.objects.push_back(ToInfo(std::move(object)));
+    for (const ObjectTuple& object : objects) listing.objects.push_back(ToInfo(object));
     return listing;
   }
 

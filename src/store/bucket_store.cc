@@ -114,8 +114,8 @@ class Objects final : public Store {
       return entry.name.empty() || !entry.name.starts_with(prefix);
     });
     // Of a folder and an object with one name, the folder comes first and is the one to keep.
-    const auto twins = std::ranges::unique(entries, {}, &FileInfo::name);
-    entries.erase(twins.begin(), twins.end());
+    const auto twins = [](const FileInfo& a, const FileInfo& b) { return a.name == b.name; };
+    entries.erase(std::unique(entries.begin(), entries.end(), twins), entries.end());
     return entries;
   }
 

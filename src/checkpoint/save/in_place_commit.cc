@@ -220,7 +220,7 @@ class InPlace final : public Commit {
       }
     }
     std::ranges::sort(files);
-    files.erase(std::ranges::unique(files).begin(), files.end());
+    files.erase(std::unique(files.begin(), files.end()), files.end());
     std::erase_if(files, [&](const std::string& file) { return keep.contains(file); });
     RemoveFiles(destination_, files);
   }
