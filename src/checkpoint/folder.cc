@@ -36,9 +36,14 @@ bool MarksATree(const FileInfo& entry) {
 
 }  // namespace
 
+bool IsSystemLitter(std::string_view name) {
+  return name == ".DS_Store" || name.starts_with("._") || name.starts_with(".nfs") ||
+         name == "__MACOSX" || name == "Thumbs.db" || name == "desktop.ini" || name == "lost+found";
+}
+
 bool IsLitter(std::string_view name) {
   return (name.starts_with('.') && name != MetadataKey(2) && name != ".zgroup") ||
-         name == "__MACOSX" || name == "Thumbs.db" || name == "desktop.ini" || name == "lost+found";
+         IsSystemLitter(name);
 }
 
 bool IsOurDataFileName(std::string_view name) {

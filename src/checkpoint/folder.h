@@ -7,7 +7,9 @@
 
 namespace shardkeep {
 
-// What file managers, archivers and editors leave behind. Hidden names count, except Zarr's own.
+// What file managers, archivers and file systems leave behind.
+bool IsSystemLitter(std::string_view name);
+// That, and any hidden name except Zarr's own.
 bool IsLitter(std::string_view name);
 
 // `<id>-<process>-<n>`, as we name the files in `d/`.

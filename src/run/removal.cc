@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/thread_pool.h"
+#include "checkpoint/orbax/layout.h"
 #include "checkpoint/record.h"
 #include "checkpoint/save/commit.h"
 #include "checkpoint/save/survey.h"
@@ -20,7 +21,7 @@ namespace {
 void DeleteFromBucket(const Location& step) {
   Store& store = *step.store;
   store.Put((step / kTombstoneName).path, "This step is being deleted.\n", PutMode::kUnseen);
-  for (const std::string_view name : {kCommitMarker, kRecordCopyName, kRecordName}) {
+  for (const std::string_view name : {orbax::kCommitFileName, kRecordCopyName, kRecordName}) {
     store.Remove((step / name).path);
   }
   // RemoveAll also takes the objects that stand for folders, which no walk shows.

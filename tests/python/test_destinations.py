@@ -1,6 +1,7 @@
 """Where a save may go, and what it does to what is there."""
 
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -43,6 +44,12 @@ def test_a_folder_that_is_no_checkpoint_is_never_replaced(tmp_path, file):
     with pytest.raises(sk.ExistsError, match="not a checkpoint"):
         sk.save(tmp_path / "c", NEW, overwrite=True)
     assert snapshot(tmp_path) == {f"c/{file}": b"mine"}
+
+
+def test_a_pickle_named_checkpoint_is_never_replaced(tmp_path):
+    (tmp_path / "checkpoint").write_bytes(pickle.dumps(OLD))
+    with pytest.raises(sk.ExistsError, match="not a checkpoint"):
+        sk.save(tmp_path, NEW, overwrite=True)
 
 
 def test_a_file_is_never_replaced(tmp_path):

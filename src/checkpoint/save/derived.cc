@@ -7,6 +7,7 @@
 
 #include "base/crc32c.h"
 #include "base/json_text.h"
+#include "checkpoint/orbax/layout.h"
 #include "checkpoint/record.h"
 
 namespace shardkeep {
@@ -39,7 +40,7 @@ FileDigest DigestOf(const NamedBytes& file) {
 // Completes `files` with the record that vouches for them.
 IndexFiles Sealed(const Contents& contents, std::vector<NamedBytes> files) {
   IndexFiles index{.derived = std::move(files),
-                   .marker = {std::string(kCommitMarker), std::string(kMarkerText)}};
+                   .marker = {std::string(orbax::kCommitFileName), std::string(kMarkerText)}};
   std::vector<FileDigest> digests = {DigestOf(index.marker)};
   for (const NamedBytes& file : index.derived) digests.push_back(DigestOf(file));
   index.record = EncodeRecord(contents, digests);
@@ -53,18 +54,19 @@ std::vector<NamedBytes> TreeFiles(const Contents& tree) {
 std::vector<NamedBytes> StepFiles(const Contents& step) {
   std::vector<NamedBytes> files;
   JsonText handlers;
-  const auto add_json = [&](const std::string& item, const char* file, const std::string& json) {
+  const auto add_json = [&](const std::string& item, std::string_view file,
+                            const std::string& json) {
     Leaf leaf{.kind = LeafKind::kJson};
     handlers.Add(item, JsonQuoted(OrbaxHandler({&leaf, 1})));
     files.push_back({JoinPath(item, file), json});
-    files.push_back({JoinPath(item, kCommitMarker), std::string(kMarkerText)});
+    files.push_back({JoinPath(item, orbax::kCommitFileName), std::string(kMarkerText)});
   };
   for (auto first = step.leaves.begin(); first != step.leaves.end();) {
     const std::string& name = first->path[0].text;
     const auto end = std::find_if(first, step.leaves.end(),
                                   [&](const Leaf& leaf) { return leaf.path[0].text != name; });
     if (first->kind == LeafKind::kJson) {
-      add_json(name, "metadata", first->text);
+      add_json(name, orbax::kJsonItemName, first->text);
     } else {
       const Contents item = ItemContents(step, {first, end});
       handlers.Add(name, JsonQuoted(OrbaxHandler(item.leaves)));
@@ -77,7 +79,8 @@ std::vector<NamedBytes> StepFiles(const Contents& step) {
     }
     first = end;
   }
-  if (!step.metrics.empty()) add_json(std::string(kMetricsItem), "metrics", step.metrics);
+  if (!step.metrics.empty())
+    add_json(std::string(orbax::kMetricsName), orbax::kMetricsName, step.metrics);
   files.push_back(StepMetadata(step, handlers.Object()));
   return files;
 }
@@ -92,7 +95,7 @@ NamedBytes StepMetadata(const Contents& contents, const std::string& handlers) {
   fields.Add("init_timestamp_nsecs", std::to_string(contents.started_ns));
   fields.Add("commit_timestamp_nsecs", std::to_string(contents.committed_ns));
   fields.Add("custom_metadata", contents.metadata.empty() ? "{}" : contents.metadata);
-  return {"_CHECKPOINT_METADATA", fields.Object()};
+  return {std::string(orbax::kStepMetadataName), fields.Object()};
 }
 
 IndexFiles DeriveIndexFiles(const Contents& contents) {

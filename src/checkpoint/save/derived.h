@@ -9,16 +9,13 @@
 
 namespace shardkeep {
 
-// Orbax counts a folder in a bucket as finished once this file is there, so it is written last.
-inline constexpr std::string_view kCommitMarker = "commit_success.txt";
-inline constexpr std::string_view kMetricsItem = "metrics";
-
 // Every file of a checkpoint of ours, other than its data files.
 struct IndexFiles {
   std::string record;
   // What follows from the record: its copy, each item's own record, and Orbax's files. The commit
   // marker is not here, but those of the items are.
   std::vector<NamedBytes> derived;
+  // Orbax counts a folder in a bucket as finished once this file is there, so it is written last.
   NamedBytes marker;
 };
 

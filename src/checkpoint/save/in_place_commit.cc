@@ -8,8 +8,10 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/thread_pool.h"
+#include "checkpoint/orbax/layout.h"
 #include "checkpoint/record.h"
 #include "checkpoint/writer_id.h"
+#include "ocdbt/reader.h"
 
 namespace shardkeep {
 namespace {
@@ -65,7 +67,7 @@ class InPlace final : public Commit {
       const Record record = DecodeRecord(store().Get(RecordPath(), kMaxRecordBytes));
       std::vector<std::string> files = {std::string(kRecordCopyName)};
       for (const FileDigest& file : record.derived) files.push_back(file.path);
-      RemoveDurably({std::string(kCommitMarker)});
+      RemoveDurably({std::string(orbax::kCommitFileName)});
       RemoveDurably(files);
       RemoveDurably({std::string(kRecordName)});
     } else if (record_may_arrive_) {
@@ -122,8 +124,9 @@ class InPlace final : public Commit {
     std::vector<std::string> entries;
     for (const NamedBytes& file : index.derived) {
       const std::string_view name = BaseName(file.path);
-      (name == kCommitMarker ? item_markers : files).push_back(file);
-      if (name == kCommitMarker || name == "_METADATA" || name == "manifest.ocdbt") {
+      (name == orbax::kCommitFileName ? item_markers : files).push_back(file);
+      if (name == orbax::kCommitFileName || name == orbax::kTreeMetadataName ||
+          name == ocdbt::kManifestName) {
         entries.push_back(file.path);
       }
     }
@@ -183,7 +186,7 @@ class InPlace final : public Commit {
   // symbolic links, so removing them one by one could reach outside the checkpoint.
   void RemoveWholeFolders(std::vector<std::string>& files, const std::vector<FileInfo>& listing,
                           const std::set<std::string>& keep) {
-    std::set<std::string_view> used = {"d"};
+    std::set<std::string_view> used = {orbax::kDataFolder};
     for (const std::string& path : keep) used.insert(TopName(path));
     for (const FileInfo& file : listing) {
       if (WriterOfFile(file.name)) used.insert(TopName(file.name));

@@ -185,11 +185,12 @@ class ViewBuilder {
     std::vector<NamedBytes> files;
     if (!store.nodes.empty()) files.push_back({options_.nodes_path, std::move(store.nodes)});
     files.push_back({std::string(ocdbt::kManifestName), std::move(store.manifest)});
-    files.push_back({"_METADATA", metadata.Object()});
-    if (!shardings_.empty()) files.push_back({"_sharding", shardings_.Object()});
-    if (!strings_.empty()) files.push_back({"_strings.json", strings_.Text()});
+    files.push_back({std::string(orbax::kTreeMetadataName), metadata.Object()});
+    if (!shardings_.empty())
+      files.push_back({std::string(orbax::kShardingName), shardings_.Object()});
+    if (!strings_.empty()) files.push_back({std::string(orbax::kStringsName), strings_.Text()});
     if (!jax_arrays_.empty()) {
-      files.push_back({"array_metadatas/process_0",
+      files.push_back({JoinPath(orbax::kArrayMetadataFolder, "process_0"),
                        fmt::format(R"({{"array_metadatas":{}}})", jax_arrays_.List())});
     }
     return files;

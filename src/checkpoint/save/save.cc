@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "checkpoint/leaf_codec.h"
+#include "checkpoint/orbax/layout.h"
 #include "checkpoint/record.h"
 #include "checkpoint/save/agreement.h"
 #include "checkpoint/save/part.h"
@@ -21,8 +22,8 @@ namespace {
 
 void CheckItemName(const std::string& name) {
   if (IsItemName(name) && name.size() <= 200 && !name.starts_with('_') && !name.starts_with('.') &&
-      name != kMetricsItem && name != kCommitMarker && name != "d" && IsUtf8(name) &&
-      !IsTemporaryName(name)) {
+      name != orbax::kMetricsName && name != orbax::kCommitFileName && name != orbax::kDataFolder &&
+      IsUtf8(name) && !IsTemporaryName(name)) {
     return;
   }
   Fail(ErrorCode::kInvalid,
@@ -216,7 +217,7 @@ std::string Save::WriteOwnPart() {
     if (contents_.has_items) store.SyncDirectory((directory_ / folder).Parent().path);
   }
   if (group_.rank() == 0) return "";
-  if (commit_) SyncAncestors(directory_ / "d");
+  if (commit_) SyncAncestors(directory_ / orbax::kDataFolder);
   part_sent_ = true;
   return EncodePart(contents_);
 }

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/folder.h"
 #include "checkpoint/orbax/layout.h"
 #include "checkpoint/recorded.h"
 #include "checkpoint/save/derived.h"
@@ -20,33 +21,29 @@ constexpr std::string_view kPartSuffix = "-part";
 
 // A folder that holds one of these is a checkpoint.
 constexpr std::array<std::string_view, 5> kTellingNames = {
-    kRecordName, kRecordCopyName, "_METADATA", "_CHECKPOINT_METADATA", "manifest.ocdbt"};
+    kRecordName, kRecordCopyName, orbax::kTreeMetadataName, orbax::kStepMetadataName,
+    ocdbt::kManifestName};
 constexpr std::array<std::string_view, 5> kOtherOwnNames = {
-    "_sharding", "_strings.json", "array_metadatas", kCommitMarker, ".shardkeep-originals"};
+    orbax::kShardingName, orbax::kStringsName, orbax::kArrayMetadataFolder, orbax::kCommitFileName,
+    orbax::kOriginalsFolder};
 
 bool Has(const std::vector<FileInfo>& entries, std::string_view name) {
   return std::ranges::any_of(
       entries, [&](const FileInfo& entry) { return entry.name == name && !entry.is_directory; });
 }
 
-// What file managers, file systems and interrupted writes leave in a folder that is otherwise
-// empty.
-bool IsLitter(std::string_view path) {
+// What may be thrown away. Other hidden files, which readers ignore too, are the user's.
+bool IsDisposable(std::string_view path) {
   const std::string_view name = BaseName(path);
-  return name == ".DS_Store" || name == "lost+found" || name.starts_with("._") ||
-         name.starts_with(".nfs") || name.starts_with(kProbePrefix) ||
+  return IsSystemLitter(name) || name.starts_with(kProbePrefix) ||
          name.starts_with(fmt::format("{}.draft-", kRecordName));
 }
 
-// Old Orbax releases wrote none of the telling names, only a msgpack map called `checkpoint`.
-// TensorFlow leaves a text file of that name in folders that are no checkpoint.
+// Old Orbax releases wrote none of the telling names, only a msgpack tree called `checkpoint`.
 bool HasMsgpackTree(const Location& folder, const std::vector<FileInfo>& entries) {
-  const auto file = std::ranges::find(entries, "checkpoint", &FileInfo::name);
-  if (file == entries.end() || file->size == 0) return false;
-  std::byte first{};
-  folder.store->OpenReader((folder / file->name).path)->ReadInto(0, {&first, 1});
-  const auto tag = static_cast<uint8_t>(first);
-  return (tag & 0xf0) == 0x80 || tag == 0xde || tag == 0xdf;
+  const auto file = std::ranges::find(entries, orbax::kMsgpackName, &FileInfo::name);
+  return file != entries.end() && !file->is_directory &&
+         LooksLikeMsgpack(folder / file->name, file->size);
 }
 
 [[noreturn]] void FailOtherThings(const Location& folder, std::string_view example) {
@@ -60,13 +57,15 @@ bool HasMsgpackTree(const Location& folder, const std::vector<FileInfo>& entries
 // an item's data folder, so that a huge unrelated folder is refused at once.
 void ListDataFiles(const Location& root, const std::string& below,
                    const std::vector<FileInfo>& entries, std::vector<std::string>& files) {
-  if (entries.empty() && !below.empty() && BaseName(below) != "d") FailOtherThings(root, below);
+  if (entries.empty() && !below.empty() && BaseName(below) != orbax::kDataFolder)
+    FailOtherThings(root, below);
   for (const FileInfo& entry : entries) {
     const std::string path = JoinPath(below, entry.name);
-    if (IsLitter(path)) continue;
+    if (IsDisposable(path)) continue;
     if (!entry.is_directory && WriterOfFile(path)) {
       files.push_back(path);
-    } else if (entry.is_directory && (below.empty() || path == JoinPath(TopName(path), "d"))) {
+    } else if (entry.is_directory &&
+               (below.empty() || path == JoinPath(TopName(path), orbax::kDataFolder))) {
       ListDataFiles(root, path, root.store->List((root / path).path, ""), files);
     } else {
       FailOtherThings(root, path);
@@ -127,7 +126,7 @@ Survey SurveyCheckpoint(const Location& folder) {
     if (writer && writer != survey.id) continue;
     if (writer || own.contains(TopName(file.name))) {
       survey.files.push_back(std::move(file.name));
-    } else if (!IsLitter(file.name)) {
+    } else if (!IsDisposable(file.name)) {
       survey.has_other_files = true;
     }
   }
@@ -166,7 +165,8 @@ std::optional<std::string_view> WriterOfFile(std::string_view path) {
   const std::string_view name = BaseName(path);
   if (name.starts_with(kProbePrefix)) return LeadingWriterId(name.substr(kProbePrefix.size()));
   // Orbax's own data files are 32 digits with nothing after them.
-  if (BaseName(ParentPath(path)) != "d" || name.size() <= kWriterIdDigits) return std::nullopt;
+  if (BaseName(ParentPath(path)) != orbax::kDataFolder || name.size() <= kWriterIdDigits)
+    return std::nullopt;
   return name[kWriterIdDigits] == '-' ? LeadingWriterId(name) : std::nullopt;
 }
 
