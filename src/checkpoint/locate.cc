@@ -38,6 +38,28 @@ PlaceKind IdentifyFile(const Location& file, uint64_t size) {
   return is_msgpack ? PlaceKind::kFile : PlaceKind::kNothing;
 }
 
+// Whether a folder is the top of a tree, and not a store or an array inside one.
+bool IsTopOfTree(const Folder& folder) {
+  return folder.HasFile(orbax::kTreeMetadataName) || folder.HasFile(orbax::kStepMetadataName) ||
+         folder.HasFile(orbax::kMsgpackName) || folder.HasRecord() ||
+         folder.HasFolder(fmt::format("{}0", orbax::kProcessStorePrefix));
+}
+
+// Keys with a `/` make subfolders that look like items once a tree has lost its own files. The
+// folder of a single leaf beside them shows that they are not.
+bool HasLeavesAmongItems(const Folder& folder) {
+  bool has_leaf = false;
+  for (const FileInfo& entry : folder.entries()) {
+    if (!entry.is_directory) continue;
+    const Folder child(folder.location() / entry.name);
+    if (IsTopOfTree(child)) return false;
+    const bool is_array = child.HasFile(MetadataKey(2)) || child.HasFile(MetadataKey(3));
+    has_leaf |= (is_array && !entry.name.ends_with(".zarr")) ||
+                (child.entries().size() == 1 && child.HasFile(orbax::kStringsName));
+  }
+  return has_leaf;
+}
+
 PlaceKind IdentifyFolder(const Folder& folder) {
   if (folder.HoldsTree()) return PlaceKind::kTree;
   const Location& location = folder.location();
@@ -50,15 +72,9 @@ PlaceKind IdentifyFolder(const Folder& folder) {
   }
   // Early releases left no mark in a step, so only its name tells it from a folder of checkpoints.
   const size_t trees = folder.CountTreeItems();
+  if (trees > 0 && HasLeavesAmongItems(folder)) return PlaceKind::kTree;
   const bool is_named = ParseStepName(FinalName(BaseName(location.path))).has_value();
   return trees == 1 || (trees > 1 && is_named) ? PlaceKind::kStep : PlaceKind::kNothing;
-}
-
-// Whether a folder is the top of a tree, and not a store or an array inside one.
-bool IsTopOfTree(const Folder& folder) {
-  return folder.HasFile(orbax::kTreeMetadataName) || folder.HasFile(orbax::kStepMetadataName) ||
-         folder.HasFile(orbax::kMsgpackName) || folder.HasRecord() ||
-         folder.HasFolder(fmt::format("{}0", orbax::kProcessStorePrefix));
 }
 
 bool LooksLikePartOfTree(const Folder& folder) {
@@ -205,10 +221,9 @@ Place NewestStep(const Location& run) {
   places.reserve(newest.committed.size());
   for (const Step& step : newest.committed) {
     const Location location = run / step.name;
-    const PlaceKind kind = step.is_file                   ? PlaceKind::kFile
-                           : Folder(location).HoldsTree() ? PlaceKind::kTree
-                                                          : PlaceKind::kStep;
-    places.push_back({location, kind});
+    const PlaceKind kind = step.is_file ? PlaceKind::kFile : IdentifyFolder(Folder(location));
+    const bool is_alone = kind == PlaceKind::kFile || kind == PlaceKind::kTree;
+    places.push_back({location, is_alone ? kind : PlaceKind::kStep});
   }
   if (places.size() > 1) FailAmbiguous(run, places);
   if (places.size() == 1) return places[0];

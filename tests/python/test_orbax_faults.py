@@ -219,3 +219,22 @@ def test_our_data_files_alone(tmp_path):
     shutil.copytree(tmp_path / "whole/d", tmp_path / "part/d")
     with pytest.raises(sk.CorruptError, match="did not finish"):
         sk.load(tmp_path / "part")
+
+
+@pytest.mark.parametrize("name", ["v0_2_7_zarr2_aggregate", "v0_3_5_zarr2_slash_keys"])
+def test_an_early_tree_without_its_msgpack_file_is_not_taken_for_whole(name, tmp_path):
+    case = corpus.unpack(name, tmp_path)
+    (case.tree / "checkpoint").unlink()
+    with pytest.raises(sk.CorruptError, match="msgpack"):
+        sk.load(case.tree)
+    stored = {str(path.parent.relative_to(case.tree)) for path in case.tree.rglob(".zarray")}
+    assert sk.repair(case.tree, tmp_path / "out").lost == [("<unknown leaves>",)]
+    saved = {".".join(path) for path in corpus.described(sk.load(tmp_path / "out"))}
+    assert stored <= saved
+
+
+def test_a_msgpack_tree_beyond_the_limit_is_refused_whole(tmp_path):
+    key = b"\xda\xff\xff" + b"k" * 0xFFFF
+    (tmp_path / "a.msgpack").write_bytes(b"\x81" + key + b"\xdc\xff\xff" + b"\xc0" * 0xFFFF)
+    with pytest.raises(sk.CorruptError, match="more than the limit"):
+        sk.inspect(tmp_path / "a.msgpack")

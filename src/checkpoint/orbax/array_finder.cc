@@ -13,7 +13,7 @@ namespace {
 // Beyond what any of the compressors reaches.
 constexpr uint64_t kMaxCompressionRatio = uint64_t{1} << 16;
 // Of chunks that are not stored, so that a line of metadata cannot ask for endless zeros.
-constexpr int64_t kMaxAbsentChunks = int64_t{1} << 24;
+constexpr int64_t kMaxAbsentChunks = int64_t{1} << 20;
 constexpr uint64_t kMaxAbsentBytes = 256 * kGiB;
 
 bool IsPossibleSize(const ZarrArray& zarr, uint64_t stored_bytes) {

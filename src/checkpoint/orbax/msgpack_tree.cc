@@ -53,7 +53,8 @@ class TreeReader {
         Fail(ErrorCode::kCorrupt, "{} stray bytes follow its end", in_.remaining());
       }
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::kCorrupt) throw;
+      // What comes before damage is kept, but a tree beyond the limit is refused whole.
+      if (error.code() != ErrorCode::kCorrupt || budget_.is_spent()) throw;
       tree_.fault = error.what();
       if (in_leaf_ && path_.size() <= kMaxTreeDepth) tree_.interrupted = path_;
     }

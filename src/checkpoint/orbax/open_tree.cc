@@ -1,6 +1,7 @@
 #include "checkpoint/orbax/open_tree.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <unordered_map>
 #include <utility>
@@ -262,6 +263,16 @@ class TreeOpener {
     return parts.empty() ? "Orbax" : fmt::format("Orbax ({})", Abridged(parts, parts.size()));
   }
 
+  // Whether nothing shows a release from 0.4.0 on, and the msgpack file of earlier ones is absent.
+  bool MayHaveLostItsMsgpack() const {
+    const std::array names = {kMsgpackName, kTreeMetadataName, kShardingName, kStringsName,
+                              kStepMetadataName};
+    return std::ranges::none_of(names,
+                                [&](auto name) { return files_.SizeOf(name).has_value(); }) &&
+           !context_.from_recent_release && !about_.has_array_metadata && !UsesOcdbt() &&
+           arrays_.versions() == std::set{2};
+  }
+
   Fault HiddenLeaves() const {
     if (about_.tree.omits_leaves) {
       return {"missing_record",
@@ -270,6 +281,11 @@ class TreeOpener {
     }
     if (about_.is_complete) return {};
     if (about_.hidden_leaves) return about_.hidden_leaves;
+    if (MayHaveLostItsMsgpack()) {
+      return {"missing_file",
+              "there is no msgpack file (`checkpoint`) either. If Orbax before 0.4 wrote this "
+              "tree, that file held its small values, which nothing else lists"};
+    }
     if (keys_.has_every_name() && !context_.unfinished && !leaves_.empty()) return {};
     const Fault& structure = about_.structure_fault ? about_.structure_fault : about_.msgpack_fault;
     const Fault doubt = keys_.Doubt("");

@@ -120,11 +120,13 @@ void TreeBudget::Admit(const Path& path) {
   }
   spent_ += sizeof(Slot);
   for (const Key& key : path) spent_ += sizeof(Key) + key.text.size();
-  if (spent_ > kMaxTreeBytes) {
+  if (is_spent()) {
     Fail(ErrorCode::kCorrupt, "its list of leaves takes more than the limit of {}",
          HumanBytes(kMaxTreeBytes));
   }
 }
+
+bool TreeBudget::is_spent() const { return spent_ > kMaxTreeBytes; }
 
 Path GuessPath(std::string_view name) {
   Path path;

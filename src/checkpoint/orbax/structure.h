@@ -30,6 +30,7 @@ class TreeBudget {
  public:
   // A leaf beyond the limit on depth or on size is kCorrupt.
   void Admit(const Path& path);
+  bool is_spent() const;
 
  private:
   uint64_t spent_ = 0;
