@@ -101,21 +101,34 @@ void MendTree(Checkpoint tree, const std::string& folder, Mend& mend) {
   mend.AddRemovals(leftovers);
 }
 
-// Rewrites the damaged files of the top folder of a save, and returns how many there are.
-size_t MendStepFiles(const Checkpoint& checkpoint, const std::string& handlers, Mend& mend) {
+bool HasDamagedStepMetadata(const Location& top) {
+  return IsDamaged(top, orbax::kStepMetadataName, orbax::ParseStepMetadata);
+}
+
+// A new _CHECKPOINT_METADATA looks like that of a release that stores every chunk. Before it is
+// written, a tree that leaves chunks out has to say so in its own _METADATA.
+bool MustDeclareAbsentChunks(const Checkpoint& tree, const Location& top) {
+  const auto omits_chunks = [](const Leaf& leaf) {
+    return leaf.kind == LeafKind::kArray &&
+           std::ssize(leaf.array.chunks) < leaf.array.zarr.grid().size();
+  };
+  return std::ranges::any_of(tree.leaves, omits_chunks) && HasDamagedStepMetadata(top);
+}
+
+// What replaces the damaged files of the top folder of a save.
+std::vector<NamedBytes> NewStepFiles(const Checkpoint& checkpoint, const std::string& handlers) {
+  const Location& top = checkpoint.directory;
   std::vector<NamedBytes> files;
-  if (IsDamaged(mend.directory, orbax::kStepMetadataName, orbax::ParseStepMetadata)) {
+  if (HasDamagedStepMetadata(top)) {
     files.push_back(StepMetadata(checkpoint, handlers));
   }
   const std::string metrics = JoinPath(orbax::kMetricsName, orbax::kMetricsName);
   if (IsDamaged(
-          mend.directory, metrics,
+          top, metrics,
           +[](std::string_view json, std::string& out) { out = orbax::CheckedJson(json); })) {
     files.push_back({metrics, checkpoint.metrics.empty() ? "null" : checkpoint.metrics});
   }
-  const size_t faults = files.size();
-  mend.AddWrites(std::move(files));
-  return faults;
+  return files;
 }
 
 }  // namespace
@@ -124,8 +137,11 @@ std::string PlanOrbaxMend(const Checkpoint& checkpoint, Mend& mend) {
   Checkpoint step = checkpoint;
   if (!step.has_items && step.sole_item.empty()) {
     // A tree that was saved on its own has the files of a step too.
-    const size_t faults = MendStepFiles(step, JsonQuoted(OrbaxHandler(step.leaves)), mend);
-    if (faults < step.problems.size()) MendTree(std::move(step), "", mend);
+    std::vector<NamedBytes> files = NewStepFiles(step, JsonQuoted(OrbaxHandler(step.leaves)));
+    if (files.size() < step.problems.size() || MustDeclareAbsentChunks(step, mend.directory)) {
+      MendTree(std::move(step), "", mend);
+    }
+    mend.AddWrites(std::move(files));
     return "";
   }
   if (!step.has_items) PutUnder(step.sole_item, step.leaves);
@@ -134,10 +150,12 @@ std::string PlanOrbaxMend(const Checkpoint& checkpoint, Mend& mend) {
     const std::string& name = node.path()[0].text;
     Checkpoint item = OpenCheckpoint(mend.directory / name);
     handlers.Add(name, JsonQuoted(OrbaxHandler(item.leaves)));
-    if (!item.problems.empty() && item.location.path == (mend.directory / name).path)
+    const bool needs_mending =
+        !item.problems.empty() || MustDeclareAbsentChunks(item, mend.directory);
+    if (needs_mending && item.location.path == (mend.directory / name).path)
       MendTree(std::move(item), name, mend);
   }
-  MendStepFiles(step, handlers.Object(), mend);
+  mend.AddWrites(NewStepFiles(step, handlers.Object()));
   return step.leaves[0].path[0].text;
 }
 
