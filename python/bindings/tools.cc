@@ -53,6 +53,13 @@ std::vector<std::tuple<int64_t, Verification>> Steps(const Verification& run) {
   return steps;
 }
 
+std::vector<nb::str> OtherItemsOf(const Verdict& verdict) {
+  std::vector<nb::str> folders;
+  folders.reserve(verdict.other_items.size());
+  for (const std::string& folder : verdict.other_items) folders.push_back(ToPython(folder));
+  return folders;
+}
+
 void BindVerify(nb::module_& module) {
   nb::class_<Problem>(module, "Problem")
       .def_ro("kind", &Problem::kind)
@@ -64,6 +71,7 @@ void BindVerify(nb::module_& module) {
       .def_ro("problems", &Verdict::problems)
       .def_prop_ro("lost", [](const Verdict& self) { return PathsOf(self.lost); })
       .def_prop_ro("non_finite", NonFinite)
+      .def_prop_ro("other_items", OtherItemsOf)
       .def_prop_ro("checksums", &Verdict::checksums);
   nb::class_<Verification, Verdict>(module, "Verification")
       .def_prop_ro("steps", Steps)

@@ -379,6 +379,9 @@ class Verdict:
     def non_finite(self) -> list[tuple[list[Key], int, int]]: ...
 
     @property
+    def other_items(self) -> list[str]: ...
+
+    @property
     def checksums(self) -> str: ...
 
 class Verification(Verdict):

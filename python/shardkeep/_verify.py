@@ -41,6 +41,7 @@ class VerifyReport:
         lost: The keys of each leaf that cannot be read, as strings.
         non_finite: With `nan=True`, how many values are NaN or infinite, by the keys of each leaf
             that has any.
+        other_items: The folders of a step that are in another format, and were not read.
         checksums: Whether "all", "some" or "none" of the arrays have them. Without them, a value
             that changed on disk can go unnoticed.
         steps: For a run, the report of each committed step by its number.
@@ -52,6 +53,7 @@ class VerifyReport:
     problems: list[Problem]
     lost: list[tuple[str, ...]]
     non_finite: dict[tuple[str, ...], int]
+    other_items: list[str]
     checksums: str
     steps: "dict[int, VerifyReport]"
     newest_intact: int | None
@@ -73,6 +75,7 @@ class RepairReport:
         changed: Whether anything was written.
         filled: The keys of each leaf that was taken from `fill_from`.
         lost: The keys of each leaf that is still lost.
+        other_items: The folders of a step that are in another format, which `out` does not get.
         obstacle: Why it cannot be mended in place, if that is so.
     """
 
@@ -83,6 +86,7 @@ class RepairReport:
     changed: bool
     filled: list[tuple[str, ...]]
     lost: list[tuple[str, ...]]
+    other_items: list[str]
     obstacle: str | None
     _text: str = dataclasses.field(compare=False)
 
@@ -123,7 +127,7 @@ def repair(
     fill_from: PathArg | None = None,
     storage_options: StorageOptions = None,
 ) -> RepairReport:
-    """Mends a checkpoint, or saves what is left of it. Look at `lost` in the result.
+    """Mends a checkpoint, or saves what is left. See `lost` and `other_items` in the result.
 
     With neither `out` nor `in_place`, it changes nothing and returns the plan.
 
@@ -157,6 +161,7 @@ def repair(
         changed=report.changed,
         filled=list(map(_keys, report.filled)),
         lost=list(map(_keys, report.lost)),
+        other_items=report.found.other_items,
         obstacle=report.obstacle or None,
         _text=report.text.rstrip(),
     )
@@ -177,6 +182,7 @@ def _verify_report(found: _core.Verification) -> VerifyReport:
         problems=_problems(found),
         lost=list(map(_keys, found.lost)),
         non_finite={_keys(path): nan + infinite for path, nan, infinite in found.non_finite},
+        other_items=found.other_items,
         checksums=found.checksums,
         steps={number: _verify_report(step) for number, step in found.steps},
         newest_intact=found.newest_intact,

@@ -19,11 +19,7 @@ std::string JsonSharding(const Sharding* sharding) {
     mesh.Add(sharding->axis_names[i], std::to_string(sharding->mesh_shape[i]));
   }
   JsonText spec;
-  for (const std::vector<std::string>& axes : sharding->spec) {
-    JsonText names;
-    for (const std::string& axis : axes) names.Add(JsonQuoted(axis));
-    spec.Add(names.List());
-  }
+  for (const std::vector<std::string>& axes : sharding->spec) spec.Add(JsonStrings(axes));
   JsonText fields;
   fields.Add("mesh", mesh.Object());
   fields.Add("spec", spec.List());
@@ -39,6 +35,12 @@ std::string JsonNumber(double value) {
 }
 
 std::string JsonBool(bool value) { return value ? "true" : "false"; }
+
+std::string JsonStrings(const std::vector<std::string>& texts) {
+  JsonText list;
+  for (const std::string& text : texts) list.Add(JsonQuoted(text));
+  return list.List();
+}
 
 std::string JsonShape(const Dims& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
 

@@ -15,6 +15,7 @@ namespace shardkeep::cli {
 // A number, or one of the strings "NaN", "Infinity" and "-Infinity".
 std::string JsonNumber(double value);
 std::string JsonBool(bool value);
+std::string JsonStrings(const std::vector<std::string>& texts);
 std::string JsonShape(const Dims& shape);
 // A string in ISO 8601, or null for 0.
 std::string JsonTime(int64_t unix_ns);

@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/json.h"
 #include "tools/listing.h"
+#include "tools/other_items.h"
 #include "tools/tree_text.h"
 
 namespace shardkeep::cli {
@@ -80,6 +81,7 @@ JsonText TreeFields(const Checkpoint& checkpoint, size_t depth) {
   fields.Add("metadata", StrictJson(checkpoint.metadata));
   fields.Add("problems", JsonProblems(checkpoint.problems));
   fields.Add("leaves", leaves.List());
+  fields.Add("other_items", JsonStrings(OtherItems(checkpoint)));
   return fields;
 }
 
@@ -140,7 +142,8 @@ class LsImpl final : public Command {
       const Checkpoint checkpoint = OpenCheckpoint(location);
       const size_t depth = depth_.value_or(kMaxTreeDepth);
       console.json() ? console.Print(TreeFields(checkpoint, depth))
-                     : console.Print(TreeText(checkpoint, {.depth = depth}, console.style()));
+                     : console.Print(TreeText(checkpoint, {.depth = depth}, console.style()) +
+                                     OtherItemsLine(OtherItems(checkpoint)));
     }
     return Status::kSuccess;
   }

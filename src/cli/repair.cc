@@ -12,18 +12,17 @@ std::string JsonUrl(const std::optional<Location>& location) {
 }
 
 JsonText ReportFields(const RepairReport& report) {
-  JsonText actions;
-  for (const std::string& action : report.actions) actions.Add(JsonQuoted(action));
   JsonText fields;
   fields.Add("path", JsonUrl(report.found.location));
   fields.Add("state", JsonQuoted(NameOf(report.found.state)));
   fields.Add("problems", JsonProblems(report.found.problems));
-  fields.Add("actions", actions.List());
+  fields.Add("actions", JsonStrings(report.actions));
   fields.Add("changed", JsonBool(report.changed));
   fields.Add("out", JsonUrl(report.out));
   fields.Add("fill_from", JsonUrl(report.fill_from));
   fields.Add("filled", JsonPaths(report.filled));
   fields.Add("lost", JsonPaths(report.lost));
+  fields.Add("other_items", JsonStrings(report.found.other_items));
   fields.Add("obstacle", report.obstacle.empty() ? "null" : JsonQuoted(report.obstacle));
   return fields;
 }
@@ -40,7 +39,8 @@ class RepairImpl final : public Command {
              {"--fill-from OTHER", "With --out: take lost leaves from another step", &fill_from_}},
             "Without --out or --in-place it only prints the plan. --in-place copies no array\n"
             "data, keeps what it replaces in .shardkeep-originals, and is safe to interrupt.\n"
-            "The exit status is 1 if a leaf stays lost or a fault stays unmended.",
+            "The exit status is 1 if a leaf stays lost, a fault stays unmended, or the new\n"
+            "checkpoint lacks an item that is in another format.",
             "  shardkeep repair runs/a/4200 --in-place\n"
             "  shardkeep repair runs/a/4200 --out mended\n"
             "  shardkeep repair runs/a/4200 --out mended --fill-from runs/a/4100"};

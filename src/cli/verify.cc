@@ -23,6 +23,7 @@ JsonText VerdictFields(const Verdict& verdict) {
   fields.Add("problems", JsonProblems(verdict.problems));
   fields.Add("lost", JsonPaths(PathsOf(verdict.lost)));
   fields.Add("non_finite", non_finite.List());
+  fields.Add("other_items", JsonStrings(verdict.other_items));
   fields.Add("checksums", JsonQuoted(verdict.checksums()));
   fields.Add("format", JsonQuoted(verdict.format));
   fields.Add("leaves", std::to_string(verdict.leaves));

@@ -7,6 +7,7 @@
 #include "tools/copy.h"
 #include "tools/listing.h"
 #include "tools/mend.h"
+#include "tools/other_items.h"
 #include "tools/salvage.h"
 #include "tools/verify_text.h"
 
@@ -49,6 +50,10 @@ void RepairToNewFolder(Checkpoint& source, std::optional<Checkpoint>& donor,
   report.actions.push_back(fmt::format(
       "write {} ({}) to {}, with checksums", Counted(leaves.size(), "leaf", "leaves"),
       HumanBytes(ArrayBytes(leaves)), options.out ? options.out->Shown() : "a new folder"));
+  if (const std::vector<std::string>& others = report.found.other_items; !others.empty()) {
+    report.actions.push_back(
+        fmt::format("leave out {}, which shardkeep cannot read", FoldersText(others)));
+  }
   if (!options.out || options.dry_run) return;
   CopyLeaves(*options.out, std::move(salvage.input), {.on_progress = options.on_progress});
   report.changed = true;
@@ -77,6 +82,7 @@ void RepairInPlace(const Checkpoint& source, const RepairOptions& options, Repai
 
 bool RepairReport::is_complete() const {
   if (mode == RepairMode::kUnchosen && !dry_run) return found.state == Health::kHealthy;
+  if (mode == RepairMode::kOut && !found.other_items.empty()) return false;
   return lost.empty() && (obstacle.empty() || mode != RepairMode::kInPlace);
 }
 

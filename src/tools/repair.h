@@ -35,7 +35,7 @@ struct RepairReport {
   // Why faults that lose nothing cannot be mended in place, or were not.
   std::string obstacle;
 
-  // Whether a checkpoint with every leaf and no fault results, or would.
+  // Whether a checkpoint with every leaf and item, and no fault, results, or would.
   bool is_complete() const;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "tools/other_items.h"
 #include "tools/verify_text.h"
 
 namespace shardkeep {
@@ -48,6 +49,12 @@ std::string Conclusion(const RepairReport& report) {
                                       : "--fill-from OTHER_STEP takes them from another step.");
 }
 
+std::string WhatToCopy(const RepairReport& report) {
+  if (!report.out || !report.changed || report.found.other_items.empty()) return "";
+  return fmt::format("It lacks the items in another format. Copy {} into it from {}.\n",
+                     FoldersText(report.found.other_items), report.found.location.Shown());
+}
+
 }  // namespace
 
 std::string RepairText(const RepairReport& report, const Style& style) {
@@ -55,9 +62,10 @@ std::string RepairText(const RepairReport& report, const Style& style) {
       report.fill_from
           ? LeavesSection("Filled from " + report.fill_from->Shown(), report.filled, style)
           : "";
-  return fmt::format("{}{}{}{}{}\n{}\n", VerdictHeading(report.found, style),
+  return fmt::format("{}{}{}{}{}\n{}\n{}", VerdictHeading(report.found, style),
                      ProblemsSection(report.found.problems, style), ActionsSection(report, style),
-                     filled, LeavesSection("Lost", report.lost, style), Conclusion(report));
+                     filled, LeavesSection("Lost", report.lost, style), Conclusion(report),
+                     WhatToCopy(report));
 }
 
 }  // namespace shardkeep

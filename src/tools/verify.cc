@@ -13,6 +13,7 @@
 #include "checkpoint/read.h"
 #include "checkpoint/save/pending.h"
 #include "tools/derived_check.h"
+#include "tools/other_items.h"
 #include "tools/reals.h"
 
 namespace shardkeep {
@@ -208,6 +209,7 @@ Verdict Examine(Checkpoint& checkpoint, const VerifyOptions& options) {
       .location = checkpoint.location, .format = checkpoint.format, .quick = options.quick};
   if (!checkpoint.id.empty()) CheckDerivedFiles(checkpoint.directory, checkpoint.problems);
   if (!options.quick) verdict.non_finite = ReadEveryChunk(checkpoint, options);
+  verdict.other_items = OtherItems(checkpoint);
   Summarize(checkpoint, verdict);
   return verdict;
 }

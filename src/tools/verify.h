@@ -46,6 +46,7 @@ struct Verdict {
   std::vector<Problem> problems;
   std::vector<LostLeaf> lost;
   std::vector<NonFiniteLeaf> non_finite;
+  std::vector<std::string> other_items;  // As OtherItems gives them. They were not read.
   uint64_t leaves = 0;
   uint64_t bytes = 0;  // Of the arrays, in memory.
   uint64_t arrays = 0;

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "tools/listing.h"
+#include "tools/other_items.h"
 
 namespace shardkeep {
 namespace {
@@ -68,6 +69,7 @@ std::string Note(const Verdict& verdict) {
     notes.push_back(Counted(verdict.non_finite.size(), "leaf", "leaves") + " not finite");
   }
   if (verdict.checksums() != "all") notes.emplace_back("no checksums");
+  if (!verdict.other_items.empty()) notes.push_back(FoldersText(verdict.other_items) + " not read");
   return Abridged(notes, notes.size());
 }
 
@@ -133,9 +135,10 @@ std::string VerdictHeading(const Verdict& verdict, const Style& style) {
   std::string text = fmt::format("{}: {}\n", style.Paint(Tone::kStrong, verdict.location.Shown()),
                                  style.Paint(ToneOf(verdict.state), NameOf(verdict.state)));
   if (verdict.format.empty()) return text;
-  return text + fmt::format("{}, {}, {}{}\n", verdict.format,
+  return text + fmt::format("{}, {}, {}{}\n{}", verdict.format,
                             Counted(verdict.leaves, "leaf", "leaves"), HumanBytes(verdict.bytes),
-                            verdict.lost.empty() ? "" : " readable");
+                            verdict.lost.empty() ? "" : " readable",
+                            OtherItemsLine(verdict.other_items));
 }
 
 std::string ProblemsSection(const std::vector<Problem>& problems, const Style& style) {

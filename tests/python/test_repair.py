@@ -50,6 +50,7 @@ FAULTS = {
         spoil("_sharding", "array_metadatas/process_0", "_CHECKPOINT_METADATA"),
     ),
     "absent_zero_chunks": ("v0_6_4_zarr3_zeros", remove("_METADATA")),
+    "absent_chunks_and_step_file": ("v0_9_0_ocdbt_zarr3_zeros", spoil("_CHECKPOINT_METADATA")),
     "spoilt_manifest": ("v0_11_39_scalars_strings_empties", spoil("manifest.ocdbt")),
 }
 RECOVERABLE = named("recoverable") + list(FAULTS)
@@ -225,6 +226,38 @@ def test_the_damaged_files_of_a_step_are_rewritten(tmp_path):
     handlers = json.loads((step / "_CHECKPOINT_METADATA").read_text())["item_handlers"]
     assert set(handlers) == {"config", "state"}
     assert snapshot(case.tree) == tree
+
+
+@pytest.mark.parametrize("sole", [False, True])
+def test_an_item_of_a_custom_handler_is_never_dropped_silently(tmp_path, sole):
+    step = corpus.unpack("v0_11_39_manager_run", tmp_path).tree.parent
+    handlers = json.loads((step / "_CHECKPOINT_METADATA").read_text())["item_handlers"]
+    if sole:
+        shutil.rmtree(step / "config")
+        del handlers["config"]
+    assert sk.verify(step).other_items == []
+    corpus.edit_json(step / "_CHECKPOINT_METADATA", item_handlers=handlers | {"data": "a.Handler"})
+    (step / "data").mkdir()
+    (step / "data" / "process_0-of-1.json").write_text("{}")
+    for command in ("ls", "verify"):
+        assert "another format: data/" in run(command, step).stdout
+        assert run_json(command, step)["other_items"] == ["data"]
+    out = tmp_path / "out"
+    assert "leave out data/" in run("repair", step, "--out", out, "--dry-run", status=1).stdout
+    assert "Copy data/ into it" in run("repair", step, "--out", out, status=1).stdout
+    assert sk.repair(step, tmp_path / "again").other_items == ["data"]
+    shutil.copytree(step / "data", out / "data")
+    copy = sk.verify(out)
+    assert (copy.state, copy.other_items) == ("healthy", ["data"])
+
+
+def test_a_new_step_file_does_not_turn_the_zeros_of_an_item_into_damage(tmp_path):
+    case = corpus.unpack("v0_6_4_zarr3_zeros", tmp_path)
+    step = tmp_path / "run" / "7"
+    shutil.copytree(case.tree, step / "state", ignore=shutil.ignore_patterns("_CHECKPOINT*"))
+    spoil("_CHECKPOINT_METADATA")(step)
+    run("repair", step, "--in-place")
+    case.assert_healthy(step)
 
 
 def save_and_harm(path, seed, *lose):
