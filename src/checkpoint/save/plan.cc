@@ -126,7 +126,7 @@ MemoryPlan Divide(std::optional<uint64_t> limit, uint64_t usual, bool background
 }
 
 // A third of the memory is for the copies that the store makes of the blocks in flight.
-MemoryPlan DivideWithParts(std::optional<uint64_t> limit, bool background,
+MemoryPlan DivideWithParts(std::optional<uint64_t> limit, bool background, bool encodes,
                            const StoreTraits& traits) {
   // One file may still hold its last part when the next begins to fill its first.
   constexpr uint64_t kSpareParts = 2;
@@ -134,7 +134,7 @@ MemoryPlan DivideWithParts(std::optional<uint64_t> limit, bool background,
   const uint64_t ample = (traits.parallelism + kSpareParts) * traits.part_bytes;
   const uint64_t copy_bytes = limit ? std::min(*limit / 3, ample) : ample;
   if (limit) *limit -= copy_bytes;
-  MemoryPlan plan = Divide(limit, 2 * ample, background, /*encodes=*/true, traits);
+  MemoryPlan plan = Divide(limit, 2 * ample, background, encodes, traits);
   const uint64_t parts = copy_bytes / traits.part_bytes;
   if (parts >= kFewestWriters + kSpareParts) {
     plan.most_writers = static_cast<int>(parts - kSpareParts);
@@ -159,7 +159,7 @@ MemoryPlan MemoryPlan::For(std::optional<uint64_t> limit, bool background, bool 
                            const StoreTraits& traits) {
   CheckMemoryLimit(limit);
   return traits.part_bytes == 0 ? Divide(limit, kDefaultMemoryLimit, background, compressed, traits)
-                                : DivideWithParts(limit, background, traits);
+                                : DivideWithParts(limit, background, compressed, traits);
 }
 
 WritePlan PlanWrites(Contents& contents,
