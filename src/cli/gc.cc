@@ -46,8 +46,12 @@ class GcImpl final : public Command {
   }
 
   Status Run(Console& console) override {
-    const GcReport report = CollectGarbage(
-        console.Open(path_), {Rules(), {.prefix = prefix_}, dry_run_, console.progress()});
+    GcOptions options;
+    options.retention = Rules();
+    options.naming.prefix = prefix_;
+    options.dry_run = dry_run_;
+    options.on_progress = console.progress();
+    const GcReport report = CollectGarbage(console.Open(path_), options);
     console.json() ? console.Print(Fields(report)) : console.Print(Text(report));
     return Status::kSuccess;
   }
