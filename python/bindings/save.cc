@@ -107,7 +107,7 @@ void BindPending(nb::module_& module) {
       .def_ro("pause_s", &SaveStats::pause_s)
       .def_ro("duration_s", &SaveStats::duration_s);
   nb::class_<PendingSave>(module, "PendingSave")
-      .def("run", &PendingSave::Run, nb::call_guard<nb::gil_scoped_release>())
+      .def("wait_until_done", &PendingSave::WaitUntilDone, nb::call_guard<Unlocked>())
       .def("wait", &PendingSave::Wait, nb::call_guard<Unlocked>())
       .def("failed", &PendingSave::failed)
       .def("done", &PendingSave::done);

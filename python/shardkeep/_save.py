@@ -36,13 +36,13 @@ class PendingSave:
     def __init__(self, pending: _core.PendingSave, started: float) -> None:
         self._pending = pending
         self._pause = time.monotonic() - started
-        # Not a daemon: Python waits for it before any exit handler, JAX's included, and also in
-        # the children of `multiprocessing`, which run none.
-        thread = threading.Thread(target=pending.run, name="shardkeep-save", daemon=False)
+        # Holds the interpreter back: Python waits for this thread before any exit handler, JAX's
+        # included, and also in the children of `multiprocessing`, which run none.
+        thread = threading.Thread(target=pending.wait_until_done, name="shardkeep", daemon=False)
         try:
             thread.start()
         except RuntimeError:  # The interpreter is already shutting down.
-            pending.run()
+            pending.wait_until_done()
 
     def wait(self) -> SaveStats:
         """Returns once the checkpoint is durable, or raises the error that stopped it."""

@@ -50,7 +50,7 @@ class Manager {
   // Begins and captures a save of `step` with these arguments.
   using Capture = std::function<std::shared_ptr<Save>(const Location& step, Group group)>;
 
-  // Collective. The caller runs the result, on any thread; retention follows the commit there.
+  // Collective. Retention follows the commit, in the background too.
   std::shared_ptr<PendingSave> StartSave(int64_t step, Due due, const Capture& capture);
 
   void Wait();

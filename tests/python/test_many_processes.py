@@ -323,6 +323,18 @@ def test_no_keys_or_files_are_left_behind(root, four):
     assert list(root.rglob("*tmp*")) == []
 
 
+def die_after_writing():
+    """In the next save: with its data written, as it is about to say so in the third round."""
+    put = sk._distributed._Exchange.put
+
+    def put_or_die(exchange, key, value):
+        if "/2/here/" in key:
+            os.kill(os.getpid(), signal.SIGKILL)
+        put(exchange, key, value)
+
+    sk._distributed._Exchange.put = put_or_die
+
+
 def killed_mid_save(rank, path, victim):
     tree = {"w": sharded(WEIGHTS, "host")}
     with sk.Manager(path, keep=1, timeout=8) as run:
@@ -332,8 +344,7 @@ def killed_mid_save(rank, path, victim):
         run.wait()
         cluster.barrier()
         if rank == victim:
-            # Once its data is on its way to the disk, and before it has told process 0 of it.
-            sk._core.PendingSave.run = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+            die_after_writing()
         run.save(step + 1, tree)
 
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -62,6 +63,8 @@ std::shared_ptr<PendingSave> PendingSave::Start(std::shared_ptr<Save> save,
   pending->after_commit_ = std::move(after_commit);
   PendingList& list = PendingList::Get();
   const std::lock_guard lock(list.mutex);
+  list.running.reserve(list.running.size() + 1);
+  std::thread([pending] { pending->Run(); }).detach();
   list.running.push_back(pending);
   return pending;
 }

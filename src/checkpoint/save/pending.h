@@ -9,16 +9,14 @@
 
 namespace shardkeep {
 
-// A save that has captured everything, and finishes on another thread.
+// A save that has captured everything, and finishes on a thread of its own.
 // The process keeps a list of them, to bound their memory and to keep saves to one place in order.
 class PendingSave {
  public:
-  // The caller must see to it that Run is called. `after_commit` runs there too, if set.
+  // `after_commit` runs on that thread too, if set. A failure is kept for Wait, and is logged at
+  // once if nobody is waiting.
   static std::shared_ptr<PendingSave> Start(std::shared_ptr<Save> save,
                                             std::function<void()> after_commit = nullptr);
-
-  // Finishes the save. A failure is kept for Wait, and is logged at once if nobody is waiting.
-  void Run() noexcept;
 
   // Open to interrupts, which leave the save running. Rethrows its failure, every time.
   SaveStats Wait();
@@ -31,6 +29,8 @@ class PendingSave {
 
  private:
   friend struct PendingList;
+
+  void Run() noexcept;
 
   std::shared_ptr<Save> save_;
   std::function<void()> after_commit_;

@@ -43,7 +43,7 @@ void SaveStep(Manager& manager, int64_t step, const TestTree& tree) {
     save->Capture(tree.sources());
     return save;
   };
-  manager.StartSave(step, manager.Check(step, /*force=*/true), capture)->Run();
+  manager.StartSave(step, manager.Check(step, /*force=*/true), capture);
   manager.Wait();
 }
 
