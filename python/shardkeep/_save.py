@@ -1,6 +1,7 @@
 """`save` and `save_async`."""
 
 import atexit
+import contextlib
 import dataclasses
 import threading
 import time
@@ -30,19 +31,24 @@ class SaveStats:
     duration: float
 
 
+def _delay_exit_for(pending: _core.PendingSave) -> None:
+    """Python waits for a thread before any exit handler, JAX's included, and also in the children
+    of `multiprocessing`, which run none. In an exit handler it is too late for that."""
+    main = threading.main_thread()
+    if main.is_alive() or threading.get_ident() != main.ident:
+        with contextlib.suppress(RuntimeError):  # The interpreter is shutting down.
+            threading.Thread(target=pending.wait_until_done, name="shardkeep", daemon=False).start()
+            return
+    pending.wait_until_done()
+
+
 class PendingSave:
     """A save that has captured its tree and is being written. `save_async` returns one."""
 
     def __init__(self, pending: _core.PendingSave, started: float) -> None:
         self._pending = pending
         self._pause = time.monotonic() - started
-        # Holds the interpreter back: Python waits for this thread before any exit handler, JAX's
-        # included, and also in the children of `multiprocessing`, which run none.
-        thread = threading.Thread(target=pending.wait_until_done, name="shardkeep", daemon=False)
-        try:
-            thread.start()
-        except RuntimeError:  # The interpreter is already shutting down.
-            pending.wait_until_done()
+        _delay_exit_for(pending)
 
     def wait(self) -> SaveStats:
         """Returns once the checkpoint is durable, or raises the error that stopped it."""
