@@ -58,10 +58,10 @@ def test_a_load_starts_again_if_its_checkpoint_is_replaced_once_open(tmp_path, p
     class Overwriting(dict):
         """A target is taken apart after the checkpoint is opened, and before it is read."""
 
-        def values(self):
+        def __getitem__(self, key):
             if sk.inspect(tmp_path).metadata:
                 sk.save(tmp_path, tree(1), overwrite=True)
-            return super().values()
+            return super().__getitem__(key)
 
     assert_same(dict(sk.load(tmp_path, Overwriting(tree(-1)))), tree(1))
 
