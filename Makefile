@@ -51,6 +51,7 @@ test-packaging: build
 	$(PYTHON) -m pytest tests/packaging
 
 # make fuzz FUZZ="msgpack record" FUZZ_SECONDS=600. An input that fails is left in build/fuzz.
+# Without -entropic=0, libFuzzer spends most of its time ranking inputs.
 fuzz: build
 	cmake -S . -B build/fuzz -G Ninja -DSHARDKEEP_FUZZ=ON --log-level=WARNING \
 	  -DSHARDKEEP_SANITIZE=address,undefined -DCMAKE_CXX_COMPILER=clang++ \
@@ -58,7 +59,8 @@ fuzz: build
 	cmake --build build/fuzz
 	$(PYTHON) tests/fuzz/seeds.py build/fuzz/inputs
 	cd build/fuzz && for name in $(FUZZ); do \
-	  tests/fuzz/$${name}_fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=20 inputs/$$name || exit; \
+	  tests/fuzz/$${name}_fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=20 -entropic=0 \
+	    inputs/$$name || exit; \
 	done
 
 lint: build build/sanitize/build.ninja

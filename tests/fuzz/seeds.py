@@ -15,6 +15,8 @@ import shardkeep as sk
 
 CORPUS = Path(__file__).parents[1] / "data" / "corpus"
 MAX_BYTES = 32 * 1024
+# Inputs grow to the size of the largest seed, and each byte of msgpack can be a leaf with a path.
+MAX_MSGPACK_BYTES = 4096
 JSON_FILES = r"_METADATA|_sharding|_strings\.json|_CHECKPOINT_METADATA|process_0"
 
 
@@ -72,7 +74,7 @@ def add_case(case, scratch):
         if re.fullmatch(JSON_FILES, name):
             add("orbax_json", data)
         elif re.fullmatch(r"checkpoint(_\d+)?", name):
-            add("msgpack", data)
+            add("msgpack", data[:MAX_MSGPACK_BYTES])
         elif name == "_SHARDKEEP":
             add("record", data)
     if "manifest.ocdbt" in files and not case.name.startswith("broken"):
