@@ -2,10 +2,8 @@
 
 import ctypes
 import gc
-import multiprocessing
 import re
 import shutil
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
@@ -13,6 +11,7 @@ import jax
 import shardkeep as sk
 from bench import workloads
 from bench.contenders import CONTENDERS, warmed_up
+from bench.session import in_new_process
 
 MIB = 1 << 20
 MEMORY_LIMIT_MIB = 128
@@ -78,15 +77,10 @@ def _load(name, scratch, path, shapes):
     return _peak_bytes(lambda: contender.load(path, target))
 
 
-def _in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def of_saving(session, names, probe):
     def measure(name):
         path = session.new_path()
-        figure = _in_new_process(probe, name, path, session.scale)
+        figure = in_new_process(probe, name, path, session.scale)
         session.discard(path)
         return figure
 
@@ -95,11 +89,11 @@ def of_saving(session, names, probe):
 
 def of_loading(session, names):
     tree = session.tree("large")
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), tree)
+    shapes = workloads.shapes_of(tree)
 
     def measure(name):
         path = session.checkpoint("large", name)
-        peak = _in_new_process(_load, name, session.new_path(), path, shapes)
+        peak = in_new_process(_load, name, session.new_path(), path, shapes)
         return peak / workloads.size_in_bytes(tree)
 
     return {name: [measure(name)] for name in names}

@@ -40,6 +40,12 @@ ROWS = {
         LIBRARIES,
         FasterThan("orbax", 4),
     ),
+    "large-load-first": Row(
+        "Large: a new process's first load, warm",
+        speed.first_load,
+        LIBRARIES,
+        FasterThan("orbax", 4),
+    ),
     "large-load-columns": Row(
         "Large: load by columns, warm",
         partial(speed.load, workload="large", spec=(None, "x")),

@@ -2,8 +2,10 @@
 
 import gc
 import itertools
+import multiprocessing
 import shutil
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +29,11 @@ def timed(action):
     start = time.perf_counter()
     result = jax.block_until_ready(action())
     return time.perf_counter() - start, result
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 @dataclass

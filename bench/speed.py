@@ -3,9 +3,9 @@
 import jax
 
 from bench import disk
-from bench.contenders import CONTENDERS
-from bench.session import timed
-from bench.workloads import check_equal, target_for
+from bench.contenders import CONTENDERS, warmed_up
+from bench.session import in_new_process, timed
+from bench.workloads import check_equal, shapes_of, target_for
 
 
 def save(session, names, workload):
@@ -26,6 +26,23 @@ def load(session, names, workload, cache=disk.warm, spec=("x",), writer=None):
         return seconds
 
     return session.interleave(names, measure)
+
+
+def _first_load(name, scratch, path, shapes):
+    contender, target = warmed_up(name, scratch), target_for(shapes, "x")
+    return timed(lambda: contender.load(path, target))[0]
+
+
+def first_load(session, names):
+    """In a new process each time, so that no library has memory left from an earlier load."""
+    shapes = shapes_of(session.tree("large"))
+
+    def measure(name, _):
+        path = session.checkpoint("large", name)
+        disk.warm(path)
+        return in_new_process(_first_load, name, session.new_path(), path, shapes)
+
+    return session.repeat(names, measure)
 
 
 def pause(session, names):

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <ctime>
@@ -16,8 +17,6 @@
 
 namespace shardkeep {
 namespace {
-
-constexpr size_t kHugePageBytes = 2 * kMiB;
 
 size_t SystemPageBytes() {
   static const auto size = static_cast<size_t>(sysconf(_SC_PAGESIZE));
@@ -82,23 +81,25 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
 MutableBytes Buffer::Reserve(size_t size) {
   if (size > size_) {
     *this = Buffer();
-    *this = Buffer(size < kHugePageBytes ? size : RoundUp(size, kHugePageBytes));
+    // With room to grow, since sizes often creep upward.
+    *this = Buffer(size + std::min(size / 4, kHugePageBytes));
+    madvise(data_, size_, MADV_NOHUGEPAGE);
   }
   return {data_, size};
 }
 
-void Buffer::FaultIn() const {
+void Buffer::FaultIn(size_t size) const {
   constexpr size_t kSampleBytes = kHugePageBytes / 8;
   constexpr int64_t kAlreadyResidentNs = 20'000;
   constexpr int kSlowInARow = 3;
-  if (size_ < 2 * kSlowInARow * kHugePageBytes) return;
+  if (size < 2 * kSlowInARow * kHugePageBytes) return;
   const auto sample_ns = CostOfFaultingIn(Buffer(kSampleBytes).data(), kSampleBytes);
   if (!sample_ns) return;
 
   bool huge = true;
   int64_t other_ns = *sample_ns * 8;  // What the other kind of page last cost.
   int slow = 0;
-  for (size_t at = 0; at + kHugePageBytes <= size_; at += kHugePageBytes) {
+  for (size_t at = 0; at + kHugePageBytes <= size; at += kHugePageBytes) {
     CheckInterrupt();
     const int64_t cost_ns = CostOfFaultingIn(data_ + at, kHugePageBytes).value_or(0);
     if (cost_ns < kAlreadyResidentNs) continue;
@@ -112,27 +113,34 @@ void Buffer::FaultIn() const {
 }
 
 void Buffer::Release(size_t offset, size_t size) const {
-  const size_t begin = RoundUp(offset, SystemPageBytes());
-  const size_t end = RoundDown(offset + size, SystemPageBytes());
-  if (begin < end) madvise(data_ + begin, end - begin, MADV_DONTNEED);
+  // Advice on part of a huge page would split it.
+  const size_t begin = RoundUp(offset, kHugePageBytes);
+  const size_t end = RoundDown(std::min(offset + size, size_), kHugePageBytes);
+  if (begin < end) madvise(data_ + begin, end - begin, MADV_FREE);
 }
 
-ReusedBuffer::ReusedBuffer(size_t size) : used_(size) {
+ReusedBuffer::ReusedBuffer(size_t size, Use use) {
   if (size == 0) return;
-  if (const std::unique_ptr<Buffer> idle = SwapSpare(nullptr); idle && idle->size() >= size) {
-    buffer_ = std::move(*idle);
+  if (std::unique_ptr<Buffer> idle = SwapSpare(nullptr); idle && idle->size() >= size) {
+    // Small arrays must not keep a large spare from the next save.
+    if (use == Use::kArrays && idle->size() / 2 > size) {
+      SwapSpare(std::move(idle));
+    } else {
+      buffer_ = std::move(*idle);
+    }
   }
-  if (buffer_.size() > 0) return;
-  buffer_ = Buffer(size);
-  // Otherwise a data loader's fork makes every page fault again in the next save.
-  madvise(buffer_.data(), buffer_.size(), MADV_WIPEONFORK);
+  // The margin, which costs nothing untouched, lets a state's load and its save share one Buffer.
+  if (buffer_.size() == 0) buffer_ = Buffer(size + std::min(size / 32, SIZE_MAX - size));
+  // A data loader's fork would otherwise make every page of the next save fault again.
+  const int on_fork = use == Use::kStaging ? MADV_WIPEONFORK : MADV_KEEPONFORK;
+  if (madvise(buffer_.data(), buffer_.size(), on_fork) != 0 && use == Use::kArrays) {
+    buffer_ = Buffer(size);
+  }
 }
 
 ReusedBuffer::~ReusedBuffer() {
   const size_t size = buffer_.size();
   if (size == 0) return;
-  // Whole huge pages only: advice on part of one would split it.
-  madvise(buffer_.data(), RoundDown(used_, kHugePageBytes), MADV_FREE);
   std::unique_ptr<Buffer> other = SwapSpare(std::make_unique<Buffer>(std::move(buffer_)));
   if (other && other->size() > size) SwapSpare(std::move(other));
 }

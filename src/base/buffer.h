@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "base/bytes.h"
 
@@ -8,6 +9,7 @@ namespace shardkeep {
 
 // The alignment that direct I/O needs, of addresses, offsets and sizes.
 inline constexpr size_t kPageBytes = 4096;
+inline constexpr size_t kHugePageBytes = 2 * kMiB;
 
 // Page-aligned memory straight from the kernel, in huge pages where it is large enough: faulting
 // in small pages costs more than copying into them. It starts as zeros and is resident once
@@ -24,16 +26,18 @@ class Buffer {
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
 
-  // The first `size` bytes, for use as scratch space. Growing loses the contents.
+  // The first `size` bytes, for use as scratch space. Growing loses the contents, and takes small
+  // pages, since the few huge ones that it would get can be slow to come by.
   MutableBytes Reserve(size_t size);
 
-  // Makes it resident from front to back, beside the threads that fill it, and changes to small
-  // pages for as long as those come faster. Huge ones are slow when the kernel has to compact
-  // memory for them, or when a virtual machine has given its free ones back to the host. Open to
-  // interrupts.
-  void FaultIn() const;
+  // Makes the first `size` bytes resident from front to back, beside the threads that fill it, and
+  // changes to small pages for as long as those come faster. Huge ones are slow when the kernel has
+  // to compact memory for them, or when a virtual machine has given its free ones back to the host.
+  // Open to interrupts.
+  void FaultIn(size_t size) const;
 
-  // Gives the pages that lie wholly inside this range back to the kernel.
+  // Lets the kernel take the huge pages that lie wholly inside this range whenever it wants memory.
+  // Their contents are then unspecified, but writing to them again is cheap until it has.
   void Release(size_t offset, size_t size) const;
 
  private:
@@ -41,22 +45,25 @@ class Buffer {
   size_t size_ = 0;
 };
 
-// Borrows the process's spare Buffer if it is large enough, and becomes the spare when destroyed
-// if it is the larger one. So repeated saves copy into memory that is already resident.
-// The kernel may take the spare's pages back whenever it is short of memory.
+// Borrows the process's spare Buffer if that fits, and becomes the spare when destroyed if it is
+// the larger one. So repeated saves and loads work in memory that is already resident.
 class ReusedBuffer {
  public:
-  // The contents are unspecified.
-  explicit ReusedBuffer(size_t size);
+  enum class Use : uint8_t {
+    kStaging,  // For a moment, by the core alone.
+    kArrays,   // For as long as the caller likes, and a forked child inherits the contents.
+  };
+
+  // The contents are unspecified, and the Buffer may be larger than `size`.
+  ReusedBuffer(size_t size, Use use);
   ~ReusedBuffer();
   ReusedBuffer(const ReusedBuffer&) = delete;
   ReusedBuffer& operator=(const ReusedBuffer&) = delete;
 
-  std::byte* data() const { return buffer_.data(); }
+  const Buffer* operator->() const { return &buffer_; }
 
  private:
   Buffer buffer_;
-  size_t used_;
 };
 
 }  // namespace shardkeep

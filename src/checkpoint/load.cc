@@ -4,7 +4,7 @@
 #include <new>
 #include <utility>
 
-#include "base/buffer.h"
+#include "base/arena.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -28,8 +28,8 @@ std::shared_ptr<std::byte> AllocateSmall(uint64_t size) {
           [](std::byte* memory) { operator delete(memory, kAlignment); }};
 }
 
-// Large arrays are slices of one mapping, since most are too small for huge pages of their own.
-std::shared_ptr<const Buffer> Allocate(std::vector<LoadedArray>& arrays) {
+// Large arrays are slices of one arena, since most are too small for huge pages of their own.
+std::shared_ptr<Arena> Allocate(std::vector<LoadedArray>& arrays) {
   uint64_t total = 0;
   for (const LoadedArray& array : arrays) {
     if (array.size < kMinPagedBytes) continue;
@@ -37,20 +37,12 @@ std::shared_ptr<const Buffer> Allocate(std::vector<LoadedArray>& arrays) {
       throw std::bad_alloc();
     }
   }
-  auto mapping = std::make_shared<const Buffer>(total);
-  uint64_t offset = 0;
+  auto arena = std::make_shared<Arena>(total);
   for (LoadedArray& array : arrays) {
-    if (array.size < kMinPagedBytes) {
-      array.memory = AllocateSmall(array.size);
-      continue;
-    }
-    const uint64_t size = RoundUp(array.size, kPageBytes);
-    array.memory = {mapping->data() + offset, [mapping, offset, size](std::byte* /*memory*/) {
-                      mapping->Release(offset, size);
-                    }};
-    offset += size;
+    array.memory = array.size < kMinPagedBytes ? AllocateSmall(array.size)
+                                               : arena->Take(RoundUp(array.size, kPageBytes));
   }
-  return mapping;
+  return arena;
 }
 
 Shards WholeArray(const Dims& shape) { return {shape, {Dims(shape.size(), 0)}}; }
@@ -141,9 +133,9 @@ std::vector<LoadedArray> LoadArrays(const Checkpoint& checkpoint,
     arrays.push_back({.shard_stride = stride, .size = stride * shards.origins.size()});
   }
 
-  const std::shared_ptr<const Buffer> mapping = Allocate(arrays);
+  const std::shared_ptr<Arena> arena = Allocate(arrays);
   ThreadPool ahead(1);
-  ahead.Submit([&] { mapping->FaultIn(); });
+  ahead.Submit([&] { arena->FaultIn(); });
   for (size_t i = 0; i < arrays.size(); ++i) {
     std::vector<View>& views = requests[i].into;
     for (size_t k = 0; k < views.size(); ++k) {

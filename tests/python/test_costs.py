@@ -64,3 +64,20 @@ def test_a_memory_limit_holds_within_one_array(tmp_path, function, compression):
         print(peak() - before)
     """
     assert int(run_script(script, tmp_path).stdout) <= 2**24
+
+
+def test_arrays_in_reused_memory_are_whole_in_a_forked_child_and_beside_later_work(tmp_path):
+    script = """
+        import os, sys, numpy as np, shardkeep as sk
+        trees = [[np.full(300_000 + i, 8 * k + i) for i in range(8)] for k in range(2)]
+        def same(a, b):
+            return all(np.array_equal(x, y) for x, y in zip(a, b))
+        sk.save_async(sys.argv[1] + "/0", trees[0]).wait()
+        kept = sk.load(sys.argv[1] + "/0")[::3]  # In the memory that the save has just used.
+        if os.fork() == 0:
+            os._exit(not same(kept, trees[0][::3]))
+        assert os.wait()[1] == 0
+        sk.save_async(sys.argv[1] + "/1", trees[1]).wait()
+        assert same(sk.load(sys.argv[1] + "/1"), trees[1]) and same(kept, trees[0][::3])
+    """
+    run_script(script, tmp_path)

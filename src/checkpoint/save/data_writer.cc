@@ -37,6 +37,27 @@ void GatherChunk(const ZarrArray& zarr, const Box& cell, const std::vector<Const
   SK_CHECK(left == 0);
 }
 
+// A chunk that is one run of a source is copied in pieces that the fastest cache can hold.
+uint32_t GatherWithCrc(const ZarrArray& zarr, const Box& cell,
+                       const std::vector<ConstView>& sources, MutableBytes out) {
+  constexpr size_t kPieceBytes = 32 * kKiB;
+  const std::byte* run = nullptr;
+  for (auto source = sources.begin(); run == nullptr && source != sources.end(); ++source) {
+    run = ContiguousRun(*source, cell, ItemSize(zarr.dtype));
+  }
+  if (run == nullptr) {
+    GatherChunk(zarr, cell, sources, out);
+    return Crc32c(out);
+  }
+  uint32_t crc = 0;
+  for (size_t at = 0; at < out.size(); at += kPieceBytes) {
+    const MutableBytes piece = out.subspan(at, std::min(kPieceBytes, out.size() - at));
+    std::memcpy(piece.data(), run + at, piece.size());
+    crc = Crc32c(piece, crc);
+  }
+  return crc;
+}
+
 }  // namespace
 
 DataWriter::DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan,
@@ -46,9 +67,10 @@ DataWriter::DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan,
       directory_(std::move(directory)),
       paths_(std::move(paths)),
       compressed_(std::ranges::any_of(leaves, IsCompressed)),
+      stages_all_(memory.staging_bytes == UINT64_MAX),
       slots_(plan.blocks.size()),
       files_(plan.files.size()),
-      ring_(LayOutRing(memory.staging_bytes)),
+      ring_(LayOutRing(memory.staging_bytes), ReusedBuffer::Use::kStaging),
       writers_(WriterThreads(compressed_, memory, directory_.store->traits())) {}
 
 uint64_t DataWriter::LayOutRing(uint64_t max_bytes) {
@@ -71,11 +93,14 @@ uint64_t DataWriter::LayOutRing(uint64_t max_bytes) {
 }
 
 MutableBytes DataWriter::StagedBytes(size_t block) const {
-  return {ring_.data() + slots_[block].offset, plan_.blocks[block].bytes};
+  return {ring_->data() + slots_[block].offset, plan_.blocks[block].bytes};
 }
 
 void DataWriter::Capture(size_t end_block, const Sources& sources) {
   SK_CHECK(captured_ <= end_block && end_block <= slots_.size());
+  // Writing competes for the memory bus, so it waits if capturing takes one copy and needs no room.
+  const bool writes_wait = stages_all_ && captured_ == 0 && end_block == slots_.size();
+  const auto write = [this](size_t block) { writers_.Submit([this, block] { Write(block); }); };
   ParallelFor(end_block - captured_, ComputeThreads(), [&](size_t i, int /*worker*/) {
     const size_t block = captured_ + i;
     {
@@ -84,8 +109,9 @@ void DataWriter::Capture(size_t end_block, const Sources& sources) {
       if (failed_) return;
     }
     Gather(block, sources);
-    writers_.Submit([this, block] { Write(block); });
+    if (!writes_wait) write(block);
   });
+  for (size_t block = 0; writes_wait && block < end_block; ++block) write(block);
   captured_ = end_block;
   std::unique_lock lock(mutex_);
   if (!failed_) return;
@@ -100,10 +126,12 @@ void DataWriter::Gather(size_t block, const Sources& sources) {
     const PlannedChunk& chunk = chunks[i];
     const ZarrArray& zarr = leaves_[chunk.leaf].array.zarr;
     const MutableBytes raw = staged.subspan(chunk.offset, zarr.chunk_bytes());
-    GatherChunk(zarr, zarr.grid().Cell(chunk.index), sources.at(chunk.leaf), raw);
-    if (compressed_) continue;
-
-    const uint32_t crc = Crc32c(raw);
+    const Box cell = zarr.grid().Cell(chunk.index);
+    if (compressed_) {
+      GatherChunk(zarr, cell, sources.at(chunk.leaf), raw);
+      continue;
+    }
+    const uint32_t crc = GatherWithCrc(zarr, cell, sources.at(chunk.leaf), raw);
     const uint64_t length = raw.size() + kCrcBytes;
     const uint64_t end = i + 1 < chunks.size() ? chunks[i + 1].offset : staged.size();
     const auto padding = static_cast<uint32_t>(end - chunk.offset - length);

@@ -59,6 +59,7 @@ class DataWriter {
   Location directory_;
   std::vector<std::string> paths_;
   bool compressed_;
+  bool stages_all_;
   std::vector<Slot> slots_;
   std::vector<File> files_;
   ReusedBuffer ring_;

@@ -1,8 +1,11 @@
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <array>
 #include <atomic>
+#include <cstring>
 
+#include "base/arena.h"
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/interrupt.h"
@@ -16,21 +19,44 @@ void SpinUntilStopped() {
   for (;;) CheckInterrupt();
 }
 
-TEST(Buffer, ReleasesOnlyWholePages) {
-  const Buffer buffer(3 * kMiB);
-  EXPECT_EQ(reinterpret_cast<uintptr_t>(buffer.data()) % kPageBytes, 0);
-  buffer.data()[1] = buffer.data()[kMiB] = std::byte{1};
-  buffer.Release(1, 2 * kMiB);
-  EXPECT_EQ(buffer.data()[1], std::byte{1});
-  EXPECT_EQ(buffer.data()[kMiB], std::byte{0});
+// Has the kernel take what it may, as it would under memory pressure.
+void Reclaim(std::byte* data, size_t size) { madvise(data, size, MADV_PAGEOUT); }
+
+TEST(Buffer, IsAlignedAndKeepsItsContentsWhileFaultedIn) {
+  const Buffer buffer(32 * kMiB);
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(buffer.data()) % kHugePageBytes, 0);
+  buffer.data()[5 * kMiB] = std::byte{1};
+  buffer.FaultIn(buffer.size());
+  EXPECT_EQ(buffer.data()[5 * kMiB], std::byte{1});
   EXPECT_THROW(Buffer{SIZE_MAX}, std::bad_alloc);
 }
 
 TEST(ReusedBuffer, LendsTheSpareToOneUserAtATime) {
-  const std::byte* spare = ReusedBuffer(4 * kMiB).data();
-  const ReusedBuffer first(kMiB);
-  EXPECT_EQ(first.data(), spare);
-  EXPECT_NE(ReusedBuffer(kMiB).data(), spare);
+  using enum ReusedBuffer::Use;
+  const std::byte* spare = ReusedBuffer(4 * kMiB, kStaging)->data();
+  EXPECT_NE(ReusedBuffer(kKiB, kArrays)->data(), spare);
+  const ReusedBuffer first(kMiB, kStaging);
+  EXPECT_EQ(first->data(), spare);
+  EXPECT_NE(ReusedBuffer(kMiB, kStaging)->data(), spare);
+}
+
+TEST(Arena, DroppingSlicesNeverHarmsTheOthers) {
+  constexpr std::array<size_t, 7> kSizes = {kMiB,     5 * kMiB, kPageBytes, kMiB,
+                                            6 * kMiB, kMiB,     3 * kMiB};
+  constexpr size_t kTotal = 17 * kMiB + kPageBytes;
+  for (size_t first_dropped = 0; first_dropped < 2; ++first_dropped) {
+    std::vector<std::shared_ptr<std::byte>> slices;
+    slices.reserve(kSizes.size());
+    const auto arena = std::make_shared<Arena>(kTotal);
+    for (const size_t size : kSizes) slices.push_back(arena->Take(size));
+    std::byte* start = slices[0].get();
+    std::memset(start, 1, kTotal);
+    for (size_t i = first_dropped; i < slices.size(); i += 2) slices[i].reset();
+    Reclaim(start, kTotal);
+    for (size_t i = 1 - first_dropped; i < slices.size(); i += 2) {
+      EXPECT_TRUE(AsText({slices[i].get(), kSizes[i]}) == std::string(kSizes[i], 1)) << i;
+    }
+  }
 }
 
 TEST(ParallelFor, VisitsEachIndexOnce) {
