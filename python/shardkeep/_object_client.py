@@ -11,6 +11,8 @@ ObjectInfo: TypeAlias = tuple[str, int, int, str]
 
 # The status of a request that got no complete answer.
 NO_ANSWER = 0
+# The code for no connection to an endpoint that has never answered.
+UNREACHED = "Unreached"
 
 
 class ObjectClient(Protocol):

@@ -208,6 +208,11 @@ Place Locate(const Location& location) {
     Fail(ErrorCode::kNotFound, "there is no checkpoint at {}: {}", location.Shown(),
          info ? "the folder is empty" : "nothing has that name");
   }
+  if (folder.HasFile(kTombstoneName) && !folder.HasRecord() &&
+      !folder.HasFile(orbax::kCommitFileName)) {
+    Fail(ErrorCode::kNotFound, "there is no checkpoint at {}, only the rest of a deleted step",
+         location.Shown());
+  }
   if (const std::optional<Place> place = SelfOrAround(folder)) return *place;
   if (const std::optional<Place> place = OnlyOneBelow(folder, kMaxLevelsDown)) return *place;
   Fail(ErrorCode::kNotFound,

@@ -1,6 +1,7 @@
 #include "checkpoint/open.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <map>
 #include <optional>
 #include <utility>
@@ -62,9 +63,22 @@ Surroundings ReadSurroundings(const Location& top) {
   return around;
 }
 
+// Credentials may be good for one checkpoint's own prefix only.
+bool MayLookAbove(const Location& tree) {
+  try {
+    IsFile(tree.Parent() / orbax::kStepMetadataName);
+    return true;
+  } catch (const Error& error) {
+    if (error.error_number() != EACCES) throw;
+    return false;
+  }
+}
+
 // A tree has its own metadata if it was saved on its own, and otherwise shares that of its step.
 Surroundings SurroundingsOfTree(const Location& tree) {
-  if (tree.path.empty() || IsFile(tree / orbax::kStepMetadataName)) return ReadSurroundings(tree);
+  if (tree.path.empty() || IsFile(tree / orbax::kStepMetadataName) || !MayLookAbove(tree)) {
+    return ReadSurroundings(tree);
+  }
   Surroundings around = ReadSurroundings(tree.Parent());
   around.problems.clear();
   around.context.unfinished |= IsTemporaryName(BaseName(tree.path));

@@ -19,6 +19,11 @@ namespace {
 
 // Services fail now and then. Only a request that keeps failing is worth a warning.
 constexpr int kFailuresToWarn = 5;
+// An endpoint that has never answered is more likely wrong than down.
+constexpr int kRetriesIfUnreached = 5;
+// For this long after a request was given up, the service counts as down.
+constexpr int64_t kOutageNanos = 15 * kNanosPerSecond;
+constexpr int kRetriesInOutage = 1;
 // Anything shorter protects nothing, and would blank out parts of ordinary words.
 constexpr size_t kMinSecretBytes = 4;
 constexpr size_t kMaxDescriptionBytes = 600;
@@ -59,6 +64,19 @@ std::string Bucket::Url(const std::string& key) const { return JoinPath(url_, ke
 
 void Bucket::Retry(std::string_view action, const std::string& key,
                    const std::function<void()>& request) const {
+  const bool in_outage = UnixNanos() - *gave_up_ns_ < kOutageNanos;
+  try {
+    RetryUpTo(in_outage ? std::min(policy_.retries, kRetriesInOutage) : policy_.retries, action,
+              key, request);
+  } catch (const Error& error) {
+    if (!in_outage && error.error_number() == ETIMEDOUT) *gave_up_ns_ = UnixNanos();
+    throw;
+  }
+  *gave_up_ns_ = 0;
+}
+
+void Bucket::RetryUpTo(int retries, std::string_view action, const std::string& key,
+                       const std::function<void()>& request) const {
   std::optional<Stopwatch> failing;
   double pause_s = policy_.first_pause_s;
   for (int attempts = 1;; ++attempts) {
@@ -68,10 +86,12 @@ void Bucket::Retry(std::string_view action, const std::string& key,
       const Error failure = Explain(action, key, error);
       if (!IsTransient(error)) throw Error(failure);
       if (!failing) failing.emplace();
-      if (attempts > policy_.retries || failing->Seconds() + pause_s > policy_.patience_s) {
-        throw failure.Within("",
-                             fmt::format(". Gave up after {}: check the network and the service",
-                                         Counted(attempts, "attempt", "attempts")));
+      if (error.code() == RequestError::kUnreached)
+        retries = std::min(retries, kRetriesIfUnreached);
+      if (attempts > retries || failing->Seconds() + pause_s > policy_.patience_s) {
+        throw failure.Within(
+            "", fmt::format(". Gave up after {}: check the endpoint, the network and the service",
+                            Counted(attempts, "attempt", "attempts")));
       }
       Log(attempts == kFailuresToWarn ? LogLevel::kWarning : LogLevel::kInfo,
           fmt::format("{}; trying again after attempt {}", failure.what(), attempts));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -29,6 +31,7 @@ class Bucket {
   std::string Url(const std::string& key) const;
 
   // Runs `request` until it returns, or fails in a way that will not pass, or the policy is spent.
+  // A request that follows one which was given up, as a clean-up does, gets few retries.
   // `action` is a verb for messages. A RequestError is thrown as what Explain makes of it.
   void Retry(std::string_view action, const std::string& key,
              const std::function<void()>& request) const;
@@ -38,11 +41,15 @@ class Bucket {
   Error Explain(std::string_view action, const std::string& key, const RequestError& error) const;
 
  private:
+  void RetryUpTo(int retries, std::string_view action, const std::string& key,
+                 const std::function<void()>& request) const;
   std::string Describe(const RequestError& error) const;
 
   std::shared_ptr<ObjectClient> client_;
   std::string url_;
   RetryPolicy policy_;
+  // When a request was last given up, or 0 if one has succeeded since. Copies share it.
+  std::shared_ptr<std::atomic<int64_t>> gave_up_ns_ = std::make_shared<std::atomic<int64_t>>(0);
 };
 
 // Whether the object is missing, as opposed to its bucket or anything else.

@@ -97,15 +97,16 @@ class Objects final : public Store {
     if (!IsObjectKey(path)) return std::nullopt;
     std::optional<ObjectInfo> object;
     try {
-      bucket_.Retry("look at", path,
-                    [&] { object = IfPresent([&] { return client().Head(path); }); });
+      object = Head(path);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kStorage || error.error_number() == ETIMEDOUT) throw;
       return StatByListing(path, folder);
     }
-    if (object) return FileInfo{folder.name, false, object->size, object->modified_ns};
-    // This also tells a missing bucket from a missing object, which the answer to HEAD does not.
-    return List(path, "").empty() ? std::nullopt : std::optional(folder);
+    // An empty object may stand for a folder. The listing also tells a missing bucket from a
+    // missing object, which the answer to HEAD does not.
+    if ((!object || object->size == 0) && !List(path, "").empty()) return folder;
+    if (!object) return std::nullopt;
+    return FileInfo{folder.name, false, object->size, object->modified_ns};
   }
 
   std::vector<FileInfo> List(const std::string& directory, std::string_view prefix) override {
@@ -127,8 +128,13 @@ class Objects final : public Store {
         folders.emplace(path);
       }
     }
-    std::erase_if(
-        files, [&](const FileInfo& file) { return file.size == 0 && folders.contains(file.name); });
+    // A listing shows the object that stands for a folder like an empty file of the same name.
+    ParallelFor(files.size(), kTraits.parallelism, [&](size_t i, int /*worker*/) {
+      FileInfo& file = files[i];
+      if (file.size > 0 || file.name.ends_with(kUploadSuffix)) return;
+      file.is_directory = folders.contains(file.name) || !Head(JoinPath(directory, file.name));
+    });
+    std::erase_if(files, [](const FileInfo& file) { return file.is_directory; });
     return files;
   }
 
@@ -189,6 +195,12 @@ class Objects final : public Store {
 
  private:
   ObjectClient& client() const { return bucket_.client(); }
+
+  std::optional<ObjectInfo> Head(const std::string& key) const {
+    std::optional<ObjectInfo> object;
+    bucket_.Retry("look at", key, [&] { object = IfPresent([&] { return client().Head(key); }); });
+    return object;
+  }
 
   // By name, folders first. An object that stands for `directory` itself has the empty name.
   std::vector<FileInfo> Entries(const std::string& directory, bool recursive) const {

@@ -148,7 +148,8 @@ class BucketWriter final : public FileWriter {
     try {
       bucket_.client().Upload(key_, part_bytes_, [this] { return NextPart(); });
     } catch (const RequestError& error) {
-      if (!took_any_) throw;
+      // The client has already retried the answers that ask for it.
+      if (!took_any_ && error.status() != 429 && error.status() < 500) throw;
       if (took_all_ && IsComplete()) return;
       // The parts are gone, so it cannot start again. Nor is a file missing if its upload is.
       const Error failure = bucket_.Explain("write", key_, error);

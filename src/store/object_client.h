@@ -40,6 +40,8 @@ struct ObjectListing {
 class RequestError : public std::runtime_error {
  public:
   static constexpr int kNoAnswer = 0;  // A lost connection, a timeout, or half an answer.
+  // The code for no connection to an endpoint that has never answered.
+  static constexpr std::string_view kUnreached = "Unreached";
 
   RequestError(int status, std::string code, const std::string& text)
       : std::runtime_error(text), status_(status), code_(std::move(code)) {}

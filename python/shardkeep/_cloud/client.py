@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from obstore.exceptions import BaseError, UnknownConfigurationKeyError
@@ -16,7 +16,7 @@ from obstore.store import GCSStore, S3Store
 from shardkeep._cloud import failures
 from shardkeep._cloud.service import Service
 from shardkeep._errors import ArgumentError
-from shardkeep._object_client import ObjectInfo
+from shardkeep._object_client import NO_ANSWER, UNREACHED, ObjectInfo
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -28,10 +28,19 @@ _T = TypeVar("_T")
 _MOST_PARTS_AT_ONCE = 16
 # An answer that trickles in may take this many times `timeout` in all.
 _SLOWEST_ANSWER = 10
+# What `IsObjectKey` in the core refuses.
+_UNUSABLE_KEY = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f]")
+
+# The buckets that have answered this process, each with its endpoint.
+_reached: set[tuple[str | None, str]] = set()
+
+
+def _nanoseconds(time: datetime) -> int:
+    return int(time.timestamp() * 1e9)
 
 
 def _info(meta: "ObjectMeta", version: str = "") -> ObjectInfo:
-    return meta["path"], meta["size"], int(meta["last_modified"].timestamp() * 1e9), version
+    return meta["path"], meta["size"], _nanoseconds(meta["last_modified"]), version
 
 
 @functools.cache
@@ -44,6 +53,7 @@ class ObstoreClient:
 
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._address = (service.endpoint, service.bucket)
         self._lock = threading.Lock()
         self._botocore_client: Any = None
         self._uploads: S3Store | GCSStore | None = None
@@ -88,13 +98,15 @@ class ObstoreClient:
     def _send(self, request: Callable[[S3Store | GCSStore], _T]) -> _T:
         self._prepare()
         try:
-            return request(self._store)
+            answer = request(self._store)
         except BaseError as error:
             if not failures.is_redirect(error) or not self._service.follow_redirect():
                 raise
-        self._store = self._new_store(retries=0)
-        self._uploads = self._botocore_client = None
-        return request(self._store)
+            self._store = self._new_store(retries=0)
+            self._uploads = self._botocore_client = None
+            answer = request(self._store)
+        _reached.add(self._address)
+        return answer
 
     def _botocore(self) -> Any:
         self._prepare()
@@ -108,10 +120,32 @@ class ObstoreClient:
         return _info(meta, json.dumps({name: value for name, value in names.items() if value}))
 
     def listing(self, folder: str, recursive: bool) -> tuple[list[ObjectInfo], list[str]]:
-        if recursive:
-            return list(map(_info, self._send(lambda store: store.list(folder).collect()))), []
-        found = self._send(lambda store: store.list_with_delimiter(folder))
-        return list(map(_info, found["objects"])), list(found["common_prefixes"])
+        try:
+            if recursive:
+                return list(map(_info, self._send(lambda store: store.list(folder).collect()))), []
+            found = self._send(lambda store: store.list_with_delimiter(folder))
+            return list(map(_info, found["objects"])), list(found["common_prefixes"])
+        except (BaseError, ValueError) as error:
+            if not failures.is_bad_name(error):
+                raise
+        return self._usable_listing(folder, recursive)
+
+    def _usable_listing(self, folder: str, recursive: bool) -> tuple[list[ObjectInfo], list[str]]:
+        """Leaves out keys such as "run//log", for which obstore refuses a whole listing."""
+        query = {"Bucket": self._service.bucket, "Prefix": folder and f"{folder}/"}
+        if not recursive:
+            query["Delimiter"] = "/"
+        pages = self._botocore().get_paginator("list_objects_v2").paginate(**query)
+        found = pages.build_full_result()
+        objects = [
+            (each["Key"].removesuffix("/"), each["Size"], _nanoseconds(each["LastModified"]), "")
+            for each in found.get("Contents", [])
+        ]
+        folders = [each["Prefix"].removesuffix("/") for each in found.get("CommonPrefixes", [])]
+        return (
+            [each for each in objects if not _UNUSABLE_KEY.search(each[0])],
+            [each for each in folders if not _UNUSABLE_KEY.search(each)],
+        )
 
     def get(self, key: str, max_bytes: int) -> "Buffer | None":
         answer = self._send(lambda store: store.get(key))
@@ -155,4 +189,9 @@ class ObstoreClient:
         return sorted(self._service.secrets.copy(), key=len, reverse=True)
 
     def explain(self, error: BaseException) -> tuple[int, str, str]:
-        return failures.explain(error)
+        status, code, text = failures.explain(error)
+        # Whoever has set `retries` gets them all.
+        trusted = self._address in _reached or self._service.options.has_retries
+        if status == NO_ANSWER and not trusted and failures.is_unreachable(error):
+            code = UNREACHED
+        return status, code, text

@@ -23,12 +23,20 @@ _PREAMBLE = re.compile(
 _ROOT_CAUSE = re.compile(
     r'message: "(.+?)"|\b(TimedOut|IncompleteBody|InvalidCertificate|dns error)'
 )
-# One listed object had a name that obstore cannot represent.
 _BAD_NAME = re.compile("empty path segment|illegal character sequence")
 
 
 def is_redirect(error: BaseError) -> bool:
     return "Received redirect without LOCATION" in str(error)
+
+
+def is_bad_name(error: BaseException) -> bool:
+    """Whether a listed object has a name that obstore cannot represent."""
+    return _BAD_NAME.search(str(error)) is not None
+
+
+def is_unreachable(error: BaseException) -> bool:
+    return "ConnectionRefused" in str(error) or "dns error" in str(error)
 
 
 def explain(error: BaseException) -> tuple[int, str, str]:
@@ -44,7 +52,7 @@ def explain(error: BaseException) -> tuple[int, str, str]:
     if isinstance(error, AlreadyExistsError | PreconditionError):
         return 412, "", text
     reason = _PREAMBLE.sub("", text, count=1)
-    if not isinstance(error, BaseError) or is_redirect(error) or _BAD_NAME.search(text):
+    if not isinstance(error, BaseError) or is_redirect(error) or is_bad_name(error):
         return _REFUSED, "", f"{type(error).__name__}: {reason}"
     if cause := _ROOT_CAUSE.search(debug):
         reason += f" ({cause[1] or cause[2]})"

@@ -49,6 +49,7 @@ class Options:
         self.timeout = self._seconds("timeout", _DEFAULT_TIMEOUT_S)
         self.policy = _core.RetryPolicy()
         self.policy.first_pause_s = self._seconds("retry_pause", self.policy.first_pause_s)
+        self.has_retries = "retries" in self.rest
         retries = self.rest.pop("retries", self.policy.retries)
         if type(retries) is not int or not 0 <= retries <= 1000:
             raise ArgumentError("storage_options: retries must be a whole number from 0 to 1000")

@@ -109,7 +109,10 @@ class InPlace final : public Commit {
     try {
       store().Put(RecordPath(), record, overwrite_ ? PutMode::kReplace : PutMode::kExclusive);
     } catch (const Error& error) {
-      record_may_arrive_ = error.error_number() == ETIMEDOUT;
+      // In a bucket, even a refusal may follow an attempt that is still on its way.
+      record_may_arrive_ =
+          error.error_number() == ETIMEDOUT ||
+          (error.code() == ErrorCode::kStorage && !store().traits().has_directories);
       if (error.code() != ErrorCode::kExists) throw;
       // A request that was sent twice can collide with its own success.
       if (CurrentId() == id_) return;

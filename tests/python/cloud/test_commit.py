@@ -84,7 +84,8 @@ def test_a_commit_that_is_sent_again_does_not_undo_a_later_one(bucket):
     assert_same(sk.load(bucket / "a"), small(3))
 
 
-def test_a_commit_that_arrives_after_the_save_gave_up_finds_its_data(gcs):
+@pytest.mark.parametrize("then", [proxy.reset, proxy.refusal(403, "AccessDenied")])
+def test_a_commit_that_arrives_after_the_save_gave_up_finds_its_data(gcs, then):
     late = []
 
     def delayed(server, request):
@@ -92,10 +93,12 @@ def test_a_commit_that_arrives_after_the_save_gave_up_finds_its_data(gcs):
         proxy.reset(server, request)
 
     sk.save(gcs / "a", small(1))
-    gcs.proxy.inject(RECORD, delayed, times=4)
+    gcs.proxy.inject(RECORD, delayed)
+    gcs.proxy.inject(RECORD, then, times=3)
     with pytest.raises(sk.StorageError):
         sk.save(gcs / "a", small(2), overwrite=True, storage_options=QUICK)
     assert_same(sk.load(gcs / "a"), small(1))
+    gcs.proxy.heal()
     gcs.proxy.forward(late[0])
     assert_same(sk.load(gcs / "a"), small(2))
 

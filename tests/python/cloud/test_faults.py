@@ -1,6 +1,8 @@
 """Failures that pass are retried. The others are never taken for something else."""
 
 import errno
+import os
+import socket
 
 import pytest
 
@@ -108,6 +110,10 @@ def test_credentials_for_one_prefix_are_enough(s3):
     s3.proxy.inject(r"^(?!.*(/team/mine/|prefix=team/mine/))", DENIED, times=1000)
     sk.save(s3 / "team/mine", small())
     assert_same(sk.load(s3 / "team/mine"), small())
+    # As early releases of Orbax wrote it, with nothing to show that it is not an item of "team".
+    for name in ("_SHARDKEEP", "_SHARDKEEP.copy", "_CHECKPOINT_METADATA"):
+        s3.delete(f"team/mine/{name}")
+    assert_same(sk.load(s3 / "team/mine")["w"], small()["w"])
 
 
 def test_credentials_that_cannot_delete_are_enough_for_a_new_save(gcs, logged):
@@ -125,3 +131,38 @@ def test_real_damage_is_damage(bucket):
         bucket.put(key, damaged)
         with pytest.raises(sk.CorruptError, match="cannot load w"):
             sk.load(bucket / "a")
+
+
+def test_a_wrong_endpoint_is_given_up_sooner_than_one_that_has_worked(gcs):
+    def attempts(**options):
+        with pytest.raises(sk.StorageError, match="refused.*check the endpoint") as caught:
+            sk.load(gcs / "a", storage_options={"retry_pause": 1e-4} | options)
+        return int(str(caught.value).partition("Gave up after ")[2].split()[0])
+
+    with proxy.Proxy(gcs.server.address) as other:
+        os.environ["STORAGE_EMULATOR_HOST"] = other.address
+        sk.save(gcs / "a", small())
+    assert attempts() == 11
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        os.environ["STORAGE_EMULATOR_HOST"] = f"127.0.0.1:{deaf.getsockname()[1]}"
+        assert (attempts(), attempts(retries=8)) == (6, 9)
+
+
+def test_the_clean_up_does_not_wait_out_an_outage_again(gcs):
+    def outage(server, request):
+        server.inject("", FAULTS["internal"], times=1000)
+        FAULTS["internal"](server, request)
+
+    gcs.proxy.inject("^PUT", outage)
+    with pytest.raises(sk.StorageError, match="Gave up after 4 attempts"):
+        sk.save(gcs / "a", small(), storage_options=QUICK)
+    assert [line[:3] for line in gcs.proxy.lines()[-6:]] == ["PUT"] * 4 + ["GET"] * 2
+
+
+@pytest.mark.parametrize("fault", ["internal", "too many", "reset"])
+def test_retries_of_the_start_of_an_upload_do_not_multiply(gcs, fault):
+    rule = gcs.proxy.inject("^POST.*uploads", FAULTS[fault], times=1000)
+    with pytest.raises(sk.StorageError):
+        sk.save(gcs / "a", large(mib=12), storage_options=QUICK)
+    assert rule.hits == 4

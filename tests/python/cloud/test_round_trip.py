@@ -109,7 +109,7 @@ def test_orbax_reads_what_was_written_to_a_bucket(s3, tmp_path):
 def test_objects_that_stand_for_folders_are_not_files(gcs, logged):
     gcs.put("a/", b"")
     sk.save(gcs / "a", small(1))
-    gcs.put("a/d/", b"")
+    gcs.put_all({"a": b"", "a/d/": b""})
     sk.save(gcs / "a", small(2), overwrite=True)
     assert_same(sk.load(gcs / "a"), small(2))
     assert logged() == []

@@ -1,5 +1,6 @@
 """The manager, and several processes, on a bucket."""
 
+import contextlib
 import errno
 import json
 import re
@@ -61,6 +62,9 @@ def test_a_deletion_cut_off_at_any_request_leaves_the_step_whole_or_unlisted(gcs
             except sk.StorageError:
                 assert outage.hits
         gcs.proxy.heal()
+        with contextlib.suppress(sk.NotFoundError):
+            assert_same(sk.load(gcs / "run/1"), small(1))
+            assert gcs.names("run/1/_SHARDKEEP")[0] != "run/1/_SHARDKEEP.deleted"
         with manager(gcs) as run:
             if 1 in run.steps():
                 assert_same(run.load(1), small(1))
@@ -77,6 +81,42 @@ def test_deletion_takes_the_objects_that_stand_for_folders(gcs):
     gcs.put_all(dict.fromkeys(["run/", "run/1/", "run/1/default/", "run/1/default/d/"], b""))
     fill(gcs, [2], keep=1)
     assert folders(gcs) == ["", "2"]
+
+
+def test_a_step_that_orbax_only_began_makes_way(gcs):
+    gcs.put_all(dict.fromkeys(["run/", "run/1/", "run/1/default/", "run/1/empty"], b""))
+    gcs.put("run/1/_CHECKPOINT_METADATA", b'{"commit_timestamp_nsecs": null}')
+    fill(gcs, [1])
+    assert_same(sk.load(gcs / "run"), small(1))
+    aside = [name.rpartition("/")[2] for name in gcs.names("run/unfinished.1.")]
+    assert aside == ["_CHECKPOINT_METADATA", "empty"]
+
+
+def test_names_that_obstore_refuses_do_not_block_a_run(gcs):
+    odd = ["run/./notes", "run//logs/events", "run/1/a//b", "run/a\tb"]
+    fill(gcs, [1])
+    gcs.put_all(dict.fromkeys(odd, b"mine"))
+    fill(gcs, [2], keep=1)
+    with manager(gcs) as run:
+        assert run.steps() == [2]
+        assert_same(run.resume(small()), (small(2), 2))
+    assert [name for name in gcs.names() if not name.startswith("run/2/")] == odd
+
+
+def test_a_name_that_starts_with_another_is_left_alone(bucket):
+    fill(bucket, [1, 10, 11], keep=2)
+    assert folders(bucket) == ["10", "11"]
+    sk.save(bucket / "ru/", small(1))
+    sk.save(bucket / "ru/", small(2), overwrite=True)
+    assert_same(sk.load(bucket / "run/10/"), small(10))
+
+
+def test_a_run_can_be_the_whole_bucket(gcs):
+    with sk.Manager(gcs.url, keep=1, on_preemption="off") as run:
+        for step in (1, 2):
+            run.save(step, small(step))
+    assert gcs.names() == gcs.names("2/")
+    assert_same(sk.load(gcs / ""), small(2))
 
 
 def test_a_step_that_was_never_committed_is_skipped_and_its_upload_aborted(gcs):
