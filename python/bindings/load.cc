@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -9,6 +10,7 @@
 
 #include "bindings.h"
 #include "checkpoint/match.h"
+#include "checkpoint/selection.h"
 
 namespace shardkeep::python {
 namespace {
@@ -58,9 +60,35 @@ std::vector<std::optional<size_t>> Match(const Checkpoint& checkpoint, std::vect
   return MatchTargets(checkpoint, targets, {keep_missing, ignore_extra});
 }
 
+using NewName = nb::typed<nb::callable, nb::str(nb::str)>;
+
+// With a function, it may be copied and destroyed only under the GIL.
+void InitSelection(Selection* self, const std::vector<nb::str>& select,
+                   const std::vector<std::pair<nb::str, nb::str>>& rename,
+                   const std::optional<NewName>& new_name) {
+  Selection selection;
+  for (const nb::str& rule : select) selection.select.push_back(FromPython(rule));
+  for (const auto& [from, to] : rename)
+    selection.rename.emplace_back(FromPython(from), FromPython(to));
+  if (new_name) {
+    selection.new_name = [function = *new_name](const std::string& name) {
+      const nb::gil_scoped_acquire gil;
+      return FromPython(nb::borrow<nb::str>(function(ToPython(name))));
+    };
+  }
+  new (self) Selection(std::move(selection));
+}
+
 }  // namespace
 
 void BindLoad(nb::module_& module) {
+  nb::class_<Selection>(module, "Selection")
+      .def("__init__", InitSelection, "select"_a, "rename"_a, "new_name"_a.none());
+  module.def("floating_dtype", [](const nb::str& name) {
+    return std::string(NameOf(FloatingDTypeNamed(FromPython(name))));
+  });
+  module.def("takes_floating_cast", TakesFloatingCast);
+
   nb::class_<Shards>(module, "Shards")
       .def(nb::init<Dims, std::vector<Dims>>(), "shape"_a, "origins"_a);
 
@@ -74,6 +102,8 @@ void BindLoad(nb::module_& module) {
       .def_prop_ro("committed_ns", [](const Checkpoint& self) { return self.committed_ns; })
       .def_prop_ro("leaves",
                    [](const Checkpoint& self) -> const std::vector<Leaf>& { return self.leaves; })
+      .def("apply",
+           [](Checkpoint& self, const Selection& selection) { ApplySelection(selection, self); })
       .def("match", Match, "targets"_a, "any_arrays"_a, "keep_missing"_a, "ignore_extra"_a)
       .def("check_not_lost", [](const Checkpoint& self,
                                 const std::vector<size_t>& leaves) { CheckNotLost(self, leaves); })

@@ -2,11 +2,12 @@
 
 from typing import Any, Literal
 
-from shardkeep import _core
+from shardkeep import _core, _selection
 from shardkeep._capture import collector_paused
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
 from shardkeep._paths import PathArg, StorageOptions, locate
 from shardkeep._restore import Restorer
+from shardkeep._selection import Rename, Select
 
 # How often a load starts again because its checkpoint was replaced under it.
 _MAX_RESTARTS = 20
@@ -17,6 +18,9 @@ def load(
     like: Any = None,
     *,
     mesh: Any = None,
+    select: Select = None,
+    rename: Rename = None,
+    dtype: Any = None,
     missing: Literal["error", "keep"] = "error",
     extra: Literal["error", "ignore"] = "error",
     storage_options: StorageOptions = None,
@@ -31,13 +35,19 @@ def load(
         mesh: Without `like`, puts what were `jax.Array`s on this mesh, with their saved
             `PartitionSpec`s. With `like`, serves its abstract meshes and bare `PartitionSpec`s,
             in place of the current mesh.
+        select: Dotted prefixes or globs, such as "params" or "*.lora_*". Only those leaves are
+            read, and they keep their nesting. A rule that matches nothing is an error.
+        rename: A dict from prefixes of the stored names to new ones, of which a leaf takes the
+            longest, or a function from a leaf's name to its new one. It comes after `select`, and
+            before the comparison with `like`.
+        dtype: The type for every floating array, whatever is stored and whatever `like` has.
         missing: "keep" gives the value in `like` for a leaf that the checkpoint lacks.
         extra: "ignore" skips the stored leaves that `like` lacks.
         storage_options: For a bucket: credentials and settings that override the environment.
 
     Raises:
         NotFoundError: There is no checkpoint at `path`.
-        MismatchError: The checkpoint does not fit `like` or `mesh`.
+        MismatchError: The checkpoint does not fit `like` or `mesh`, or a rule matches nothing.
         CorruptError: A value that was asked for is damaged or gone.
         StorageError: The disk failed.
 
@@ -46,9 +56,12 @@ def load(
     >>> sk.save(path, {"w": np.ones(2), "step": 3})
     >>> sk.load(path, {"w": np.zeros(2, np.float16)}, extra="ignore")
     {'w': array([1., 1.], dtype=float16)}
+    >>> sk.load(path, select="w", rename={"w": "dense.kernel"}, dtype="float32")
+    {'dense': {'kernel': array([1., 1.], dtype=float32)}}
     """
     location = locate(path, storage_options)
-    return load_from(location, like, mesh=mesh, missing=missing, extra=extra)
+    wanted: dict[str, Any] = {"select": select, "rename": rename, "dtype": dtype}
+    return load_from(location, like, mesh=mesh, missing=missing, extra=extra, **wanted)
 
 
 def load_from(
@@ -56,6 +69,9 @@ def load_from(
     like: Any,
     *,
     mesh: Any = None,
+    select: Select = None,
+    rename: Rename = None,
+    dtype: Any = None,
     missing: str = "error",
     extra: str = "error",
 ) -> Any:
@@ -65,13 +81,16 @@ def load_from(
             raise ArgumentError(f'{name} must be "error" or "{other}", not {value!r}')
         if like is None and value != "error":
             raise ArgumentError(f'{name}="{value}" compares with `like`, but none was given')
+    selection = _selection.selection(select, rename)
+    floating = _selection.floating_dtype(dtype)
 
     restarts = 0
     while True:
         checkpoint = _core.Checkpoint.open(location)
+        checkpoint.apply(selection)
         try:
             with collector_paused():
-                restorer = Restorer(checkpoint, mesh)
+                restorer = Restorer(checkpoint, mesh, floating)
                 if like is None:
                     tree = restorer.as_saved()
                 else:

@@ -54,12 +54,14 @@ class Placer:
         current = (jax.sharding.get_mesh(), _jax_private.context_manager_mesh())
         return next((mesh for mesh in current if not mesh.empty), None)
 
-    def like(self, index: int, leaf: _core.Leaf, like: Any) -> Read:
-        """The stored leaf with the dtype and sharding of `like`."""
+    def like(self, index: int, leaf: _core.Leaf, like: Any, cast: str | None) -> Read:
+        """The stored leaf with the sharding of `like`, and its dtype unless `cast` names one."""
         if isinstance(like, ONLY_A_LAYOUT):
-            return _read(index, leaf, _stored_kind(leaf), self._resolve(like, leaf))
+            return _read(index, leaf, _stored_kind(leaf, cast), self._resolve(like, leaf))
         if key := _shardings.key_type(like.dtype):
             kind = _Kind(np.dtype("uint32"), key.impl)
+        elif cast and cast != like.dtype.name:
+            kind = _stored_kind(leaf, cast)
         else:
             kind = _Kind(like.dtype, weak=like.weak_type, layout=like.format.layout)
         sharding = like.sharding
@@ -68,14 +70,14 @@ class Placer:
             sharding = None
         return _read(index, leaf, kind, self._resolve(sharding, leaf))
 
-    def as_saved(self, index: int, leaf: _core.Leaf) -> Read:
+    def as_saved(self, index: int, leaf: _core.Leaf, cast: str | None) -> Read:
         """The stored leaf with its saved `PartitionSpec`, on this load's mesh."""
         saved = leaf.sharding
         parts = [tuple(axes) or None for axes in saved.spec] if saved else []
         # Each process's own value cannot be on a mesh that they share.
         own = leaf.per_process_depth is not None
         spec = None if own else PartitionSpec(*parts)  # type: ignore[no-untyped-call]
-        return _read(index, leaf, _stored_kind(leaf), self._resolve(spec, leaf))
+        return _read(index, leaf, _stored_kind(leaf, cast), self._resolve(spec, leaf))
 
     def _resolve(self, sharding: Any, leaf: _core.Leaf) -> Sharding | None:
         """A sharding with devices, or None for the default device."""
@@ -105,8 +107,8 @@ def _on_mesh(mesh: Mesh, spec: PartitionSpec, memory_kind: str | None) -> Shardi
     return NamedSharding(mesh, spec, memory_kind=memory_kind)
 
 
-def _stored_kind(leaf: _core.Leaf) -> _Kind:
-    return _Kind(_values.dtype_named(leaf.dtype), leaf.key_impl or None)
+def _stored_kind(leaf: _core.Leaf, cast: str | None) -> _Kind:
+    return _Kind(_values.dtype_named(cast or leaf.dtype), leaf.key_impl or None)
 
 
 def _jax_dtype(dtype: np.dtype[Any], leaf: _core.Leaf) -> str:

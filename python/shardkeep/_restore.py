@@ -19,7 +19,11 @@ _log = logging.getLogger("shardkeep")
 class Restorer:
     """Plans and runs the reads of one load."""
 
-    def __init__(self, checkpoint: _core.Checkpoint, mesh: Any) -> None:
+    def __init__(
+        self, checkpoint: _core.Checkpoint, mesh: Any, floating: str | None = None
+    ) -> None:
+        """`floating` is the dtype that floating arrays get, in place of any other."""
+        self._floating = floating
         self._checkpoint = checkpoint
         self._leaves = checkpoint.leaves
         self._mesh = mesh
@@ -73,19 +77,24 @@ class Restorer:
         # On a mesh that spans processes, a value of this one's would pass for a replica.
         is_own = self._processes > 1 and leaf.per_process_depth is not None
         if self._mesh is not None and leaf.form is ArrayForm.JAX and not is_own:
-            return self._placer.as_saved(index, leaf)
-        return _reading.host_read(index, leaf, leaf.dtype, leaf.form)
+            return self._placer.as_saved(index, leaf, self._cast(leaf))
+        return _reading.host_read(index, leaf, self._cast(leaf) or leaf.dtype, leaf.form)
 
     def _plan_like(self, index: int, target: _core.Leaf, like: Any) -> Any:
         leaf = self._leaves[index]
         if leaf.kind is not LeafKind.ARRAY:
             return _values.from_text(leaf)
         if target.form is ArrayForm.JAX:
-            return self._placer.like(index, leaf, like)
+            # A bare layout takes the stored dtype, and `target` only has a stand-in for it.
+            cast = self._cast(leaf) or (self._cast(target) if hasattr(like, "dtype") else None)
+            return self._placer.like(index, leaf, like, cast)
         # A Python number holds any value of its class, so nothing needs casting.
         if target.kind is LeafKind.INTEGER or target.form is ArrayForm.PYTHON_SCALAR:
             return _reading.host_read(index, leaf, leaf.dtype, ArrayForm.PYTHON_SCALAR)
-        return _reading.host_read(index, leaf, target.dtype, target.form)
+        return _reading.host_read(index, leaf, self._cast(target) or target.dtype, target.form)
+
+    def _cast(self, leaf: _core.Leaf) -> str | None:
+        return self._floating if self._floating and _core.takes_floating_cast(leaf) else None
 
     @functools.cached_property
     def _unevenly_saved(self) -> dict[tuple[str, ...], list[int]]:

@@ -141,6 +141,17 @@ class StoredLeaves {
     return index;
   }
 
+  // For keys that no leaf has, once all others are taken: the one leaf left with the same name.
+  std::optional<size_t> TakeByName(std::span<const Key> keys) {
+    if (!by_name_) {
+      by_name_.emplace();
+      for (const size_t index : Untaken()) by_name_->emplace(NameOf(leaves_[index].path), index);
+    }
+    const std::string name = NameOf(Path(keys.begin(), keys.end()));
+    if (by_name_->count(name) != 1) return std::nullopt;
+    return Take(leaves_[by_name_->find(name)->second].path);
+  }
+
   // Whether `keys` lead to a per-process value, or to one process's part of it.
   bool HasPerProcess(std::span<const Key> keys) const {
     return per_process_.contains(Identity(keys));
@@ -157,6 +168,7 @@ class StoredLeaves {
  private:
   const std::vector<Leaf>& leaves_;
   std::unordered_multimap<std::string, size_t> free_;
+  std::optional<std::unordered_multimap<std::string, size_t>> by_name_;
   std::unordered_set<std::string> per_process_;
 };
 
@@ -178,12 +190,15 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
   const bool names_item = NamesSoleItem(checkpoint, targets);
   std::unordered_set<std::string> own_values;  // Per-process values, and this process's parts.
   std::vector<std::optional<size_t>> sources(targets.size());
-  Differences found;
+  std::vector<size_t> wanting;  // The targets that need a leaf.
+  const size_t skipped = names_item ? 1 : 0;
+  const auto is_in_reach = [&](const Target& target) {
+    return !names_item || target.path.at(0).text == checkpoint.sole_item;
+  };
 
   for (size_t i = 0; i < targets.size(); ++i) {
     const Target& target = targets[i];
-    const size_t skipped = names_item ? 1 : 0;
-    const bool in_reach = !names_item || target.path.at(0).text == checkpoint.sole_item;
+    const bool in_reach = is_in_reach(target);
     const std::span<const Key> keys = std::span(target.path).subspan(skipped);
     if (const auto depth = PerProcessDepth(target.path); depth && in_reach) {
       const std::span<const Key> value = keys.first(*depth - skipped);
@@ -192,7 +207,16 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
       if (stored.HasPerProcess(value) && !stored.HasPerProcess(part)) continue;
     }
     if (!HoldsData(target)) continue;
+    wanting.push_back(i);
     if (in_reach) sources[i] = stored.Take(keys);
+  }
+
+  Differences found;
+  for (const size_t i : wanting) {
+    const Target& target = targets[i];
+    if (!sources[i] && is_in_reach(target)) {
+      sources[i] = stored.TakeByName(std::span(target.path).subspan(skipped));
+    }
     if (!sources[i]) {
       found.missing.push_back(Shown(target.path));
     } else if (const Leaf& leaf = checkpoint.leaves[*sources[i]]; !Fits(leaf, target)) {

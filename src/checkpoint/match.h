@@ -21,9 +21,10 @@ struct MatchOptions {
 
 // For each target, the index of the stored leaf that fills it, or nothing if it keeps its value.
 //
-// Paths match by the text of their keys, so the kinds of container may differ. None, empty
-// containers and static leaves hold no data, so neither side needs the other's. A per-process
-// target keeps its value if its process saved none, and other processes' values are never extra.
+// Paths match by the text of their keys, so the kinds of container may differ, and failing that by
+// their dotted names, so a flat dict fills a nested one. None, empty containers and static leaves
+// hold no data, so neither side needs the other's. A per-process target keeps its value if its
+// process saved none, and other processes' values are never extra.
 //
 // Throws kMismatch, listing the leaves that differ and names that nearly match.
 std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
