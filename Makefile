@@ -14,7 +14,7 @@ export PYTHONPATH := $(CURDIR)/python
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
-.PHONY: soak test-threads
+.PHONY: scale soak test-threads
 .PHONY: build setup test test-cpp test-python test-packaging fuzz lint format demo bench wheel clean
 
 build: setup
@@ -88,6 +88,14 @@ soak: build
 	cmake -S . -B build/release -DSHARDKEEP_TESTS=ON --log-level=WARNING
 	cmake --build build/release --target shardkeep_tests
 	SHARDKEEP_SIMULATION_SEEDS=10 build/release/tests/cpp/shardkeep_tests --gtest_filter='*Simulation*'
+
+# Thousands of simulated processes; see docs/benchmarks.md.
+scale: build
+	cmake -S . -B build/release -DSHARDKEEP_TESTS=ON --log-level=WARNING
+	cmake --build build/release --target shardkeep_scale
+	for job in 64 1024 4096 "4096 compressed"; do \
+	  build/release/tests/scale/shardkeep_scale build $$job || exit; \
+	done
 
 # make bench ARGS="--rows large-save --repeats 5"
 bench: build

@@ -1,7 +1,6 @@
 #include "checkpoint/group.h"
 
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
 
 #include "base/error.h"
 #include "bindings.h"
@@ -11,7 +10,12 @@ namespace {
 
 using nb::literals::operator""_a;
 
-// Forwards to a Python object with the methods `put`, `get`, `list` and `remove`.
+std::string BytesOf(nb::handle value) {
+  const auto bytes = nb::cast<nb::bytes>(value);
+  return {bytes.c_str(), bytes.size()};
+}
+
+// Forwards to a Python object with the methods `put`, `get`, `get_all` and `remove`.
 class PythonCoordinator final : public Coordinator {
  public:
   PythonCoordinator(nb::object exchange, int rank, int size)
@@ -35,13 +39,16 @@ class PythonCoordinator final : public Coordinator {
     const nb::gil_scoped_acquire gil;
     const nb::object value = Call("get", key, timeout.count());
     if (value.is_none()) return std::nullopt;
-    const auto bytes = nb::cast<nb::bytes>(value);
-    return std::string(bytes.c_str(), bytes.size());
+    return BytesOf(value);
   }
 
-  std::vector<std::string> List(const std::string& directory) override {
+  std::map<std::string, std::string> GetAll(const std::string& directory) override {
     const nb::gil_scoped_acquire gil;
-    return nb::cast<std::vector<std::string>>(Call("list", directory));
+    std::map<std::string, std::string> values;
+    for (const auto [name, value] : nb::cast<nb::dict>(Call("get_all", directory))) {
+      values.emplace(nb::cast<std::string>(name), BytesOf(value));
+    }
+    return values;
   }
 
   void Remove(const std::string& key) override {

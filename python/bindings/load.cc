@@ -93,7 +93,12 @@ void BindLoad(nb::module_& module) {
       .def(nb::init<Dims, std::vector<Dims>>(), "shape"_a, "origins"_a);
 
   nb::class_<Checkpoint>(module, "Checkpoint")
-      .def_static("open", OpenForLoad, nb::call_guard<Unlocked>())
+      .def_static(
+          "open",
+          [](const Location& location, bool skip_long_listing) {
+            return OpenForLoad(location, {.skip_long_listing = skip_long_listing});
+          },
+          "location"_a, "skip_long_listing"_a = false, nb::call_guard<Unlocked>())
       .def_prop_ro("url", [](const Checkpoint& self) { return ToPython(self.location.Url()); })
       .def_prop_ro("sole_item", [](const Checkpoint& self) { return ToPython(self.sole_item); })
       .def_prop_ro("format", [](const Checkpoint& self) { return self.format; })

@@ -30,9 +30,9 @@ class _Exchange:
                 return None
             raise
 
-    def list(self, directory: str) -> list[str]:
+    def get_all(self, directory: str) -> dict[str, bytes]:
         pairs = self._client.key_value_dir_get_bytes(directory)
-        return [key.rpartition("/")[2] for key, _ in pairs]
+        return {key.rpartition("/")[2]: bytes(value) for key, value in pairs}
 
     def remove(self, key: str) -> None:
         self._client.key_value_delete(key)

@@ -86,7 +86,7 @@ def load_from(
 
     restarts = 0
     while True:
-        checkpoint = _core.Checkpoint.open(location)
+        checkpoint = _core.Checkpoint.open(location, skip_long_listing=True)
         checkpoint.apply(selection)
         try:
             with collector_paused():

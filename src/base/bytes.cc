@@ -42,6 +42,11 @@ uint32_t ByteReader::U32() { return LoadFixed<uint32_t>(Raw(4)); }
 uint64_t ByteReader::U64() { return LoadFixed<uint64_t>(Raw(8)); }
 
 uint64_t ByteReader::Varint() {
+  if (!input_.empty() && static_cast<uint8_t>(input_[0]) < 0x80) {
+    const auto small = static_cast<uint8_t>(input_[0]);
+    input_.remove_prefix(1);
+    return small;
+  }
   uint64_t value = 0;
   for (int shift = 0; shift < 64; shift += 7) {
     const uint64_t byte = U8();

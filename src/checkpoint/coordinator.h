@@ -1,9 +1,9 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 namespace shardkeep {
 
@@ -23,8 +23,8 @@ class Coordinator {
   virtual std::optional<std::string> Get(const std::string& key,
                                          std::chrono::milliseconds timeout) = 0;
 
-  // The last components of the keys in `directory`.
-  virtual std::vector<std::string> List(const std::string& directory) = 0;
+  // All values in `directory` with one request, by the last components of their keys.
+  virtual std::map<std::string, std::string> GetAll(const std::string& directory) = 0;
 
   // Removes the key and all keys below it. A missing one is fine.
   virtual void Remove(const std::string& key) = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -15,6 +16,9 @@
 
 namespace shardkeep {
 namespace {
+
+// How many processes each one passes a decision on to.
+constexpr int kFanOut = 64;
 
 // A value, or the error that took its place.
 struct Message {
@@ -53,8 +57,11 @@ Message CurrentFailure() {
 
 }  // namespace
 
-// Each process writes `here/<rank>` and, except for process 0, `in/<rank>`; process 0 answers each
-// in `out/<rank>`. Values can be large, so waiting processes find the late ones by `here` alone.
+// Each process writes `here/<rank>` and, except for process 0, `in/<rank>`, and is answered in
+// `out/<rank>`. Values can be large, so waiting processes find the late ones by `here` alone.
+//
+// No process makes a call for each of the others: process 0 fetches all contributions at once, and
+// its decision spreads down a tree. Only a failure is told to each, since any relay may be gone.
 class Group::Round {
  public:
   Round(Group& group, std::string phase)
@@ -82,7 +89,7 @@ class Group::Round {
       throw;
     }
     Arrive({std::nullopt, std::move(contribution)});
-    return Accept(Await(KeyOf("out", rank)));
+    return Accept(Message::Decode(Await(KeyOf("out", rank))));
   }
 
   std::string Lead(const Contribute& contribute, const Decide& decide) {
@@ -128,6 +135,7 @@ class Group::Round {
 
   std::string Accept(Message answer) {
     if (!answer.failure) {
+      PassOn(answer);
       coordinator_.Remove(KeyOf("out", coordinator_.rank()));
       return std::move(answer.text);
     }
@@ -153,9 +161,15 @@ class Group::Round {
 
   // Waits for everybody even after a failure, so that nobody still writes during the clean-up.
   void Collect(std::vector<std::string>& contributions) {
+    // In whatever order they come, waiting for the middle one about halves those that are left.
+    for (std::vector<int> absent = Absent(); !absent.empty(); absent = Absent()) {
+      Await(KeyOf("here", absent[absent.size() / 2]));
+    }
+    std::map<std::string, std::string> arrived = coordinator_.GetAll(prefix_ + "/in");
     std::string first_failure;
     for (int rank = 1; rank < coordinator_.size(); ++rank) {
-      Message message = Await(KeyOf("in", rank));
+      const auto fetched = arrived.extract(std::to_string(rank));
+      Message message = Message::Decode(fetched ? fetched.mapped() : Await(KeyOf("in", rank)));
       if (message.failure) gone_.insert(rank);
       if (message.failure && first_failure.empty()) first_failure = message.text;
       contributions.push_back(std::move(message.text));
@@ -163,11 +177,20 @@ class Group::Round {
     if (!gone_.empty()) throw Error(ErrorCode::kPeer, first_failure);
   }
 
-  void Answer(const Message& reply) {
+  void Tell(int64_t first_rank, int64_t count, const Message& reply) {
     const std::string bytes = reply.Encode();
-    for (int rank = 1; rank < coordinator_.size(); ++rank) {
-      if (!gone_.contains(rank)) coordinator_.Put(KeyOf("out", rank), bytes);
+    const auto end = std::min<int64_t>(first_rank + count, coordinator_.size());
+    for (int64_t rank = first_rank; rank < end; ++rank) {
+      if (!gone_.contains(int(rank))) coordinator_.Put(KeyOf("out", int(rank)), bytes);
     }
+  }
+
+  void PassOn(const Message& decision) {
+    Tell(int64_t{coordinator_.rank()} * kFanOut + 1, kFanOut, decision);
+  }
+
+  void Answer(const Message& reply) {
+    reply.failure ? Tell(1, coordinator_.size(), reply) : PassOn(reply);
     // Some may have given up without being heard, and will never take their answers.
     for (int rank = 1; reply.undecided && rank < coordinator_.size(); ++rank) {
       const auto unheard = coordinator_.Get(KeyOf("in", rank), {});
@@ -177,27 +200,34 @@ class Group::Round {
     coordinator_.Remove(prefix_ + "/here");
   }
 
-  std::string LateProcesses() {
-    const std::vector<std::string> names = coordinator_.List(prefix_ + "/here");
-    const std::set<std::string> here(names.begin(), names.end());
-    std::vector<std::string> late;
+  std::vector<int> Absent() {
+    const std::map<std::string, std::string> here = coordinator_.GetAll(prefix_ + "/here");
+    std::vector<int> absent;
     for (int rank = 0; rank < coordinator_.size(); ++rank) {
-      if (!here.contains(std::to_string(rank))) late.push_back(std::to_string(rank));
+      if (!here.contains(std::to_string(rank))) absent.push_back(rank);
     }
+    return absent;
+  }
+
+  std::string LateProcesses() {
+    std::vector<std::string> late;
+    for (const int rank : Absent()) late.push_back(std::to_string(rank));
     if (late.empty()) late.emplace_back("0");  // All are here, and it has yet to decide.
     return (late.size() == 1 ? "process " : "processes ") + Abridged(late, 16);
   }
 
-  Message Await(const std::string& key) {
-    constexpr std::chrono::milliseconds kPoll{250};
+  std::string Await(const std::string& key) {
+    // Large jobs spare the coordinator: each wait is longer, and only the first processes warn.
+    const std::chrono::milliseconds poll{250 * (1 + coordinator_.size() / 512)};
+    const bool warns = coordinator_.rank() <= kFanOut;
     for (;;) {
-      if (const auto bytes = coordinator_.Get(key, kPoll)) return Message::Decode(*bytes);
+      if (auto bytes = coordinator_.Get(key, poll)) return std::move(*bytes);
       CheckInterrupt();
       const double waited_s = waiting_.Seconds();
-      if (waited_s < std::min(next_warning_s_, timeout_s_)) continue;
+      if (waited_s < timeout_s_ && (!warns || waited_s < next_warning_s_)) continue;
       const std::string late = LateProcesses();
       // The list is wrong if the round ended while it was being made.
-      if (const auto bytes = coordinator_.Get(key, kPoll / 10)) return Message::Decode(*bytes);
+      if (auto bytes = coordinator_.Get(key, poll / 10)) return std::move(*bytes);
       if (waited_s >= timeout_s_) {
         Fail(ErrorCode::kPeer,
              "{} did not arrive within {:g} s while {}. Every process must make this call; see "

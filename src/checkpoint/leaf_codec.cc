@@ -221,19 +221,21 @@ void WriteChunks(ByteWriter& out, std::span<const ChunkRef> chunks) {
 }
 
 std::vector<ChunkRef> ReadChunks(ByteReader& in) {
+  constexpr size_t kFields = 5;
+  std::vector<ChunkRef> chunks(in.Bounded(in.remaining() / kFields));
   ChunkRef last{.index = -1};
-  return ReadList(in, in.remaining(), [&](ByteReader& from) {
-    ChunkRef chunk;
-    chunk.index = last.index + 1 + static_cast<int64_t>(from.Bounded(kMaxArrayBytes));
-    chunk.file = last.file + static_cast<uint32_t>(from.SignedVarint());
-    chunk.offset = EndOf(last) + static_cast<uint64_t>(from.SignedVarint());
-    chunk.length = from.Bounded(kMaxArrayBytes);
-    chunk.padding = from.Bounded(kPageBytes);
+  for (ChunkRef& chunk : chunks) {
+    chunk.index = last.index + 1 + static_cast<int64_t>(in.Bounded(kMaxArrayBytes));
+    chunk.file = last.file + static_cast<uint32_t>(in.SignedVarint());
+    chunk.offset = EndOf(last) + static_cast<uint64_t>(in.SignedVarint());
+    chunk.length = in.Bounded(kMaxArrayBytes);
+    chunk.padding = in.Bounded(kPageBytes);
     if (static_cast<uint64_t>(chunk.index) > kMaxArrayBytes || chunk.offset > kMaxArrayBytes) {
       Fail(ErrorCode::kCorrupt, "a chunk's index or offset is out of range");
     }
-    return last = chunk;
-  });
+    last = chunk;
+  }
+  return chunks;
 }
 
 void WriteDataFiles(ByteWriter& out, std::span<const DataFile> files) {

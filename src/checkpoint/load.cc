@@ -10,7 +10,6 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
-#include "checkpoint/open.h"
 #include "checkpoint/read.h"
 #include "checkpoint/save/pending.h"
 #include "checkpoint/writer_id.h"
@@ -49,7 +48,7 @@ Shards WholeArray(const Dims& shape) { return {shape, {Dims(shape.size(), 0)}}; 
 
 // A checkpoint that is overwritten while it is opened seems absent or damaged, so a fault counts
 // only once two attempts in a row have shown it.
-Checkpoint OpenSteadily(const Location& location) {
+Checkpoint OpenSteadily(const Location& location, const OpenOptions& options) {
   constexpr int kMaxAttempts = 20;
   std::string last_fault;
   for (int attempt = 1;; ++attempt) {
@@ -57,7 +56,7 @@ Checkpoint OpenSteadily(const Location& location) {
       return std::exchange(last_fault, fault) == fault || attempt == kMaxAttempts;
     };
     try {
-      Checkpoint opened = OpenCheckpoint(location);
+      Checkpoint opened = OpenCheckpoint(location, options);
       if (opened.problems.empty() || is_real(opened.id + opened.problems[0].message)) return opened;
     } catch (const Error& error) {
       const bool is_fault =
@@ -77,9 +76,9 @@ bool MayStillBeSettling(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-Checkpoint OpenForLoad(const Location& location) {
+Checkpoint OpenForLoad(const Location& location, const OpenOptions& options) {
   WaitForSavesAt(location);
-  return OpenSteadily(location);
+  return OpenSteadily(location, options);
 }
 
 void WarnOfFaults(const Checkpoint& checkpoint) {
@@ -109,7 +108,7 @@ void CheckNotLost(const Checkpoint& checkpoint, std::span<const size_t> leaves) 
 }
 
 bool WasReplaced(const Location& location, const Checkpoint& opened) {
-  const Checkpoint now = OpenSteadily(location);
+  const Checkpoint now = OpenSteadily(location, {.skip_long_listing = true});
   return now.id != opened.id || now.location.path != opened.location.path;
 }
 

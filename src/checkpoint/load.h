@@ -7,12 +7,13 @@
 #include <vector>
 
 #include "checkpoint/contents.h"
+#include "checkpoint/open.h"
 
 namespace shardkeep {
 
 // OpenCheckpoint, once this process's own saves there have finished. It takes no overwrite by
 // another process for a fault.
-Checkpoint OpenForLoad(const Location& location);
+Checkpoint OpenForLoad(const Location& location, const OpenOptions& options = {});
 
 // After a load that worked: logs one warning, with the repair command, if there were faults.
 void WarnOfFaults(const Checkpoint& checkpoint);

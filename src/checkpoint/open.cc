@@ -95,7 +95,8 @@ void Apply(Surroundings around, Checkpoint& checkpoint) {
 }
 
 // Nothing if there is no record, or if it cannot be decoded, which is then added to `problems`.
-std::optional<Checkpoint> OpenOurs(const Location& directory, std::vector<Problem>& problems) {
+std::optional<Checkpoint> OpenOurs(const Location& directory, std::vector<Problem>& problems,
+                                   const OpenOptions& options = {}) {
   std::optional<Record> record;
   std::vector<Problem> found;
   try {
@@ -109,6 +110,9 @@ std::optional<Checkpoint> OpenOurs(const Location& directory, std::vector<Proble
          problems);
   }
   if (!record) return std::nullopt;
+  constexpr size_t kLongListing = 1000;
+  const bool lists = !options.skip_long_listing || record->files.size() <= kLongListing;
+  if (lists) CompareWithFiles(directory, *record, found);
   return OpenRecorded(directory, std::move(*record), std::move(found));
 }
 
@@ -269,9 +273,9 @@ Checkpoint OpenItems(const Location& directory, Surroundings& around) {
   return step;
 }
 
-Checkpoint OpenFolder(const Location& directory, PlaceKind kind) {
+Checkpoint OpenFolder(const Location& directory, PlaceKind kind, const OpenOptions& options) {
   std::vector<Problem> problems;
-  if (std::optional<Checkpoint> ours = OpenOurs(directory, problems)) return std::move(*ours);
+  if (auto ours = OpenOurs(directory, problems, options)) return std::move(*ours);
   Surroundings around =
       kind == PlaceKind::kTree ? SurroundingsOfTree(directory) : ReadSurroundings(directory);
   around.context.has_bad_records = !problems.empty();
@@ -304,13 +308,13 @@ void StripSoleItem(Checkpoint& step) {
   }
 }
 
-Checkpoint OpenPlace(const Place& place) {
+Checkpoint OpenPlace(const Place& place, const OpenOptions& options) {
   const Location& location = place.location;
   if (place.kind == PlaceKind::kFile) return orbax::OpenMsgpackFile(location);
   if (place.kind == PlaceKind::kJsonItem) {
     return OpenJsonItem(location, JsonFileOf(Folder(location), ""));
   }
-  Checkpoint checkpoint = OpenFolder(location, place.kind);
+  Checkpoint checkpoint = OpenFolder(location, place.kind, options);
   StripSoleItem(checkpoint);
   if (IsTemporaryName(BaseName(location.path)) ||
       (place.kind == PlaceKind::kTree && IsTemporaryName(BaseName(location.Parent().path)))) {
@@ -335,11 +339,11 @@ void RefuseUncommitted(const Location& location) {
 
 }  // namespace
 
-Checkpoint OpenCheckpoint(const Location& location) {
+Checkpoint OpenCheckpoint(const Location& location, const OpenOptions& options) {
   Place place = Locate(location);
   if (place.kind == PlaceKind::kRun) place = NewestStep(place.location);
   try {
-    return OpenPlace(place);
+    return OpenPlace(place, options);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCorrupt) throw;
     if (!location.store->traits().has_directories) RefuseUncommitted(place.location);

@@ -62,7 +62,7 @@ std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>
   Fail(ErrorCode::kCorrupt, "{}, and {}", faults[0], faults[1]);
 }
 
-Checkpoint OpenRecorded(const Location& directory, Record record, std::vector<Problem> problems) {
+void CompareWithFiles(const Location& directory, Record& record, std::vector<Problem>& problems) {
   const std::vector<FileInfo> listing = directory.store->Walk(directory.path);
 
   for (const FileDigest& file : record.derived) {
@@ -88,7 +88,9 @@ Checkpoint OpenRecorded(const Location& directory, Record record, std::vector<Pr
       break;
     }
   }
+}
 
+Checkpoint OpenRecorded(const Location& directory, Record record, std::vector<Problem> problems) {
   Checkpoint checkpoint;
   static_cast<Contents&>(checkpoint) = std::move(static_cast<Contents&>(record));
   checkpoint.directory = directory;

@@ -12,9 +12,11 @@ namespace shardkeep {
 // Nothing if neither file exists; kCorrupt if neither can be decoded.
 std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>& problems);
 
-// Opens the checkpoint that `record` describes, comparing each file's size with it: a missing or
-// short data file loses its leaves, and a faulty derived file is a problem that loses nothing.
-// Paths keep their item's name.
+// Compares each file's size with the record: a missing or short data file loses its leaves, and a
+// faulty derived file is a problem that loses nothing.
+void CompareWithFiles(const Location& directory, Record& record, std::vector<Problem>& problems);
+
+// The checkpoint that `record` describes. Paths keep their item's name.
 Checkpoint OpenRecorded(const Location& directory, Record record, std::vector<Problem> problems);
 
 }  // namespace shardkeep

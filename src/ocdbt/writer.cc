@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "ocdbt/manifest.h"
 
 namespace shardkeep::ocdbt {
@@ -54,13 +55,52 @@ NodeRef Append(const std::string& node, const std::string& first_key, std::strin
       .offset = offset, .length = node.size(), .first_key = first_key, .tree_bytes = node.size()};
 }
 
-NodeRef AppendLeaf(std::span<const Entry> entries, const Table& table, std::string& nodes) {
-  NodeRef ref = Append(EncodeLeafNode(entries, table.files), entries.front().key, nodes);
-  ref.keys = entries.size();
-  for (const Entry& entry : entries) {
-    if (!entry.value.inline_bytes) ref.indirect_bytes += entry.value.length;
+// The leaf nodes of one batch, with offsets from the first of them.
+struct Leaves {
+  std::string nodes;
+  std::vector<NodeRef> refs;
+  std::string last_key;
+};
+
+Leaves EncodeLeaves(const std::vector<Entry>& entries, const std::vector<std::string>& files,
+                    uint64_t node_bytes) {
+  CheckEntries(entries);
+  Leaves leaves;
+  for (const auto run : Runs(entries, node_bytes)) {
+    NodeRef ref = Append(EncodeLeafNode(run, files), run.front().key, leaves.nodes);
+    ref.keys = run.size();
+    for (const Entry& entry : run) {
+      if (!entry.value.inline_bytes) ref.indirect_bytes += entry.value.length;
+    }
+    leaves.refs.push_back(std::move(ref));
+    leaves.last_key = run.back().key;
   }
-  return ref;
+  return leaves;
+}
+
+std::vector<NodeRef> AppendLeaves(const Batches& batches, uint64_t node_bytes, std::string& nodes) {
+  std::vector<Leaves> encoded(batches.count);
+  ParallelFor(batches.count, ComputeThreads(), [&](size_t batch, int /*worker*/) {
+    encoded[batch] = EncodeLeaves(batches.make(batch), batches.files, node_bytes);
+  });
+  size_t size = 0;
+  for (const Leaves& leaves : encoded) size += leaves.nodes.size();
+  nodes.reserve(size + size / 64);  // With room for the levels above.
+
+  std::vector<NodeRef> level;
+  std::string last_key;
+  for (Leaves& batch : encoded) {
+    Leaves leaves = std::move(batch);
+    if (leaves.refs.empty()) continue;
+    SK_CHECK(level.empty() || last_key < leaves.refs.front().first_key);
+    last_key = std::move(leaves.last_key);
+    for (NodeRef& ref : leaves.refs) {
+      ref.offset += nodes.size();
+      level.push_back(std::move(ref));
+    }
+    nodes += leaves.nodes;
+  }
+  return level;
 }
 
 NodeRef AppendInterior(std::span<const NodeRef> children, const Root& root, std::string& nodes) {
@@ -76,17 +116,12 @@ NodeRef AppendInterior(std::span<const NodeRef> children, const Root& root, std:
 
 }  // namespace
 
-EncodedStore EncodeStore(const Table& table, const std::string& nodes_path, int64_t time_ns,
+EncodedStore EncodeStore(const Batches& batches, const std::string& nodes_path, int64_t time_ns,
                          uint64_t node_bytes) {
-  if (table.entries.empty()) return {.manifest = EncodeManifest(std::nullopt, time_ns)};
-  CheckEntries(table.entries);
-
   EncodedStore store;
+  std::vector<NodeRef> level = AppendLeaves(batches, node_bytes, store.nodes);
+  if (level.empty()) return {.manifest = EncodeManifest(std::nullopt, time_ns)};
   Root root{.file = {nodes_path}};
-  std::vector<NodeRef> level;
-  for (const auto run : Runs(table.entries, node_bytes)) {
-    level.push_back(AppendLeaf(run, table, store.nodes));
-  }
   while (level.size() > 1) {
     ++root.height;
     std::vector<NodeRef> above;

@@ -12,6 +12,8 @@ namespace {
 constexpr uint64_t kSmallChunkBytes = 64 * kKiB;
 // Small shards are merged up to this, which a resharded read can still afford to fetch whole.
 constexpr uint64_t kMergedChunkBytes = 256 * kKiB;
+// With more shards than this, the size of the index matters more than reading each in place.
+constexpr size_t kManyShards = 256;
 
 // Ascending.
 std::vector<int64_t> Divisors(int64_t number) {
@@ -79,8 +81,8 @@ Dims Cut(Dims chunk, const Dims& block, const Dims& shape, int64_t max_elements,
 
 Dims ChooseChunkShape(const Dims& shape, size_t item_size, const Placement& placement,
                       uint64_t max_bytes) {
-  if (Volume(shape) == 0)
-    return Dims(shape.size(), 1);  // NOLINT(modernize-return-braced-init-list)
+  // NOLINTNEXTLINE(modernize-return-braced-init-list)
+  if (Volume(shape) == 0) return Dims(shape.size(), 1);
   const Dims block = BlockWithSameHolders(shape, placement);
   const uint64_t share_bytes = Volume(block) * item_size / placement.holders[0].size();
   max_bytes = std::min(max_bytes, std::max(share_bytes, kSmallChunkBytes));
@@ -89,6 +91,9 @@ Dims ChooseChunkShape(const Dims& shape, size_t item_size, const Placement& plac
     return static_cast<int64_t>(std::max<uint64_t>(std::min(bytes, max_bytes) / item_size, 1));
   };
   const Dims& shard = placement.shard_shape;
+  if (placement.holders.size() > kManyShards && Volume(shard) < elements(max_bytes)) {
+    return Merged(shard, block, elements(max_bytes));
+  }
   if (Volume(shard) < elements(kSmallChunkBytes)) {
     return Merged(shard, block, elements(kMergedChunkBytes));
   }

@@ -12,7 +12,7 @@
 #include "base/json_text.h"
 #include "base/text.h"
 #include "checkpoint/orbax/layout.h"
-#include "ocdbt/writer.h"
+#include "checkpoint/save/ocdbt_keys.h"
 
 namespace shardkeep {
 namespace {
@@ -95,7 +95,10 @@ std::string ShardingJson(const Sharding& sharding) {
     spec.Add(axes.empty() ? "null" : (axes.size() == 1 ? JsonQuoted(axes[0]) : JsonStrings(axes)));
   }
   fields.Add("partition_spec", spec.List());
-  if (size_t next = 0; !sharding.device_ids.empty()) {
+  // Each array repeats the list, which Orbax needs only to restore with no target.
+  constexpr size_t kMaxListedDevices = 256;
+  if (size_t next = 0;
+      !sharding.device_ids.empty() && sharding.device_ids.size() <= kMaxListedDevices) {
     fields.Add("device_mesh", fmt::format(R"({{"mesh":{}}})", DeviceMesh(sharding, 0, next)));
   }
   return fields.Object();
@@ -150,7 +153,7 @@ std::string_view EmptyTypeName(ContainerKind kind) {
 class ViewBuilder {
  public:
   ViewBuilder(const Contents& tree, const OrbaxViewOptions& options)
-      : tree_(tree), options_(options), file_numbers_(tree.files.size()) {}
+      : tree_(tree), options_(options) {}
 
   void Add(const Leaf& leaf) {
     if (leaf.path.empty() && leaf.kind == LeafKind::kEmpty) return;
@@ -180,8 +183,8 @@ class ViewBuilder {
     if (options_.recorded) metadata.Add("shardkeep", "1");
     if (omits_leaves_) metadata.Add("shardkeep_omits_leaves", "true");
 
-    std::ranges::sort(table_.entries, {}, &ocdbt::Entry::key);
-    ocdbt::EncodedStore store = ocdbt::EncodeStore(table_, options_.nodes_path, tree_.committed_ns);
+    ocdbt::EncodedStore store = ocdbt::EncodeStore(OcdbtKeys(arrays_, tree_.files),
+                                                   options_.nodes_path, tree_.committed_ns);
     std::vector<NamedBytes> files;
     if (!store.nodes.empty()) files.push_back({options_.nodes_path, std::move(store.nodes)});
     files.push_back({std::string(ocdbt::kManifestName), std::move(store.manifest)});
@@ -223,7 +226,7 @@ class ViewBuilder {
         return Fields("string", true);
       }
       const std::string prefix = name.empty() || name.ends_with('/') ? name : name + "/";
-      if (leaf.kind == LeafKind::kArray && prefixes_.insert(prefix).second) {
+      if (leaf.kind == LeafKind::kArray && !arrays_.contains(prefix)) {
         AddKeys(prefix, leaf.array);
         return Fields(AddArrayType(name, leaf.array), true);
       }
@@ -255,27 +258,9 @@ class ViewBuilder {
   }
 
   void AddKeys(const std::string& prefix, const Array& array) {
-    const ZarrArray& zarr = array.zarr;
-    const Grid grid = zarr.grid();
-    zarr3_ = zarr.version == 3;
-    every_chunk_stored_ &= std::ssize(array.chunks) == grid.size();
-    table_.entries.push_back(
-        {prefix + std::string(MetadataKey(zarr.version)), {.inline_bytes = ZarrMetadata(zarr)}});
-    for (const ChunkRef& chunk : array.chunks) {
-      table_.entries.push_back(
-          {prefix + ChunkKey(zarr, grid.Position(chunk.index)), ValueOf(chunk)});
-    }
-  }
-
-  ocdbt::Value ValueOf(const ChunkRef& chunk) {
-    const DataFile& file = tree_.files[chunk.file];
-    if (file.in_memory) return {.inline_bytes = file.in_memory->substr(chunk.offset, chunk.length)};
-    std::optional<uint32_t>& number = file_numbers_[chunk.file];
-    if (!number) {
-      number = table_.files.size();
-      table_.files.push_back(file.path);
-    }
-    return {.file = *number, .offset = chunk.offset, .length = chunk.length};
+    zarr3_ = array.zarr.version == 3;
+    every_chunk_stored_ &= std::ssize(array.chunks) == array.zarr.grid().size();
+    arrays_.emplace(prefix, &array);
   }
 
   const Contents& tree_;
@@ -284,10 +269,8 @@ class ViewBuilder {
   JsonText shardings_;
   JsonText jax_arrays_;
   StringTree strings_;
-  ocdbt::Table table_;
-  std::vector<std::optional<uint32_t>> file_numbers_;
+  ArraysByPrefix arrays_;
   std::unordered_set<std::string> tuples_;
-  std::unordered_set<std::string> prefixes_;
   std::unordered_map<const Sharding*, std::string> sharding_texts_;
   bool zarr3_ = true;
   bool every_chunk_stored_ = true;

@@ -39,6 +39,22 @@ void ShiftFiles(std::vector<ChunkRef>& chunks, size_t first_file) {
   for (ChunkRef& chunk : chunks) chunk.file += first_file;
 }
 
+constexpr int64_t kVacant = -1;
+
+void PutInPlace(const std::vector<ChunkRef>& chunks, std::vector<ChunkRef>& all) {
+  for (const ChunkRef& chunk : chunks) {
+    SK_CHECK(chunk.index < std::ssize(all) && all[chunk.index].index == kVacant);
+    all[chunk.index] = chunk;
+  }
+}
+
+void MakeRoomForAllChunks(Leaf& leaf) {
+  if (leaf.kind != LeafKind::kArray) return;
+  std::vector<ChunkRef> all(leaf.array.zarr.grid().size(), {.index = kVacant});
+  PutInPlace(leaf.array.chunks, all);
+  leaf.array.chunks = std::move(all);
+}
+
 }  // namespace
 
 std::string EncodePart(const Contents& contents) {
@@ -52,8 +68,10 @@ std::string EncodePart(const Contents& contents) {
 
 void MergeParts(Contents& contents, const std::vector<std::string>& parts) {
   if (parts.size() == 1) return;
-  std::vector<std::vector<Leaf>>
-      others;  // For each per-process value, the other processes' leaves.
+  Visit(
+      contents.leaves, [](Leaf& leaf) { MakeRoomForAllChunks(leaf); }, [](OwnLeaves /*leaves*/) {});
+  // For each per-process value, the other processes' leaves.
+  std::vector<std::vector<Leaf>> others;
   for (size_t rank = 1; rank < parts.size(); ++rank) {
     const std::string bytes = ZstdDecompress(parts[rank], kMaxRecordBytes);
     ByteReader in(bytes);
@@ -65,7 +83,7 @@ void MergeParts(Contents& contents, const std::vector<std::string>& parts) {
         [&](Leaf& leaf) {
           std::vector<ChunkRef> chunks = ReadChunks(in);
           ShiftFiles(chunks, first_file);
-          std::ranges::move(chunks, std::back_inserter(leaf.array.chunks));
+          PutInPlace(chunks, leaf.array.chunks);
         },
         [&](OwnLeaves /*leaves*/) {
           if (value == others.size()) others.emplace_back();
@@ -83,11 +101,7 @@ void MergeParts(Contents& contents, const std::vector<std::string>& parts) {
   Visit(
       contents.leaves,
       [&](Leaf& leaf) {
-        std::vector<ChunkRef>& chunks = leaf.array.chunks;
-        std::ranges::sort(chunks, {}, &ChunkRef::index);
-        SK_CHECK(leaf.kind != LeafKind::kArray ||
-                 (std::ssize(chunks) == leaf.array.zarr.grid().size() &&
-                  std::ranges::adjacent_find(chunks, {}, &ChunkRef::index) == chunks.end()));
+        SK_CHECK(std::ranges::count(leaf.array.chunks, kVacant, &ChunkRef::index) == 0);
         merged.push_back(std::move(leaf));
       },
       [&](OwnLeaves leaves) {

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/save/dealer.h"
 
 namespace shardkeep {
 namespace {
@@ -64,27 +65,6 @@ class Packer {
   WritePlan plan_;
   Block open_;
   std::string item_;
-};
-
-// Gives each chunk to the holder that has been given the fewest bytes so far.
-class Dealer {
- public:
-  explicit Dealer(int processes) : given_bytes_(processes) {}
-
-  int OwnerOf(const Grid& chunks, int64_t index, const Grid& shards, const Placement& placement,
-              uint64_t bytes) {
-    Dims position = chunks.Cell(index).origin;
-    for (size_t axis = 0; axis < position.size(); ++axis) {
-      position[axis] /= placement.shard_shape[axis];
-    }
-    const int owner = std::ranges::min(placement.holders[shards.IndexAt(position)], {},
-                                       [&](int rank) { return given_bytes_[rank]; });
-    given_bytes_[owner] += bytes;
-    return owner;
-  }
-
- private:
-  std::vector<uint64_t> given_bytes_;
 };
 
 // Makes `box` cover `next` as well, if together they are a box.
@@ -172,7 +152,7 @@ WritePlan PlanWrites(Contents& contents,
   Placement here{{}, {{options.rank}}};
   std::map<std::tuple<const Placement*, Dims, size_t>, Dims> chunk_shapes;
 
-  Dealer dealer(options.processes);
+  Dealer dealer(options.rank, options.processes);
   Packer packer(memory, traits);
   for (size_t i = 0; i < contents.leaves.size(); ++i) {
     Leaf& leaf = contents.leaves[i];
@@ -185,24 +165,17 @@ WritePlan PlanWrites(Contents& contents,
 
     const size_t item_size = ItemSize(zarr.dtype);
     const auto [known, added] = chunk_shapes.try_emplace({&placement, zarr.shape, item_size});
-    if (added)
+    if (added) {
       known->second = ChooseChunkShape(zarr.shape, item_size, placement, memory.chunk_bytes);
+    }
     zarr.chunk_shape = known->second;
     zarr.codecs = CodecsFor(options.compression, zarr.dtype);
     leaf.array.zarr = zarr;
     leaf.array.chunks.clear();
 
-    const Grid chunks = zarr.grid();
-    if (chunks.size() == 0) continue;
-    const Grid shards(zarr.shape, placement.shard_shape);
     const std::string item = contents.has_items ? leaf.path[0].text : "";
     const uint64_t bytes = zarr.chunk_bytes();
-    for (int64_t index = 0; index < chunks.size(); ++index) {
-      if (own || options.processes == 1 ||
-          dealer.OwnerOf(chunks, index, shards, placement, bytes) == options.rank) {
-        packer.Add(item, i, index, bytes);
-      }
-    }
+    for (const int64_t index : dealer.Deal(zarr, placement)) packer.Add(item, i, index, bytes);
   }
   return packer.Finish();
 }

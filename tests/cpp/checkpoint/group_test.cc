@@ -30,6 +30,28 @@ TEST(Group, EveryProcessGetsTheDecisionAndNoKeyIsLeft) {
   EXPECT_THAT(job.keys_left, IsEmpty());
 }
 
+TEST(Group, NoProcessOfALargeJobMakesACallForEachOfTheOthers) {
+  constexpr int kProcesses = 300;
+  const JobResult job = RunJob(kProcesses, [](Group group) {
+    EXPECT_EQ(group.Exchange(
+                  "counting", [] { return std::string("x"); }, Join),
+              std::string(kProcesses, 'x'));
+  });
+  for (const auto& error : job.errors) EXPECT_FALSE(error);
+  for (const Traffic& traffic : job.traffic) EXPECT_LT(traffic.calls, kProcesses / 2);
+  EXPECT_THAT(job.keys_left, IsEmpty());
+}
+
+TEST(Group, AFailureReachesThoseWhoseRelayHasFailed) {
+  const JobResult job = RunJob(200, [](Group group) {
+    if (group.rank() == 1) return group.Abort("the disk is full");
+    group.Exchange(
+        "writing", [] { return std::string(); }, Join);
+  });
+  EXPECT_THAT(job.errors[100].value().what(), HasSubstr("process 1 failed"));
+  EXPECT_THAT(job.keys_left, IsEmpty());
+}
+
 TEST(Group, AFailureOfAnyProcessIsAFailureOfAll) {
   for (int culprit = 0; culprit < 3; ++culprit) {
     const JobResult job = RunJob(3, [&](Group group) {

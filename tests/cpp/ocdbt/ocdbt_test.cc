@@ -24,6 +24,16 @@ Table NumberedTable(uint32_t count) {
   return table;
 }
 
+// The last batch may be empty.
+Batches InBatches(const Table& table) {
+  constexpr size_t kKeys = 25;
+  return {table.files, table.entries.size() / kKeys + 1, [table](size_t batch) {
+            const auto rest = std::span(table.entries).subspan(batch * kKeys);
+            const auto own = rest.first(std::min(rest.size(), size_t{kKeys}));
+            return std::vector(own.begin(), own.end());
+          }};
+}
+
 std::vector<std::string> Lines(const Table& table) {
   std::vector<std::string> lines;
   lines.reserve(table.entries.size());
@@ -46,7 +56,7 @@ TEST(Ocdbt, RoundTripsAtEveryHeight) {
   for (const uint32_t count : {0, 1, 2, 3, 200}) {
     for (const uint64_t node_bytes : {1, 100, 100'000}) {
       const Table table = NumberedTable(count);
-      const Index index = Reread(EncodeStore(table, "nodes", 1, node_bytes));
+      const Index index = Reread(EncodeStore(InBatches(table), "nodes", 1, node_bytes));
       EXPECT_TRUE(index.gaps.empty());
       EXPECT_EQ(Lines(index.table), Lines(table));
     }
@@ -55,7 +65,7 @@ TEST(Ocdbt, RoundTripsAtEveryHeight) {
 
 TEST(Ocdbt, AFlippedBitLosesExactlyTheKeysOfItsGap) {
   const Table table = NumberedTable(30);
-  const EncodedStore whole = EncodeStore(table, "nodes", 1, 100);
+  const EncodedStore whole = EncodeStore(InBatches(table), "nodes", 1, 100);
   for (size_t at = 0; at < whole.nodes.size(); at += 7) {
     EncodedStore damaged = whole;
     damaged.nodes[at] ^= 1;
@@ -71,7 +81,7 @@ TEST(Ocdbt, AFlippedBitLosesExactlyTheKeysOfItsGap) {
 
 TEST(Ocdbt, RefusesNodesOutsideTheStore) {
   for (const char* path : {"../nodes", "/nodes", "d/../../nodes"}) {
-    const Index index = Reread(EncodeStore(NumberedTable(1), path, 1));
+    const Index index = Reread(EncodeStore(InBatches(NumberedTable(1)), path, 1));
     ASSERT_EQ(index.gaps.size(), 1);
     EXPECT_THAT(index.gaps[0].fault, HasSubstr("outside"));
   }
@@ -111,7 +121,7 @@ TEST(Ocdbt, RefusesKeysThatExpandBeyondReason) {
 
 TEST(Ocdbt, RefusesToWriteAnOverlongKey) {
   const Table table{.entries = {{std::string(70'000, 'k'), {.inline_bytes = ""}}}};
-  EXPECT_ERROR(EncodeStore(table, "nodes", 1), kInvalid, "65535");
+  EXPECT_ERROR(EncodeStore(InBatches(table), "nodes", 1), kInvalid, "65535");
 }
 
 }  // namespace

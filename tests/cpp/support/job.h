@@ -7,12 +7,14 @@
 
 #include "checkpoint/group.h"
 #include "shardkeep/error.h"
+#include "support/board.h"
 
 namespace shardkeep {
 
 struct JobResult {
   std::vector<std::optional<Error>> errors;  // By rank.
   std::vector<std::string> keys_left;        // In the coordinator.
+  std::vector<Traffic> traffic;              // By rank.
 };
 
 // Runs `process` once for each rank, on threads that share a coordinator in memory.

@@ -135,7 +135,7 @@ def test_real_damage_is_damage(bucket):
 
 def test_a_wrong_endpoint_is_given_up_sooner_than_one_that_has_worked(gcs):
     def attempts(**options):
-        with pytest.raises(sk.StorageError, match="refused.*check the endpoint") as caught:
+        with pytest.raises(sk.StorageError, match=r"refused.*check the endpoint") as caught:
             sk.load(gcs / "a", storage_options={"retry_pause": 1e-4} | options)
         return int(str(caught.value).partition("Gave up after ")[2].split()[0])
 

@@ -39,9 +39,11 @@ Location Holding(const Files& files, bool is_bucket = false) {
 // A tree whose one array is in the data file `path`.
 Files TreePointingAt(const std::string& path) {
   const ZarrArray zarr{.dtype = DType::kUint8, .shape = {4}, .chunk_shape = {4}};
-  const ocdbt::EncodedStore store = ocdbt::EncodeStore(
-      {{path}, {{"w/c/0", {.length = 4}}, {"w/zarr.json", {.inline_bytes = ZarrMetadata(zarr)}}}},
-      "d/nodes", 1);
+  const auto entries = [&](size_t /*batch*/) {
+    return std::vector<ocdbt::Entry>{{"w/c/0", {.length = 4}},
+                                     {"w/zarr.json", {.inline_bytes = ZarrMetadata(zarr)}}};
+  };
+  const ocdbt::EncodedStore store = ocdbt::EncodeStore({{path}, 1, entries}, "d/nodes", 1);
   return {{"_METADATA", kOneArray},
           {"manifest.ocdbt", store.manifest},
           {"d/nodes", store.nodes},

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "checkpoint/coordinator.h"
+
+namespace shardkeep {
+
+// What one process has asked of the coordinator. A wait that times out is not counted, since the
+// number of those depends only on how long it takes.
+struct Traffic {
+  uint64_t calls = 0;
+  uint64_t bytes = 0;  // Keys and values, both ways.
+};
+
+// A coordination service in memory, for processes that are threads.
+class Board {
+ public:
+  explicit Board(int processes) : traffic_(processes) {}
+
+  // It must not outlive the board.
+  std::shared_ptr<Coordinator> Connect(int rank);
+
+  // Once the processes have ended.
+  std::vector<std::string> Keys() const;
+  const std::vector<Traffic>& traffic() const { return traffic_; }
+
+ private:
+  class Client;
+
+  std::mutex mutex_;
+  std::map<std::string, std::string> values_;
+  std::multimap<std::string, std::condition_variable*> waiters_;
+  std::vector<Traffic> traffic_;
+};
+
+}  // namespace shardkeep
