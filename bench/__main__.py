@@ -7,8 +7,8 @@ import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
 
-from bench import report
-from bench.rows import COLUMNS, ROWS
+from bench import chart, report
+from bench.rows import ROWS
 from bench.session import Session, UnavailableError
 
 
@@ -16,11 +16,13 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--rows", nargs="+", default=["*"], help=f"names or globs, of: {', '.join(ROWS)}")
-    add("--contenders", nargs="+", choices=COLUMNS, default=list(COLUMNS))
+    everyone = sorted({name for row in ROWS.values() for name in row.contenders})
+    add("--contenders", nargs="+", choices=everyone, default=everyone)
     add("--repeats", type=int, default=3)
     add("--scale", type=float, default=1.0, help="multiplies the size of each workload")
     add("--folder", type=Path, default=Path("build"), help="a folder on the disk to measure")
     add("--json", type=Path, default=Path("build/bench.json"))
+    add("--chart", type=Path, help="an SVG file to draw the headline rows in")
     arguments = parser.parse_args()
     if arguments.repeats < 1 or arguments.scale <= 0:
         parser.error("--repeats and --scale must be positive")
@@ -50,7 +52,9 @@ def main():
                 results["rows"][name] = measure(session, row, arguments.contenders)
                 print(name, results["rows"][name]["medians"], file=sys.stderr)
                 arguments.json.write_text(json.dumps(results, indent=2) + "\n")
-    print(report.markdown(results, arguments.contenders))
+    print(report.markdown(results))
+    if arguments.chart:
+        chart.draw(results, arguments.chart)
 
 
 if __name__ == "__main__":

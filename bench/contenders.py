@@ -109,12 +109,33 @@ class RawDisk:
         disk.raw_read(path / "bytes")
 
 
+class JaxFloor:
+    """What JAX itself takes to show every shard, and to place host arrays at once. No I/O."""
+
+    def __init__(self):
+        self._arrays = []
+
+    def save(self, path, tree):
+        path.mkdir()
+        shards = range(jax.device_count())
+        return len(
+            [np.asarray(x.addressable_data(i)) for x in jax.tree.leaves(tree) for i in shards]
+        )
+
+    def load(self, path, target):
+        leaves, structure = jax.tree.flatten(target)
+        if len(self._arrays) != len(leaves):
+            self._arrays = [np.ones(x.shape, x.dtype) for x in leaves]
+        return structure.unflatten(jax.device_put(self._arrays, [x.sharding for x in leaves]))
+
+
 CONTENDERS = {
     "shardkeep": Shardkeep(),
     "orbax": Orbax(zstd=True),
     "orbax-no-zstd": Orbax(zstd=False),
     "safetensors": Safetensors(),
     "raw-disk": RawDisk(),
+    "jax-floor": JaxFloor(),
 }
 
 

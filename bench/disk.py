@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -33,6 +34,12 @@ def sync(path):
 def make_durable(folder):
     with ThreadPoolExecutor(IN_FLIGHT) as pool:
         list(pool.map(sync, [*folder.rglob("*"), folder, folder.parent]))
+
+
+def discard(folder):
+    """Removes a checkpoint now, so that the next measurement does not pay for that."""
+    shutil.rmtree(folder)
+    sync(folder.parent)
 
 
 def evict(folder):

@@ -29,7 +29,7 @@ def _resident_bytes():
     return _status_bytes("VmRSS")
 
 
-def _peak_bytes(action):
+def peak_bytes(action):
     baseline = _resident_bytes()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     jax.block_until_ready(action())
@@ -43,18 +43,18 @@ def _save_async(contender, path, tree):
 
 def blocking_save(name, path, scale):
     contender, tree = warmed_up(name, path), workloads.large(scale)
-    return _peak_bytes(lambda: contender.save(path, tree)) / MIB
+    return peak_bytes(lambda: contender.save(path, tree)) / MIB
 
 
 def async_save(name, path, scale):
     contender, tree = warmed_up(name, path), workloads.large(scale)
-    return _peak_bytes(lambda: _save_async(contender, path, tree)) / workloads.size_in_bytes(tree)
+    return peak_bytes(lambda: _save_async(contender, path, tree)) / workloads.size_in_bytes(tree)
 
 
 def limited_save(name, path, scale):
     warmed_up(name, path)
     tree, limit = workloads.huge(scale), MEMORY_LIMIT_MIB * MIB
-    return _peak_bytes(lambda: sk.save_async(path, tree, memory_limit=limit).wait()) / MIB
+    return peak_bytes(lambda: sk.save_async(path, tree, memory_limit=limit).wait()) / MIB
 
 
 def growth_over_saves(name, path, scale):
@@ -74,7 +74,7 @@ def growth_over_saves(name, path, scale):
 def _load(name, scratch, path, shapes):
     contender = warmed_up(name, scratch)
     target = workloads.target_for(shapes, "x")
-    return _peak_bytes(lambda: contender.load(path, target))
+    return peak_bytes(lambda: contender.load(path, target))
 
 
 def of_saving(session, names, probe):

@@ -40,17 +40,17 @@ def record(row, samples, unavailable=None):
 
 
 def _figure(value):
-    if value is None:
-        return ""
     return f"{value:.3g}" if value < 1000 else f"{value:.0f}"
 
 
-def markdown(results, names):
-    table = [["", *names, "Ratio", "Target", "Result"], ["---"] * (len(names) + 4)]
+def markdown(results):
+    table = [["", "shardkeep", "Others", "Target", "Ratio", "Result"], ["---"] * 6]
     for row in results["rows"].values():
-        figures = [_figure(row["medians"].get(name)) for name in names]
+        figures = {name: _figure(median) for name, median in row["medians"].items()}
+        ours = figures.pop("shardkeep", "")
+        others = ", ".join(f"{name} {figure}" for name, figure in figures.items())
         title = f"{row['title']} ({row['unit']})"
-        table.append([title, *figures, row["ratio"], row["target"], row["result"]])
+        table.append([title, ours, others, row["target"], row["ratio"], row["result"]])
     lines = "\n".join(f"| {' | '.join(cells)} |" for cells in table)
     settings = "; ".join(f"{name} {value}" for name, value in results["setting"].items())
     return f"{lines}\n\n{settings}.\n{METHOD}"

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from bench import buckets, command_line, disk, memory, speed
-from bench.targets import AtMost, FasterThan, Within
+from bench import buckets, command_line, disk, memory, processes, speed, training
+from bench.targets import AtMost, Both, FasterThan, Within
 
 OURS = ("shardkeep",)
 WITH_ORBAX = (*OURS, "orbax")
@@ -13,7 +13,7 @@ ASYNCHRONOUS = (*WITH_ORBAX, "orbax-no-zstd")
 LIBRARIES = (*ASYNCHRONOUS, "safetensors")
 EVERYONE = (*LIBRARIES, "raw-disk")
 IN_A_BUCKET = (*OURS, "obstore")
-COLUMNS = (*EVERYONE, "obstore")
+AHEAD = FasterThan("orbax", 1)
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Row:
     # Takes the session and the names of contenders, and returns the samples of each.
     measure: Callable
     contenders: tuple[str, ...]
-    target: FasterThan | Within | AtMost
+    target: FasterThan | Within | Both | AtMost
     unit: str = "s"
 
 
@@ -31,14 +31,17 @@ ROWS = {
         "Large: durable save",
         partial(speed.save, workload="large"),
         EVERYONE,
-        Within("raw-disk", 1.2),
+        Within("raw-disk", 1.1),
+    ),
+    "large-save-cpu": Row(
+        "Large: processor time of a save", speed.save_cpu, ASYNCHRONOUS, FasterThan("orbax", 8)
     ),
     "large-pause": Row("Large: pause", speed.pause, ASYNCHRONOUS, FasterThan("orbax", 2.5)),
     "large-load-warm": Row(
         "Large: load, warm cache",
         partial(speed.load, workload="large"),
         LIBRARIES,
-        FasterThan("orbax", 4),
+        Both(FasterThan("orbax", 4), Within("safetensors", 1)),
     ),
     "large-load-first": Row(
         "Large: a new process's first load, warm",
@@ -62,13 +65,59 @@ ROWS = {
         "Large: load, cold cache",
         partial(speed.load, workload="large", cache=disk.evict),
         EVERYONE,
-        FasterThan("orbax", 3),
+        Both(FasterThan("orbax", 3), Within("raw-disk", 1.15)),
     ),
     "many-save": Row(
-        "Many: save", partial(speed.save, workload="many"), LIBRARIES, FasterThan("orbax", 20)
+        "Many: save",
+        partial(speed.save, workload="many"),
+        (*LIBRARIES, "jax-floor"),
+        Both(FasterThan("orbax", 20), Within("jax-floor", 1.5)),
     ),
     "many-load": Row(
-        "Many: load", partial(speed.load, workload="many"), LIBRARIES, FasterThan("orbax", 20)
+        "Many: load",
+        partial(speed.load, workload="many"),
+        (*LIBRARIES, "jax-floor"),
+        Both(FasterThan("orbax", 20), Within("jax-floor", 1.5)),
+    ),
+    "processes-save": Row(
+        "Large on 4 processes: save", partial(processes.measure, kind="save"), WITH_ORBAX, AHEAD
+    ),
+    "processes-load": Row(
+        "Large on 4 processes: load, warm",
+        partial(processes.measure, kind="load"),
+        WITH_ORBAX,
+        AHEAD,
+    ),
+    "giant-save": Row(
+        "One 4 GiB array: save",
+        partial(speed.save, workload="giant"),
+        (*WITH_ORBAX, "raw-disk"),
+        AHEAD,
+    ),
+    "giant-load": Row(
+        "One 4 GiB array: load, cold",
+        partial(speed.load, workload="giant", cache=disk.evict, then_forget=True),
+        (*WITH_ORBAX, "raw-disk"),
+        AHEAD,
+    ),
+    "replicated-save": Row(
+        "Replicated: save",
+        partial(speed.save, workload="replicated"),
+        (*WITH_ORBAX, "raw-disk"),
+        AHEAD,
+    ),
+    "replicated-load": Row(
+        "Replicated: load, warm",
+        partial(speed.load, workload="replicated", spec=(), then_forget=True),
+        WITH_ORBAX,
+        AHEAD,
+    ),
+    "training": Row(
+        f"Slowdown of training that saves every {training.EVERY} steps",
+        training.slowdown,
+        ASYNCHRONOUS,
+        AHEAD,
+        "%",
     ),
     "idle-step": Row(
         "Manager: a step that saves nothing",

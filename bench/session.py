@@ -3,7 +3,6 @@
 import gc
 import itertools
 import multiprocessing
-import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -53,10 +52,7 @@ class Session:
     def new_path(self):
         return self.folder / f"tree{next(self._numbers)}"
 
-    def discard(self, path):
-        """Removes a checkpoint now, so that the next measurement does not pay for that."""
-        shutil.rmtree(path)
-        disk.sync(self.folder)
+    discard = staticmethod(disk.discard)
 
     def save(self, workload, name):
         """Replaces a contender's checkpoint of a workload, and returns the seconds it took."""
@@ -65,6 +61,12 @@ class Session:
         tree = self.tree(workload)
         path = self._saved[workload, name] = self.new_path()
         return timed(lambda: CONTENDERS[name].save(path, tree))[0]
+
+    def forget(self, workload):
+        """Frees the memory and the disk that a workload takes."""
+        self._trees.pop(workload, None)
+        for key in [key for key in self._saved if key[0] == workload]:
+            self.discard(self._saved.pop(key))
 
     def checkpoint(self, workload, name):
         if (workload, name) not in self._saved:

@@ -1,5 +1,7 @@
 """The time to save, to pause for a save, and to load."""
 
+import time
+
 import jax
 
 from bench import disk
@@ -13,7 +15,23 @@ def save(session, names, workload):
     return session.interleave(names, lambda name, _: session.save(workload, name))
 
 
-def load(session, names, workload, cache=disk.warm, spec=("x",), writer=None):
+def save_cpu(session, names):
+    """The processor time of all threads during a save that is not the first."""
+    tree = session.tree("large")
+
+    def measure(name, first):
+        if first:
+            session.save("large", name)
+        path, start = session.new_path(), time.process_time()
+        CONTENDERS[name].start_save(path, tree)()
+        seconds = time.process_time() - start
+        session.discard(path)
+        return seconds
+
+    return session.interleave(names, measure)
+
+
+def load(session, names, workload, cache=disk.warm, spec=("x",), writer=None, then_forget=False):
     tree = session.tree(workload)
     target = target_for(tree, *spec)
 
@@ -21,11 +39,14 @@ def load(session, names, workload, cache=disk.warm, spec=("x",), writer=None):
         path = session.checkpoint(workload, writer or name)
         cache(path)
         seconds, loaded = timed(lambda: CONTENDERS[name].load(path, target))
-        if first and name != "raw-disk":
+        if first and name not in ("raw-disk", "jax-floor"):
             check_equal(loaded, tree)
         return seconds
 
-    return session.interleave(names, measure)
+    samples = session.interleave(names, measure)
+    if then_forget:
+        session.forget(workload)
+    return samples
 
 
 def _first_load(name, scratch, path, shapes):

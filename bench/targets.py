@@ -38,6 +38,21 @@ class Within:
 
 
 @dataclass(frozen=True)
+class Both:
+    first: FasterThan | Within
+    second: FasterThan | Within
+
+    def __str__(self):
+        return f"{self.first}; {self.second}"
+
+    def judge(self, medians):
+        verdicts = [target.judge(medians) for target in (self.first, self.second)]
+        if None in verdicts:
+            return None
+        return "; ".join(ratio for ratio, _ in verdicts), all(met for _, met in verdicts)
+
+
+@dataclass(frozen=True)
 class AtMost:
     limit: float
 

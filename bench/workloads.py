@@ -29,6 +29,11 @@ def _rows(count):
 
 
 def _by_rows(tree):
+    if jax.process_count() > 1:  # There `device_put` would send every array around to compare it.
+        return jax.tree.map(
+            lambda x: jax.make_array_from_callback(x.shape, sharding("x"), lambda i: x[i].copy()),
+            tree,
+        )
     return jax.block_until_ready(jax.device_put(tree, sharding("x")))
 
 
@@ -53,13 +58,26 @@ def huge(scale):
     return {"table": _by_rows(next(_weights((_rows(32768 * scale), 8192))))}
 
 
+def giant(scale):
+    """One array of 4 GiB, sharded by rows."""
+    devices = jax.device_count()
+    shape, placement = (_rows(131072 * scale), 8192), sharding("x")
+    weights = _weights((shape[0] // devices, shape[1]))
+    return {"table": jax.make_array_from_callback(shape, placement, lambda _: next(weights))}
+
+
+def replicated(scale):
+    """A quarter of Large, whole on each device."""
+    return jax.block_until_ready(jax.device_put(large(scale / 4), sharding()))
+
+
 def wide(scale):
     """10,000 tiny NumPy leaves."""
     weights = _weights((4,))
     return {f"leaf{i}": next(weights) for i in range(max(1, round(10_000 * scale)))}
 
 
-WORKLOADS = {make.__name__: make for make in (large, many, huge, wide)}
+WORKLOADS = {make.__name__: make for make in (large, many, huge, giant, replicated, wide)}
 
 
 def size_in_bytes(tree):
@@ -77,9 +95,15 @@ def target_for(tree, *spec):
 
 def check_equal(loaded, saved):
     def check(path, a, b):
-        # Through copies, since JAX would keep each host array alive with its source.
-        a, b = (np.asarray(x.copy()) for x in (a, b))
-        if a.dtype != b.dtype or not np.array_equal(a.view(np.uint8), b.view(np.uint8)):
-            raise AssertionError(f"{jax.tree_util.keystr(path)} differs from what was saved")
+        # Shard by shard where they agree, so that no array is gathered. Otherwise through copies,
+        # since JAX would keep each host array alive with its source.
+        if a.sharding == b.sharding:
+            pairs = zip(*([s.data for s in x.addressable_shards] for x in (a, b)), strict=True)
+        else:
+            pairs = [(a, b)]
+        for pair in pairs:
+            x, y = (np.asarray(part.copy()) for part in pair)
+            if x.dtype != y.dtype or not np.array_equal(x.view(np.uint8), y.view(np.uint8)):
+                raise AssertionError(f"{jax.tree_util.keystr(path)} differs from what was saved")
 
     jax.tree.map_with_path(check, loaded, saved)
