@@ -89,6 +89,13 @@ void BindGroup(nb::module_& module) {
           "exchange"_a, "rank"_a, "size"_a, "operation"_a, "timeout_s"_a)
       .def_prop_ro("rank", &Group::rank)
       .def_prop_ro("size", &Group::size)
+      .def(
+          "broadcast",
+          [](Group& self, const std::string& phase, const std::string& text) {
+            return self.Exchange(
+                phase, [] { return std::string(); }, [&](const auto& /*nothing*/) { return text; });
+          },
+          "phase"_a, "text"_a, nb::call_guard<Unlocked>())
       .def("abort", [](Group& self, const nb::str& reason) { self.Abort(FromPython(reason)); });
 }
 

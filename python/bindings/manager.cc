@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "run/resume.h"
 
 namespace shardkeep::python {
 namespace {
@@ -68,6 +69,8 @@ void BindManager(nb::module_& module) {
       .def("close", &Manager::Close, unlocked)
       .def("release", &Manager::Release, unlocked)
       .def("abandon", &Manager::Abandon, unlocked);
+  module.def("load_newest_of", &LoadNewestOf, "folder"_a, "names"_a, "group"_a, "try_load"_a,
+             unlocked);
 }
 
 }  // namespace shardkeep::python

@@ -138,9 +138,10 @@ class PythonClient final : public ObjectClient {
 }  // namespace
 
 void BindStore(nb::module_& module) {
-  nb::class_<Location>(module, "Location").def_prop_ro("url", [](const Location& self) {
-    return ToPython(self.Url());
-  });
+  nb::class_<Location>(module, "Location")
+      .def_prop_ro("url", [](const Location& self) { return ToPython(self.Url()); })
+      .def_prop_ro("is_local",
+                   [](const Location& self) { return self.store->traits().has_directories; });
   module.def("open_local", [](const nb::bytes& path) {
     return OpenLocal({path.c_str(), path.size()});
   });
@@ -165,6 +166,14 @@ void BindStore(nb::module_& module) {
                         url.path};
       },
       "url"_a, "client"_a, "policy"_a);
+  module.def(
+      "open_objects",
+      [](const std::string& root_url, const std::string& path, nb::object client) {
+        return Location{
+            BucketStore(std::make_shared<PythonClient>(std::move(client)), root_url, RetryPolicy()),
+            path};
+      },
+      "root_url"_a, "path"_a, "client"_a);
 }
 
 }  // namespace shardkeep::python

@@ -25,6 +25,7 @@ from shardkeep._errors import (
 # NumPy takes longer to import than most commands take to run, and the command line does not need
 # it. So until somebody has imported it, these names wait for their first use.
 if _typing.TYPE_CHECKING or "numpy" in _sys.modules:
+    from shardkeep import ray as ray
     from shardkeep._inspect import CheckpointInfo, LeafInfo, ShardingInfo, inspect
     from shardkeep._items import Json
     from shardkeep._load import load
@@ -44,6 +45,8 @@ else:
     }
 
     def __getattr__(name: str) -> object:
+        if name == "ray":
+            return _importlib.import_module(f"{__name__}.ray")
         for home, names in _HOMES.items():
             if name in names:
                 return getattr(_importlib.import_module(f"{__name__}.{home}"), name)

@@ -154,6 +154,9 @@ class Location:
     @property
     def url(self) -> str: ...
 
+    @property
+    def is_local(self) -> bool: ...
+
 def open_local(arg: bytes, /) -> Location: ...
 
 class BucketUrl:
@@ -188,6 +191,8 @@ class RetryPolicy:
 
 def open_bucket(url: BucketUrl, client: object, policy: RetryPolicy) -> Location: ...
 
+def open_objects(root_url: str, path: str, client: object) -> Location: ...
+
 DEFAULT_TIMEOUT_S: float = 600.0
 
 class Group:
@@ -202,6 +207,8 @@ class Group:
 
     @property
     def size(self) -> int: ...
+
+    def broadcast(self, phase: str, text: str) -> str: ...
 
     def abort(self, arg: str, /) -> None: ...
 
@@ -360,6 +367,8 @@ class Manager:
     def release(self) -> None: ...
 
     def abandon(self, arg: str, /) -> None: ...
+
+def load_newest_of(folder: Location, names: Sequence[str], group: Group, try_load: Callable[[Location], str | None]) -> bool: ...
 
 class Problem:
     @property

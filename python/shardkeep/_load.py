@@ -1,5 +1,6 @@
 """`load`."""
 
+import inspect
 from typing import Any, Literal
 
 from shardkeep import _core, _selection
@@ -29,6 +30,7 @@ def load(
 
     Args:
         path: A checkpoint, a step, an item of a step, or a run, which means its newest step.
+            Also a `Checkpoint` of Ray, which is read where it is.
         like: A tree of arrays, scalars or `ShapeDtypeStruct`s, whose containers, dtypes and
             shardings the result has. Without it the result has NumPy arrays, in the containers that
             were saved.
@@ -103,3 +105,22 @@ def load_from(
         else:
             checkpoint.warn_of_faults()
             return tree
+
+
+class Attempts:
+    """Loads each checkpoint that a resume tries. `tree` is the last one's, and at first `like`."""
+
+    def __init__(self, like: Any, options: dict[str, Any]) -> None:
+        # A misspelt option must fail now, and not at the first restart that finds a checkpoint.
+        inspect.signature(load_from).bind("", like, **options)
+        self._like = self.tree = like
+        self._options = options
+
+    def load(self, location: _core.Location) -> str | None:
+        """Returns what is wrong with a damaged checkpoint."""
+        self.tree = None
+        try:
+            self.tree = load_from(location, self._like, **self._options)
+        except (CorruptError, NotFoundError) as error:
+            return _core.printable(str(error).partition("\n")[0])
+        return None

@@ -4,7 +4,6 @@ import atexit
 import collections
 import datetime as dt
 import functools
-import inspect
 import logging
 import operator
 import signal
@@ -14,11 +13,11 @@ from collections.abc import Iterable, Mapping
 from types import TracebackType
 from typing import Any, Literal, Self, SupportsIndex
 
-from shardkeep import _capture, _core, _distributed, _values
+from shardkeep import _capture, _core, _distributed, _ray_worker, _values
 from shardkeep._arguments import check_choice, count, seconds, step_number
-from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
+from shardkeep._errors import ArgumentError
 from shardkeep._items import DEFAULT_ITEM, capture_items
-from shardkeep._load import load_from
+from shardkeep._load import Attempts, load_from
 from shardkeep._paths import PathArg, StorageOptions, locate
 from shardkeep._save import Compression, PendingSave, SaveStats
 
@@ -75,7 +74,7 @@ class Manager:
             default three times its longest gap between two calls, and at least 20.
         compression: As for `save`.
         memory_limit: As for `save`.
-        shared: As for `save`.
+        shared: False if each process has a private folder, and the run is their union.
         alone: As for `save`.
         timeout: As for `save`.
         storage_options: As for `save`.
@@ -121,6 +120,8 @@ class Manager:
             check_choice("on_preemption", on_preemption, ("raise", "flag", "off"))
             if read_only and metadata is not None:
                 raise ArgumentError("a read-only manager cannot write `metadata`")
+            if not (alone or read_only):
+                _ray_worker.check_joined()
             period = every if isinstance(every, dt.timedelta) else None
             options = _core.ManagerOptions(
                 every_steps=None if period is not None else count("every", every),
@@ -223,23 +224,12 @@ class Manager:
             MismatchError: The newest intact step does not fit `like`.
             StorageError: The storage failed, which is never taken for damage.
         """
-        # A misspelt option must fail now, and not at the first restart that finds a step.
-        inspect.signature(load_from).bind("", like, **options)
-        loaded = [like]
-
-        def try_load(step: _core.Location) -> str | None:
-            loaded.clear()
-            try:
-                loaded.append(load_from(step, like, **options))
-            except (CorruptError, NotFoundError) as error:
-                return _core.printable(str(error).partition("\n")[0])
-            return None
-
+        attempts = Attempts(like, options)
         readers = (
             _distributed.new_group(self._timeout, alone=self._alone) if self._read_only else None
         )
-        step = self._core.resume(try_load, readers)
-        return loaded.pop(), step
+        step = self._core.resume(attempts.load, readers)
+        return attempts.tree, step
 
     def load(self, step: SupportsIndex | None = None, like: Any = None, **options: Any) -> Any:
         """Loads one step, by default the newest. `like` and `options` are as for `load`."""

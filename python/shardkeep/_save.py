@@ -7,7 +7,7 @@ import threading
 import time
 from typing import Any, Literal, TypeAlias
 
-from shardkeep import _capture, _core, _distributed
+from shardkeep import _capture, _core, _distributed, _ray_worker
 from shardkeep._paths import PathArg, StorageOptions, locate
 from shardkeep._tree import FlatTree
 
@@ -70,7 +70,7 @@ def save(
     compression: Compression = None,
     metadata: dict[str, Any] | None = None,
     memory_limit: int | None = None,
-    shared: bool = True,
+    shared: bool | None = None,
     *,
     alone: bool = False,
     timeout: float = _core.DEFAULT_TIMEOUT_S,
@@ -88,6 +88,7 @@ def save(
         metadata: A dict that JSON can hold, for `inspect` to give back.
         memory_limit: The most bytes of extra memory to use; at least 1 MiB.
         shared: False if each process has a private folder, and the checkpoint is their union.
+            By default that is so in a worker of Ray Train, and nowhere else.
         alone: Save from this process only, although it is one of many.
         timeout: Seconds to wait for another process at any one point.
         storage_options: For a bucket: credentials and settings that override the environment.
@@ -104,7 +105,7 @@ def save(
     >>> sk.save(path, {"w": np.zeros(3)})
     >>> sk.save(path, {"w": np.ones(3)}, overwrite=True, metadata={"epoch": 2})
     """
-    options = {"compression": compression, "memory_limit": memory_limit, "shared": shared}
+    options = {"compression": compression, "memory_limit": memory_limit}
     group = _distributed.new_group(timeout, alone=alone)
     _begin(
         path,
@@ -112,6 +113,8 @@ def save(
         tree,
         metadata,
         group,
+        shared=shared,
+        alone=alone,
         overwrite=overwrite,
         background=False,
         **options,
@@ -125,7 +128,7 @@ def save_async(
     compression: Compression = None,
     metadata: dict[str, Any] | None = None,
     memory_limit: int | None = None,
-    shared: bool = True,
+    shared: bool | None = None,
     *,
     alone: bool = False,
     timeout: float = _core.DEFAULT_TIMEOUT_S,
@@ -146,7 +149,7 @@ def save_async(
     {'w': array([1., 1., 1.])}
     """
     started = time.monotonic()
-    options = {"compression": compression, "memory_limit": memory_limit, "shared": shared}
+    options = {"compression": compression, "memory_limit": memory_limit}
     group = _distributed.new_group(timeout, alone=alone)
     begun = _begin(
         path,
@@ -154,6 +157,8 @@ def save_async(
         tree,
         metadata,
         group,
+        shared=shared,
+        alone=alone,
         overwrite=overwrite,
         background=True,
         **options,
@@ -167,14 +172,20 @@ def _begin(
     tree: Any,
     metadata: Any,
     group: _core.Group,
+    *,
+    shared: bool | None,
+    alone: bool,
     **options: Any,
 ) -> _core.Save:
     with _capture.aborting(group), _capture.collector_paused():
+        if not alone:
+            _ray_worker.check_joined()
         capture = _capture.Capture(group.size)
         capture.add(FlatTree(tree, group.rank, sort_keys=group.size > 1).entries)
+        destination = locate(path, storage_options)
         return capture.run(
-            locate(path, storage_options),
-            _capture.save_options(**options),
+            destination,
+            _capture.save_options(shared=_ray_worker.is_shared(shared, destination), **options),
             group,
             metadata=_capture.json_object(metadata, "metadata"),
         )

@@ -1,7 +1,7 @@
 #include "run/resume.h"
 
 #include <algorithm>
-#include <vector>
+#include <utility>
 
 #include "base/bytes.h"
 #include "base/error.h"
@@ -14,103 +14,119 @@ namespace {
 // How often the step being tried may be deleted by the run's writer before a reader gives up.
 constexpr int kMaxRestarts = 20;
 
-// Process 0's side: which step to try next, given how the last went.
+struct Candidate {
+  int64_t number = 0;
+  std::string name;   // In the folder.
+  std::string label;  // For messages.
+
+  bool operator==(const Candidate&) const = default;
+};
+
+// What there is to resume from. Only process 0 calls the functions.
+struct Candidates {
+  Location folder;
+  std::string_view noun;
+  std::function<std::vector<Candidate>(bool is_first_look)> list;  // Oldest first.
+  std::function<Location(int64_t number)> set_aside;               // Null if nothing may move.
+};
+
+// Process 0's side: which to try next, given how the last went.
 class Search {
  public:
-  Search(RunDirectory& run, bool may_move) : run_(run), may_move_(may_move) {}
+  Search(const Candidates& candidates, bool has_peers)
+      : candidates_(candidates), has_peers_(has_peers) {}
 
   std::string Start() {
-    run_.Refresh();
-    untried_ = run_.Numbers();
-    if (!run_.passed_over().empty()) {
-      Log(LogLevel::kWarning,
-          fmt::format(
-              "in {}, not resuming from {}: of another prefix, or not known to be committed",
-              run_.location().Shown(), Abridged(run_.passed_over(), 5)));
-    }
+    untried_ = candidates_.list(/*is_first_look=*/true);
     return Order("");
   }
 
-  // `faults` has one entry for each process, which is empty if it has loaded the step.
+  // `faults` has one entry for each process, which is empty if it has loaded the candidate.
   std::string Continue(const std::vector<std::string>& faults) {
     const auto fault = std::ranges::find_if_not(faults, &std::string::empty);
     if (fault == faults.end()) return Finish();
-    run_.Refresh();
-    if (!run_.Has(untried_.back())) return Restart();
+    std::vector<Candidate> listed = candidates_.list(/*is_first_look=*/false);
+    if (std::ranges::count(listed, untried_.back()) == 0) return Restart(std::move(listed));
     if (damaged_.empty()) first_fault_ = *fault;
     damaged_.push_back(untried_.back());
     untried_.pop_back();
     if (untried_.empty()) {
-      Fail(
-          ErrorCode::kCorrupt,
-          "every step of {} is damaged ({} tried), so there is nothing to resume from, and nothing "
-          "has been moved. The newest: {}",
-          run_.location().Shown(), damaged_.size(), first_fault_);
+      Fail(ErrorCode::kCorrupt,
+           "every {} of {} is damaged ({} tried), so there is nothing to resume from, and nothing "
+           "has been moved. The newest: {}",
+           candidates_.noun, candidates_.folder.Shown(), damaged_.size(), first_fault_);
     }
-    return Order(fmt::format("step {} is damaged, so falling back to step {}: {}", damaged_.back(),
-                             untried_.back(), *fault));
+    return Order(fmt::format("{} is damaged, so falling back to {}: {}", damaged_.back().label,
+                             untried_.back().label, *fault));
   }
 
  private:
-  // A step that is no longer listed is not damaged: a newer one has probably taken its place.
-  std::string Restart() {
-    const int64_t gone = untried_.back();
-    untried_ = run_.Numbers();
+  // One that is no longer listed is not damaged: a newer one has probably taken its place.
+  std::string Restart(std::vector<Candidate> listed) {
+    const std::string gone = untried_.back().label;
+    untried_ = std::move(listed);
     damaged_.clear();
     if (untried_.empty() || ++restarts_ > kMaxRestarts) {
-      Fail(ErrorCode::kNotFound, "step {} of {} was removed while it was being loaded", gone,
-           run_.location().Shown());
+      Fail(ErrorCode::kNotFound, "{} of {} was removed while it was being loaded", gone,
+           candidates_.folder.Shown());
     }
     return Order("");
   }
 
-  // A warning for every process to log, and the step to try next, if there is one.
+  // A warning for every process to log, and the candidate to try next, if there is one.
   std::string Order(const std::string& warning) const {
     ByteWriter out;
     out.String(warning);
     if (!untried_.empty()) {
-      out.SignedVarint(untried_.back());
-      out.String(BaseName(run_.Where(untried_.back()).path));
+      const Candidate& next = untried_.back();
+      const Location location = candidates_.folder / next.name;
+      out.SignedVarint(next.number);
+      out.String(next.name);
+      out.String(next.label);
+      out.Varint(has_peers_ && location.store->Stat(location.path) ? 1 : 0);
     }
     return out.Take();
   }
 
   std::string Finish() {
     untried_.clear();
-    if (!may_move_ || damaged_.empty()) return Order("");
+    if (!candidates_.set_aside || damaged_.empty()) return Order("");
     std::vector<std::string> places;
     places.reserve(damaged_.size());
-    for (const int64_t step : damaged_) places.push_back(run_.SetAsideAsDamaged(step).Shown());
+    for (const Candidate& each : damaged_) {
+      places.push_back(candidates_.set_aside(each.number).Shown());
+    }
     return Order("set aside as damaged, and not deleted: " + Abridged(places, 5));
   }
 
-  RunDirectory& run_;
-  bool may_move_;
-  std::vector<int64_t> untried_;
-  std::vector<int64_t> damaged_;
+  const Candidates& candidates_;
+  bool has_peers_;
+  std::vector<Candidate> untried_;
+  std::vector<Candidate> damaged_;
   std::string first_fault_;
   int restarts_ = 0;
 };
 
-}  // namespace
-
-std::optional<int64_t> ResumeNewest(RunDirectory& run, Group& group, bool may_move,
-                                    const TryLoad& try_load) {
-  Search search(run, may_move);
+// Returns the number of the candidate that every process has loaded.
+std::optional<int64_t> LoadNewest(const Candidates& candidates, Group& group,
+                                  const TryLoad& try_load) {
+  Search search(candidates, /*has_peers=*/group.size() > 1);
   std::string order = group.Exchange(
-      "listing the steps", [] { return std::string(); },
+      fmt::format("listing the {}s", candidates.noun), [] { return std::string(); },
       [&](const auto& /*nothing*/) { return search.Start(); });
-  for (std::optional<int64_t> step;;) {
+  for (std::optional<int64_t> number;;) {
     ByteReader in(order);
     if (const std::string warning(in.String()); !warning.empty()) Log(LogLevel::kWarning, warning);
-    if (in.remaining() == 0) return step;
-    step = in.SignedVarint();
-    const Location location = run.location() / in.String();
+    if (in.remaining() == 0) return number;
+    number = in.SignedVarint();
+    const Location location = candidates.folder / in.String();
+    const std::string phase = fmt::format("loading {}", in.String());
+    const bool leader_sees_it = in.Varint() != 0;
     order = group.Exchange(
-        fmt::format("loading step {}", *step),
+        phase,
         [&] {
-          // A step that process 0 lists and this one cannot see is not damaged.
-          if (group.rank() != 0 && !location.store->Stat(location.path)) {
+          // What process 0 sees and this one cannot is not damaged.
+          if (group.rank() != 0 && leader_sees_it && !location.store->Stat(location.path)) {
             Fail(ErrorCode::kStorage, "{} is not visible here, though it is to process 0",
                  location.Shown());
           }
@@ -118,6 +134,42 @@ std::optional<int64_t> ResumeNewest(RunDirectory& run, Group& group, bool may_mo
         },
         [&](const std::vector<std::string>& faults) { return search.Continue(faults); });
   }
+}
+
+std::vector<Candidate> ListSteps(RunDirectory& run, bool warn) {
+  run.Refresh();
+  if (warn && !run.passed_over().empty()) {
+    Log(LogLevel::kWarning,
+        fmt::format("in {}, not resuming from {}: of another prefix, or not known to be committed",
+                    run.location().Shown(), Abridged(run.passed_over(), 5)));
+  }
+  std::vector<Candidate> steps;
+  for (const int64_t step : run.Numbers()) {
+    steps.push_back(
+        {step, std::string(BaseName(run.Where(step).path)), fmt::format("step {}", step)});
+  }
+  return steps;
+}
+
+}  // namespace
+
+std::optional<int64_t> ResumeNewest(RunDirectory& run, Group& group, bool may_move,
+                                    const TryLoad& try_load) {
+  Candidates steps{run.location(), "step",
+                   [&](bool is_first_look) { return ListSteps(run, is_first_look); }, nullptr};
+  if (may_move) steps.set_aside = [&](int64_t step) { return run.SetAsideAsDamaged(step); };
+  return LoadNewest(steps, group, try_load);
+}
+
+bool LoadNewestOf(const Location& folder, const std::vector<std::string>& names, Group& group,
+                  const TryLoad& try_load) {
+  std::vector<Candidate> listed;
+  listed.reserve(names.size());
+  for (const std::string& name : names)
+    listed.push_back({std::ssize(listed), name, Printable(name)});
+  const Candidates checkpoints{folder, "checkpoint", [&](bool /*is_first_look*/) { return listed; },
+                               nullptr};
+  return LoadNewest(checkpoints, group, try_load).has_value();
 }
 
 }  // namespace shardkeep

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "checkpoint/group.h"
 #include "run/run_directory.h"
@@ -18,5 +19,10 @@ using TryLoad = std::function<std::optional<std::string>(const Location& step)>;
 // Nothing if the run has no step; kCorrupt, with nothing moved, if every step is damaged.
 std::optional<int64_t> ResumeNewest(RunDirectory& run, Group& group, bool may_move,
                                     const TryLoad& try_load);
+
+// The same for checkpoints that another tool keeps in `folder`, of which none is moved. Process 0's
+// `names` count, and the newest is last. Returns whether there was any.
+bool LoadNewestOf(const Location& folder, const std::vector<std::string>& names, Group& group,
+                  const TryLoad& try_load);
 
 }  // namespace shardkeep

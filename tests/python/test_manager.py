@@ -203,7 +203,7 @@ def test_resume_never_starts_from_scratch_or_moves_anything_on_failure(tmp_path)
 
 
 def test_a_storage_error_is_not_taken_for_damage(tmp_path, monkeypatch):
-    load_from = sk._manager.load_from
+    load_from = sk._load.load_from
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
 
     def out_of_descriptors(*args):
@@ -215,7 +215,7 @@ def test_a_storage_error_is_not_taken_for_damage(tmp_path, monkeypatch):
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
     fill(tmp_path, range(2))
-    monkeypatch.setattr(sk._manager, "load_from", out_of_descriptors)
+    monkeypatch.setattr(sk._load, "load_from", out_of_descriptors)
     with sk.Manager(tmp_path) as run, pytest.raises(sk.StorageError):
         run.resume(state(0))
     assert names(tmp_path) == ["0", "1"]
@@ -224,7 +224,7 @@ def test_a_storage_error_is_not_taken_for_damage(tmp_path, monkeypatch):
 def test_a_step_that_the_trainer_deletes_under_a_reader_is_not_damaged(
     tmp_path, monkeypatch, logged
 ):
-    load_from = sk._manager.load_from
+    load_from = sk._load.load_from
 
     def overtaken(*args):
         monkeypatch.undo()
@@ -232,7 +232,7 @@ def test_a_step_that_the_trainer_deletes_under_a_reader_is_not_damaged(
         return load_from(*args)
 
     fill(tmp_path, [0])
-    monkeypatch.setattr(sk._manager, "load_from", overtaken)
+    monkeypatch.setattr(sk._load, "load_from", overtaken)
     assert sk.Manager(tmp_path, read_only=True).resume(state(9))[1] == 1
     assert logged() == []
 
