@@ -43,6 +43,11 @@ target_link_libraries(shardkeep PUBLIC shardkeep_dependencies)
 # Optimising CLI11 would take longer than all the parsing that it will ever do.
 set_source_files_properties(src/cli/parse.cc PROPERTIES COMPILE_OPTIONS -O0)
 
+# Chosen at run time.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(src/base/hash128_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()
+
 # A wheel has the console script instead.
 if(NOT SKBUILD)
   include(GNUInstallDirs)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from bench import buckets, command_line, disk, memory, processes, speed, training
+from bench import buckets, command_line, disk, incremental, memory, processes, speed, training
 from bench.targets import AtMost, Both, FasterThan, Within
 
 OURS = ("shardkeep",)
@@ -125,6 +125,20 @@ ROWS = {
         WITH_ORBAX,
         FasterThan("orbax", 1),
         "µs",
+    ),
+    "incremental-time": Row(
+        "Large, 1% changing: an incremental save",
+        incremental.time_ratio,
+        OURS,
+        AtMost(0.2),
+        "x a full save's time",
+    ),
+    "incremental-space": Row(
+        "Large, 1% changing: four incremental steps",
+        incremental.space_ratio,
+        OURS,
+        AtMost(1.2),
+        "x one step's space",
     ),
     "bucket-large-save": Row(
         "Large: save to a bucket", buckets.save, IN_A_BUCKET, Within("obstore", 1.25)

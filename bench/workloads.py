@@ -47,6 +47,16 @@ def large(scale):
     }
 
 
+def with_adapters(tree):
+    """Beside each leaf of `tree`, one of a hundredth of its size, as in a LoRA fine-tune."""
+
+    def pair(leaf):
+        adapter = np.zeros((leaf.shape[0], leaf.shape[1] // 100), leaf.dtype)
+        return {"adapter": _by_rows(adapter), "frozen": leaf}
+
+    return jax.tree.map(pair, tree)
+
+
 def many(scale):
     """2,000 leaves of 8 KiB, sharded by rows."""
     weights = _weights((_rows(32), 64))

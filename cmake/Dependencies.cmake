@@ -25,6 +25,7 @@ shardkeep_require(zlib1g-dev zlib.h z)
 shardkeep_require(libblosc-dev blosc.h blosc)
 shardkeep_require(libisal-dev isa-l/crc.h isal)
 shardkeep_require(libfmt-dev fmt/core.h fmt)
+shardkeep_require(libxxhash-dev xxhash.h "")
 shardkeep_require(nlohmann-json3-dev nlohmann/json.hpp "")
 shardkeep_require(libcli11-dev CLI/CLI.hpp "")
 

@@ -28,9 +28,9 @@ void BindOptions(nb::module_& module) {
       .def(nb::init<std::optional<std::string>, std::optional<int>>(), "prefix"_a.none(),
            "digits"_a.none());
   nb::class_<ManagerOptions>(module, "ManagerOptions")
-      .def(nb::init<Count, TriggerOptions, Retention, StepNaming, std::string, bool, bool>(),
+      .def(nb::init<Count, TriggerOptions, Retention, StepNaming, std::string, bool, bool, bool>(),
            "every_steps"_a.none(), "trigger"_a, "retention"_a, "naming"_a, "metadata"_a,
-           "read_only"_a, "shared"_a);
+           "read_only"_a, "shared"_a, "incremental"_a = false);
   nb::enum_<Due>(module, "Due")
       .value("NO", Due::kNo)
       .value("YES", Due::kYes)
@@ -53,6 +53,7 @@ void BindManager(nb::module_& module) {
           unlocked)
       .def("check", &Manager::Check, unlocked)
       .def("start_save", &Manager::StartSave, unlocked)
+      .def("base", &Manager::Base)
       .def("wait", &Manager::Wait, unlocked)
       .def("resume", &Manager::Resume, "try_load"_a, "readers"_a.none(), unlocked)
       .def("steps", &Manager::Steps, unlocked)

@@ -84,26 +84,31 @@ void BindInputs(nb::module_& module) {
           "overwrite"_a, "compression"_a.none(), "memory_limit"_a.none(), "background"_a,
           "shared"_a);
 
+  const nb::class_<BaseStep> base_step(module, "BaseStep");
+
   using Placements = std::vector<std::optional<std::shared_ptr<const Placement>>>;
   nb::class_<SaveInput>(module, "SaveInput")
       .def(
           "__init__",
           [](SaveInput* self, std::vector<Leaf> leaves, const Placements& placements,
-             std::string metadata, std::string metrics, bool has_items) {
+             std::string metadata, std::string metrics, bool has_items,
+             std::optional<BaseStep> base) {
             new (self) SaveInput{{.metadata = std::move(metadata),
                                   .metrics = std::move(metrics),
                                   .has_items = has_items,
                                   .leaves = std::move(leaves)}};
+            self->base = std::move(base);
             for (const auto& placement : placements) {
               self->placements.push_back(placement.value_or(nullptr));
             }
           },
-          "leaves"_a, "placements"_a, "metadata"_a, "metrics"_a, "has_items"_a);
+          "leaves"_a, "placements"_a, "metadata"_a, "metrics"_a, "has_items"_a, "base"_a.none());
 }
 
 void BindPending(nb::module_& module) {
   nb::class_<SaveStats>(module, "SaveStats")
       .def_ro("bytes", &SaveStats::bytes)
+      .def_ro("reused_bytes", &SaveStats::reused_bytes)
       .def_ro("pause_s", &SaveStats::pause_s)
       .def_ro("duration_s", &SaveStats::duration_s);
   nb::class_<PendingSave>(module, "PendingSave")

@@ -101,6 +101,10 @@ class PythonClient final : public ObjectClient {
     Run([&] { client_.attr("abort_uploads")(key); });
   }
 
+  void Copy(const std::string& from, const std::string& to) override {
+    Run([&] { client_.attr("copy")(from, to); });
+  }
+
   void Delete(const std::string& key) override {
     Run([&] { client_.attr("delete")(key); });
   }

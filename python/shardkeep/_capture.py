@@ -116,9 +116,10 @@ class Capture:
         metadata: str,
         metrics: str = "",
         has_items: bool = False,
+        base: _core.BaseStep | None = None,
     ) -> _core.Save:
         """Begins the save and captures every element. The caller finishes or detaches it."""
-        inputs = _core.SaveInput(self._leaves, self._placements, metadata, metrics, has_items)
+        inputs = _core.SaveInput(self._leaves, self._placements, metadata, metrics, has_items, base)
         try:
             save = _core.Save.begin(location, inputs, self._on_host, options, group)
             with aborting(save):

@@ -72,6 +72,8 @@ class Manager:
         signals: The signals that announce a preemption.
         grace: Seconds after which SIGTERM ends a process that has not called `save` since. By
             default three times its longest gap between two calls, and at least 20.
+        incremental: Do not write again what is unchanged since the step before, such as frozen
+            weights. Each step is still whole by itself, but on a disk they share any damage.
         compression: As for `save`.
         memory_limit: As for `save`.
         shared: False if each process has a private folder, and the run is their union.
@@ -107,6 +109,7 @@ class Manager:
         on_preemption: Literal["raise", "flag", "off"] = "raise",
         signals: Iterable[int] = (signal.SIGTERM,),
         grace: float | None = None,
+        incremental: bool = False,
         compression: Compression = None,
         memory_limit: int | None = None,
         shared: bool = True,
@@ -142,6 +145,7 @@ class Manager:
                 metadata=_capture.json_object(metadata, "metadata"),
                 read_only=bool(read_only),
                 shared=bool(shared),
+                incremental=bool(incremental),
             )
             self._save_options = _capture.save_options(
                 overwrite=False,
@@ -353,4 +357,5 @@ class Manager:
                 metadata=_capture.json_object(metadata, "metadata"),
                 metrics=_capture.json_object(metrics, "metrics"),
                 has_items=True,
+                base=self._core.base(),
             )

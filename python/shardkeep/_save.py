@@ -24,11 +24,13 @@ class SaveStats:
         bytes: The size of the data files that it wrote.
         pause: Seconds from the call until the tree was captured.
         duration: Seconds from the call until the commit.
+        reused_bytes: The size of the data that an incremental step shares instead of writing it.
     """
 
     bytes: int
     pause: float
     duration: float
+    reused_bytes: int = 0
 
 
 def _delay_exit_for(pending: _core.PendingSave) -> None:
@@ -53,7 +55,8 @@ class PendingSave:
     def wait(self) -> SaveStats:
         """Returns once the checkpoint is durable, or raises the error that stopped it."""
         stats = self._pending.wait()
-        return SaveStats(stats.bytes, self._pause, self._pause + stats.duration_s - stats.pause_s)
+        duration = self._pause + stats.duration_s - stats.pause_s
+        return SaveStats(stats.bytes, self._pause, duration, stats.reused_bytes)
 
     def done(self) -> bool:
         """Whether the save has ended, well or badly, so that `wait` returns at once."""

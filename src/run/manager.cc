@@ -131,6 +131,17 @@ void Manager::SetLatest(int64_t step) {
   latest_ = committed_ = last_seen_ = step < 0 ? std::nullopt : std::optional(step);
 }
 
+std::optional<BaseStep> Manager::Base() {
+  SK_CHECK(!pending_);
+  if (!options_.incremental) return std::nullopt;
+  const std::optional<Location> newest =
+      committed_ ? std::optional(run_->Where(*committed_)) : std::nullopt;
+  if (!newest || !base_->location || newest->path != base_->location->path) {
+    *base_ = {.location = newest, .can_link = base_->can_link};
+  }
+  return *base_;
+}
+
 void Manager::CheckWritable(std::string_view action) const {
   if (!options_.read_only && !closed_) return;
   Fail(ErrorCode::kInvalid, "cannot {} {}: this manager is {}", action, run_->location().Shown(),
@@ -229,7 +240,14 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
       });
     });
   };
-  pending_ = PendingSave::Start(capture(destination, std::move(group)), std::move(tidy));
+  std::shared_ptr<Save> save = capture(destination, std::move(group));
+  // The pending save holds `save` for as long as it may call this.
+  auto after_commit = [saved = save.get(), base = options_.incremental ? base_ : nullptr,
+                       tidy = std::move(tidy)]() mutable {
+    if (base) *base = saved->AsBase();
+    tidy();
+  };
+  pending_ = PendingSave::Start(std::move(save), std::move(after_commit));
   pending_is_preempted_ = due == Due::kPreempted;
   latest_ = step;
   return pending_;
@@ -242,6 +260,7 @@ std::optional<int64_t> Manager::Resume(const TryLoad& try_load, std::optional<Gr
   const std::optional<int64_t> step = ResumeNewest(*run_, readers ? *readers : group, may_move,
                                                    is_private ? NoFallback(try_load) : try_load);
   SetLatest(step.value_or(-1));
+  if (step) *base_ = {.location = run_->Where(*step), .trusted = true, .can_link = base_->can_link};
   return step;
 }
 

@@ -25,7 +25,8 @@ struct ManagerOptions {
   StepNaming naming;
   std::string metadata;  // JSON for the run itself; empty leaves what is there.
   bool read_only = false;
-  bool shared = true;  // As for its saves: false if each process has a folder of its own.
+  bool shared = true;        // As for its saves: false if each process has a folder of its own.
+  bool incremental = false;  // Each save shares what has not changed with the step before it.
 };
 
 // Decides when a training run saves, what it keeps, and where it resumes.
@@ -49,6 +50,9 @@ class Manager {
 
   // Begins and captures a save of `step` with these arguments.
   using Capture = std::function<std::shared_ptr<Save>(const Location& step, Group group)>;
+
+  // For a Capture to call, and to put in its SaveInput. Nothing unless the run is incremental.
+  std::optional<BaseStep> Base();
 
   // Collective. Retention follows the commit, in the background too.
   std::shared_ptr<PendingSave> StartSave(int64_t step, Due due, const Capture& capture);
@@ -95,6 +99,7 @@ class Manager {
   ManagerOptions options_;
   Group group_;
   std::shared_ptr<RunDirectory> run_;  // The background save's, while there is one.
+  std::shared_ptr<BaseStep> base_ = std::make_shared<BaseStep>();  // Likewise.
   Group trigger_group_;
   std::unique_ptr<Trigger> trigger_;
   std::shared_ptr<PendingSave> pending_;

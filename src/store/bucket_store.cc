@@ -106,7 +106,7 @@ class Objects final : public Store {
     // missing object, which the answer to HEAD does not.
     if ((!object || object->size == 0) && !List(path, "").empty()) return folder;
     if (!object) return std::nullopt;
-    return FileInfo{folder.name, false, object->size, object->modified_ns};
+    return FileInfo{folder.name, false, object->size, object->modified_ns, object->version};
   }
 
   std::vector<FileInfo> List(const std::string& directory, std::string_view prefix) override {
@@ -166,6 +166,20 @@ class Objects final : public Store {
     if (!pool) pool_ = pool = std::make_shared<PartPool>();
     const uint64_t part_bytes = std::max(kTraits.part_bytes, expected_bytes / kMaxParts + 1);
     return OpenBucketWriter(bucket_, path, part_bytes, std::move(pool));
+  }
+
+  bool Link(const std::string& from, const std::string& to) override {
+    if (!IsObjectKey(from)) FailNoFile(bucket_, from);
+    bool copied = true;
+    bucket_.Retry("copy", from, [&] {
+      try {
+        client().Copy(from, to);
+      } catch (const RequestError& error) {
+        if (IsMissing(error) || IsTransient(error)) throw;
+        copied = false;
+      }
+    });
+    return copied;
   }
 
   void Remove(const std::string& path) override {

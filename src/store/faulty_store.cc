@@ -80,6 +80,10 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
                                         [&] { return inner_->OpenWriter(path, expected_bytes); }));
   }
 
+  bool Link(const std::string& from, const std::string& to) override {
+    return Run("Link", to, Space::kNeeded, [&] { return inner_->Link(from, to); });
+  }
+
   void Remove(const std::string& path) override {
     Run("Remove", path, Space::kNotNeeded, [&] { inner_->Remove(path); });
   }

@@ -136,10 +136,18 @@ class LocalReader final : public FileReader {
   void* mapping_ = MAP_FAILED;
 };
 
+// Never through a file that is there, which may be a hard link to another step's.
+Descriptor CreateAnew(const std::string& path) {
+  struct stat status {};
+  const bool is_linked = stat(path.c_str(), &status) == 0 && status.st_nlink > 1;
+  if (is_linked && unlink(path.c_str()) != 0 && errno != ENOENT) FailErrno("replace", path);
+  return {path, O_WRONLY | O_CREAT | O_TRUNC};
+}
+
 class LocalWriter final : public FileWriter {
  public:
   LocalWriter(std::string path, uint64_t expected_bytes)
-      : path_(std::move(path)), file_(path_, O_WRONLY | O_CREAT | O_TRUNC) {
+      : path_(std::move(path)), file_(CreateAnew(path_)) {
     if (!file_.valid()) FailErrno("create", path_);
     if (expected_bytes > 0 && expected_bytes < kMinDirectBytes) return;
     direct_.emplace(path_, O_WRONLY);

@@ -183,6 +183,22 @@ class FileSystem final : public Store {
     return OpenLocalWriter(Url(path), expected_bytes);
   }
 
+  bool Link(const std::string& from, const std::string& to) override {
+    const std::string source = Url(from);
+    const std::string target = Url(to);
+    // Where a file is a symbolic link, what it points to might not be found from the new place.
+    if (linkat(AT_FDCWD, source.c_str(), AT_FDCWD, target.c_str(), AT_SYMLINK_FOLLOW) == 0) {
+      return true;
+    }
+    if (IsUnsupported() || errno == EXDEV || errno == EMLINK || errno == EACCES) return false;
+    const int number = errno;
+    if (IsAbsent() && !Stat(from)) {
+      Fail(ErrorCode::kNotFound, "there is no file {}", Printable(source));
+    }
+    errno = number;
+    FailErrno("make the link", target);
+  }
+
   void Remove(const std::string& path) override {
     const std::string full = Url(path);
     if (remove(full.c_str()) == 0 || IsAbsent() || errno == ENOTEMPTY || errno == EEXIST) return;

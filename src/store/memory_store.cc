@@ -64,6 +64,14 @@ class Memory final : public MemoryStore, public std::enable_shared_from_this<Mem
                                     is_bucket() ? MemoryDisk::NewNode(false) : Truncated(path));
   }
 
+  bool Link(const std::string& from, const std::string& to) override {
+    const std::lock_guard lock(mutex_);
+    const NodePtr file = disk_.Find(from);
+    if (!file || file->is_directory) Fail(ErrorCode::kNotFound, "there is no file {}", Shown(from));
+    Publish(to, std::make_shared<MemoryDisk::Node>(*file));
+    return true;
+  }
+
   void Remove(const std::string& path) override {
     const std::lock_guard lock(mutex_);
     RemoveIfEmpty(path);

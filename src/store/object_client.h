@@ -87,6 +87,9 @@ class ObjectClient {
   // Discards the parts of every unfinished Upload of `key`, whoever began it.
   virtual void AbortUploads(const std::string& key) = 0;
 
+  // On the server, replacing any object `to`. Status 501 if this client cannot ask for that.
+  virtual void Copy(const std::string& from, const std::string& to) = 0;
+
   virtual void Delete(const std::string& key) = 0;
 
   // The keys and tokens in use, which must not appear in any message.

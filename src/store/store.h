@@ -17,6 +17,7 @@ struct FileInfo {
   bool is_directory = false;
   uint64_t size = 0;
   int64_t modified_ns = 0;
+  std::string version;  // From a bucket's Stat, where times are coarse: it changes with the file.
 };
 
 // What a store can do, and the sizes at which it is fast.
@@ -111,6 +112,11 @@ class Store {
 
   // Makes the new file `to` a durable copy of `from`.
   virtual void Copy(const std::string& from, const std::string& to);
+
+  // Gives the file `from` the new name `to` as well, without its bytes passing through this
+  // process: a hard link, or a copy that a bucket's server makes. False if the store will not do
+  // that. Replacing or removing either name leaves the other as it was.
+  [[nodiscard]] virtual bool Link(const std::string& from, const std::string& to) = 0;
 
   // Removes a file or an empty directory, and leaves any other directory alone.
   // A missing one is fine, so interrupted clean-up can run again.

@@ -179,6 +179,9 @@ class ObstoreClient:
                         Bucket=bucket, Key=key, UploadId=upload["UploadId"]
                     )
 
+    def copy(self, source: str, key: str) -> None:
+        self._send(lambda store: store.copy(source, key, overwrite=True))
+
     def delete(self, key: str) -> None:
         if key.endswith("/"):  # obstore would drop the slash.
             self._botocore().delete_object(Bucket=self._service.bucket, Key=key)

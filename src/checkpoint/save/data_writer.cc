@@ -4,9 +4,9 @@
 #include <cstring>
 #include <utility>
 
-#include "base/crc32c.h"
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "checkpoint/save/gather.h"
 
 namespace shardkeep {
 namespace {
@@ -20,98 +20,84 @@ int WriterThreads(bool compressed, const MemoryPlan& memory, const StoreTraits& 
       {affordable, memory.most_writers, std::max(traits.parallelism, ComputeThreads())});
 }
 
-// Copies the chunk `cell` of an array into `out`, with zeros where it overhangs.
-void GatherChunk(const ZarrArray& zarr, const Box& cell, const std::vector<ConstView>& sources,
-                 MutableBytes out) {
-  const size_t item_size = ItemSize(zarr.dtype);
-  const Box wanted = Intersect(cell, Box::Whole(zarr.shape)).value();
-  if (wanted != cell) std::memset(out.data(), 0, out.size());
-  const View to = DenseView(cell, out.data(), item_size);
-  int64_t left = Volume(wanted.shape);
-  for (auto source = sources.begin(); left > 0 && source != sources.end(); ++source) {
-    if (const std::optional<Box> region = Intersect(wanted, source->box)) {
-      CopyRegion(*region, *source, to, item_size);
-      left -= Volume(region->shape);
-    }
-  }
-  SK_CHECK(left == 0);
-}
-
-// A chunk that is one run of a source is copied in pieces that the fastest cache can hold.
-uint32_t GatherWithCrc(const ZarrArray& zarr, const Box& cell,
-                       const std::vector<ConstView>& sources, MutableBytes out) {
-  constexpr size_t kPieceBytes = 32 * kKiB;
-  const std::byte* run = nullptr;
-  for (auto source = sources.begin(); run == nullptr && source != sources.end(); ++source) {
-    run = ContiguousRun(*source, cell, ItemSize(zarr.dtype));
-  }
-  if (run == nullptr) {
-    GatherChunk(zarr, cell, sources, out);
-    return Crc32c(out);
-  }
-  uint32_t crc = 0;
-  for (size_t at = 0; at < out.size(); at += kPieceBytes) {
-    const MutableBytes piece = out.subspan(at, std::min(kPieceBytes, out.size() - at));
-    std::memcpy(piece.data(), run + at, piece.size());
-    crc = Crc32c(piece, crc);
-  }
-  return crc;
-}
-
 }  // namespace
 
-DataWriter::DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan,
-                       const MemoryPlan& memory, Location directory, std::vector<std::string> paths)
-    : leaves_(leaves),
-      plan_(plan),
-      directory_(std::move(directory)),
-      paths_(std::move(paths)),
-      compressed_(std::ranges::any_of(leaves, IsCompressed)),
-      stages_all_(memory.staging_bytes == UINT64_MAX),
-      slots_(plan.blocks.size()),
-      files_(plan.files.size()),
-      ring_(LayOutRing(memory.staging_bytes), ReusedBuffer::Use::kStaging),
-      writers_(WriterThreads(compressed_, memory, directory_.store->traits())) {}
-
-uint64_t DataWriter::LayOutRing(uint64_t max_bytes) {
-  uint64_t size = 0;
-  uint64_t position = 0;
-  size_t lap_start = 0;  // The first block of this lap.
-  size_t oldest = 0;     // The first block whose place has not been taken again.
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    const uint64_t bytes = RoundUp(plan_.blocks[i].bytes, kPageBytes);
-    if (position > 0 && position + bytes > max_bytes) {
-      oldest = std::exchange(lap_start, i);
-      position = 0;
-    }
-    while (oldest < lap_start && slots_[oldest].offset < position + bytes) ++oldest;
-    slots_[i] = {.offset = position, .waits_for = oldest};
-    position += bytes;
-    size = std::max(size, position);
+uint64_t DataWriter::RingBytes(const WritePlan& plan, const MemoryPlan& memory) {
+  uint64_t all = 0;
+  uint64_t largest = 0;
+  for (const Block& block : plan.blocks) {
+    all += RoundUp(block.bytes, kPageBytes);
+    largest = std::max(largest, RoundUp(block.bytes, kPageBytes));
   }
-  return size;
+  return std::max(largest, std::min(all, memory.staging_bytes));
 }
 
-MutableBytes DataWriter::StagedBytes(size_t block) const {
-  return {ring_->data() + slots_[block].offset, plan_.blocks[block].bytes};
+DataWriter::DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan,
+                       const MemoryPlan& memory, uint64_t ring_bytes, OwnFiles own)
+    : leaves_(leaves),
+      plan_(plan),
+      own_(std::move(own)),
+      compressed_(std::ranges::any_of(leaves, IsCompressed)),
+      stages_all_(memory.staging_bytes == UINT64_MAX),
+      ring_bytes_(ring_bytes),
+      ring_(ring_bytes, ReusedBuffer::Use::kStaging),
+      writers_(WriterThreads(compressed_, memory, own_.store().traits())) {}
+
+// Takes over the files that the plan has added, lengthened or closed.
+void DataWriter::FollowFiles() {
+  for (size_t i = 0; i < plan_.files.size(); ++i) {
+    const PlannedFile& planned = plan_.files[i];
+    const bool is_new = i == files_.size();
+    if (is_new) files_.emplace_back().path = own_.Data(planned.item, i);
+    File& file = files_[i];
+    if (!is_new && !file.planned.open) continue;
+    const std::lock_guard lock(file.mutex);
+    file.planned = planned;
+    if (file.writer && !planned.open && file.blocks_written == planned.blocks) {
+      Submit([full = std::shared_ptr(std::move(file.writer))] { full->Finish(); });
+    }
+  }
+}
+
+void DataWriter::LayOutRing() {
+  const std::lock_guard lock(mutex_);
+  for (size_t i = slots_.size(); i < plan_.blocks.size(); ++i) {
+    const Block& block = plan_.blocks[i];
+    const uint64_t bytes = RoundUp(block.bytes, kPageBytes);
+    SK_CHECK(bytes <= ring_bytes_);
+    if (position_ + bytes > ring_bytes_) {
+      oldest_ = std::exchange(lap_start_, i);
+      position_ = 0;
+    }
+    while (oldest_ < lap_start_ && slots_[oldest_].offset < position_ + bytes) ++oldest_;
+    slots_.push_back({&block, &files_[block.file], position_, oldest_});
+    position_ += bytes;
+  }
+}
+
+MutableBytes DataWriter::StagedBytes(const Slot& slot) const {
+  return {ring_->data() + slot.offset, slot.block->bytes};
 }
 
 void DataWriter::Capture(size_t end_block, const Sources& sources) {
+  FollowFiles();
+  LayOutRing();
   SK_CHECK(captured_ <= end_block && end_block <= slots_.size());
   // Writing competes for the memory bus, so it waits if capturing takes one copy and needs no room.
-  const bool writes_wait = stages_all_ && captured_ == 0 && end_block == slots_.size();
-  const auto write = [this](size_t block) { writers_.Submit([this, block] { Write(block); }); };
+  const bool writes_wait = stages_all_ && captured_ == 0 && plan_.complete &&
+                           end_block == slots_.size() && lap_start_ == 0;
+  const auto write = [this](Slot& slot) { Submit([this, &slot] { Write(slot); }); };
   ParallelFor(end_block - captured_, ComputeThreads(), [&](size_t i, int /*worker*/) {
-    const size_t block = captured_ + i;
+    Slot& slot = slots_[captured_ + i];
     {
       std::unique_lock lock(mutex_);
-      WaitUntil(progressed_, lock, [&] { return failed_ || written_ >= slots_[block].waits_for; });
+      WaitUntil(progressed_, lock, [&] { return failed_ || written_ >= slot.waits_for; });
       if (failed_) return;
     }
-    Gather(block, sources);
-    if (!writes_wait) write(block);
+    Gather(slot, sources);
+    if (!writes_wait) write(slot);
   });
-  for (size_t block = 0; writes_wait && block < end_block; ++block) write(block);
+  for (size_t block = 0; writes_wait && block < end_block; ++block) write(slots_[block]);
   captured_ = end_block;
   std::unique_lock lock(mutex_);
   if (!failed_) return;
@@ -119,31 +105,30 @@ void DataWriter::Capture(size_t end_block, const Sources& sources) {
   writers_.Wait();
 }
 
-void DataWriter::Gather(size_t block, const Sources& sources) {
-  const MutableBytes staged = StagedBytes(block);
-  const std::vector<PlannedChunk>& chunks = plan_.blocks[block].chunks;
+void DataWriter::Gather(Slot& slot, const Sources& sources) {
+  const MutableBytes staged = StagedBytes(slot);
+  const std::vector<PlannedChunk>& chunks = slot.block->chunks;
   for (size_t i = 0; i < chunks.size(); ++i) {
     const PlannedChunk& chunk = chunks[i];
     const ZarrArray& zarr = leaves_[chunk.leaf].array.zarr;
     const MutableBytes raw = staged.subspan(chunk.offset, zarr.chunk_bytes());
-    const Box cell = zarr.grid().Cell(chunk.index);
     if (compressed_) {
-      GatherChunk(zarr, cell, sources.at(chunk.leaf), raw);
+      GatherChunk(zarr, chunk.index, sources.at(chunk.leaf), raw);
       continue;
     }
-    const uint32_t crc = GatherWithCrc(zarr, cell, sources.at(chunk.leaf), raw);
+    const uint32_t crc = GatherWithCrc(zarr, chunk.index, sources.at(chunk.leaf), raw);
     const uint64_t length = raw.size() + kCrcBytes;
     const uint64_t end = i + 1 < chunks.size() ? chunks[i + 1].offset : staged.size();
     const auto padding = static_cast<uint32_t>(end - chunk.offset - length);
     std::memcpy(raw.data() + raw.size(), &crc, kCrcBytes);
     std::memset(raw.data() + length, 0, padding);
-    slots_[block].chunks.push_back(
+    slot.chunks.push_back(
         {.index = chunk.index, .padding = padding, .offset = chunk.offset, .length = length});
   }
 }
 
-Bytes DataWriter::Compress(size_t block, Buffer& space) {
-  const std::vector<PlannedChunk>& chunks = plan_.blocks[block].chunks;
+Bytes DataWriter::Compress(Slot& slot, Buffer& space) {
+  const std::vector<PlannedChunk>& chunks = slot.block->chunks;
   uint64_t most = kPageBytes;
   for (const PlannedChunk& chunk : chunks) {
     const ZarrArray& zarr = leaves_[chunk.leaf].array.zarr;
@@ -155,18 +140,32 @@ Bytes DataWriter::Compress(size_t block, Buffer& space) {
   for (const PlannedChunk& chunk : chunks) {
     CheckInterrupt();
     const ZarrArray& zarr = leaves_[chunk.leaf].array.zarr;
-    const Bytes raw = StagedBytes(block).subspan(chunk.offset, zarr.chunk_bytes());
+    const Bytes raw = StagedBytes(slot).subspan(chunk.offset, zarr.chunk_bytes());
     const uint64_t length = EncodeChunk(zarr.codecs, ItemSize(zarr.dtype), raw, out.subspan(size));
-    slots_[block].chunks.push_back({.index = chunk.index, .offset = size, .length = length});
+    slot.chunks.push_back({.index = chunk.index, .offset = size, .length = length});
     size += length;
   }
-  const uint64_t padding = RoundUp(size, directory_.store->traits().alignment) - size;
+  const uint64_t padding = RoundUp(size, own_.store().traits().alignment) - size;
   std::memset(out.data() + size, 0, padding);
-  slots_[block].chunks.back().padding = padding;
+  slot.chunks.back().padding = padding;
   return out.first(size + padding);
 }
 
-void DataWriter::Write(size_t block) {
+// A failure also wakes the threads that wait for room.
+void DataWriter::Submit(std::function<void()> task) {
+  writers_.Submit([this, task = std::move(task)] {
+    try {
+      task();
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      failed_ = true;
+      progressed_.notify_all();
+      throw;
+    }
+  });
+}
+
+void DataWriter::Write(Slot& slot) {
   std::unique_lock lock(mutex_);
   Buffer space;
   if (!idle_spaces_.empty()) {
@@ -174,56 +173,52 @@ void DataWriter::Write(size_t block) {
     idle_spaces_.pop_back();
   }
   lock.unlock();
-  try {
-    const std::unique_ptr<FileWriter> full =
-        Append(block, compressed_ ? Compress(block, space) : StagedBytes(block));
-    // First, so that the ring moves on during the sync.
-    Release(block, std::move(space));
-    if (full) full->Finish();
-  } catch (...) {
-    lock.lock();
-    failed_ = true;
-    progressed_.notify_all();
-    throw;
-  }
+  const std::unique_ptr<FileWriter> full =
+      Append(slot, compressed_ ? Compress(slot, space) : StagedBytes(slot));
+  // First, so that the ring moves on during the sync.
+  Release(slot, std::move(space));
+  if (full) full->Finish();
 }
 
-void DataWriter::Release(size_t block, Buffer space) {
+void DataWriter::Release(Slot& slot, Buffer space) {
   const std::lock_guard lock(mutex_);
   idle_spaces_.push_back(std::move(space));
-  slots_[block].written = true;
+  slot.written = true;
   while (written_ < slots_.size() && slots_[written_].written) ++written_;
   progressed_.notify_all();
 }
 
-std::unique_ptr<FileWriter> DataWriter::Append(size_t block, Bytes bytes) {
-  const size_t number = plan_.blocks[block].file;
-  const PlannedFile& planned = plan_.files[number];
-  File& file = files_[number];
+std::unique_ptr<FileWriter> DataWriter::Append(Slot& slot, Bytes bytes) {
+  File& file = *slot.file;
   std::unique_lock lock(file.mutex);
   if (!file.writer) {
-    const Location location = directory_ / paths_[number];
-    file.writer = location.store->OpenWriter(location.path, compressed_ ? 0 : planned.bytes);
+    const bool size_is_known = !compressed_ && !file.planned.open;
+    file.writer =
+        own_.store().OpenWriter(own_.At(file.path), size_is_known ? file.planned.bytes : 0);
   }
   lock.unlock();
 
   const uint64_t offset = file.writer->Append(bytes);
-  for (ChunkRef& chunk : slots_[block].chunks) {
-    chunk.file = number;
+  for (ChunkRef& chunk : slot.chunks) {
+    chunk.file = slot.block->file;
     chunk.offset += offset;
   }
 
   lock.lock();
   file.size += bytes.size();
-  return ++file.blocks_written < planned.blocks ? nullptr : std::move(file.writer);
+  const bool is_last = ++file.blocks_written == file.planned.blocks && !file.planned.open;
+  return is_last ? std::move(file.writer) : nullptr;
 }
 
 std::vector<DataFile> DataWriter::Finish() {
-  SK_CHECK(captured_ == slots_.size());
+  SK_CHECK(plan_.complete && captured_ == plan_.blocks.size());
   writers_.Wait();
   std::vector<DataFile> files;
   files.reserve(files_.size());
-  for (size_t i = 0; i < files_.size(); ++i) files.push_back({paths_[i], files_[i].size});
+  for (const File& file : files_) {
+    SK_CHECK(!file.writer);
+    files.push_back({file.path, file.size});
+  }
   return files;
 }
 

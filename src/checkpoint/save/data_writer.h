@@ -1,14 +1,15 @@
 #pragma once
 
 #include <condition_variable>
+#include <deque>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/buffer.h"
 #include "base/thread_pool.h"
+#include "checkpoint/save/own_files.h"
 #include "checkpoint/save/plan.h"
 
 namespace shardkeep {
@@ -17,57 +18,71 @@ namespace shardkeep {
 // checksums it while it is in cache; other threads compress and write it, and so free its place.
 class DataWriter {
  public:
-  // `leaves` and `plan` outlive the writer. `paths` name the plan's files below `directory`.
+  // Enough to hold all of `plan` at once, or as much as `memory` allows.
+  static uint64_t RingBytes(const WritePlan& plan, const MemoryPlan& memory);
+
+  // `leaves` and `plan` outlive the writer. Until it is complete, the plan may grow between calls
+  // of Capture. The ring has room for any one block.
   DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan, const MemoryPlan& memory,
-             Location directory, std::vector<std::string> paths);
+             uint64_t ring_bytes, OwnFiles own);
 
   // Captures the next blocks, up to `end_block`. It waits only for room in the ring, and does not
   // touch `sources` once it has returned.
   void Capture(size_t end_block, const Sources& sources);
 
-  // Waits until the contents of every file are durable, and returns the files.
+  // Waits until the contents of every file are durable, and returns the files. One that has no
+  // block is not written.
   std::vector<DataFile> Finish();
 
   // After Finish: where each chunk of the block is.
   const std::vector<ChunkRef>& ChunksOf(size_t block) const { return slots_[block].chunks; }
 
  private:
+  struct File {
+    std::string path;
+    std::mutex mutex;
+    PlannedFile planned;
+    std::unique_ptr<FileWriter> writer;
+    size_t blocks_written = 0;
+    uint64_t size = 0;
+  };
   struct Slot {
+    const Block* block = nullptr;
+    File* file = nullptr;
     uint64_t offset = 0;   // In the ring.
     size_t waits_for = 0;  // This many blocks must be written before its place is free.
     bool written = false;
     std::vector<ChunkRef> chunks;
   };
-  struct File {
-    std::mutex mutex;
-    std::unique_ptr<FileWriter> writer;
-    size_t blocks_written = 0;
-    uint64_t size = 0;
-  };
 
-  uint64_t LayOutRing(uint64_t max_bytes);
-  MutableBytes StagedBytes(size_t block) const;
-  void Gather(size_t block, const Sources& sources);
-  Bytes Compress(size_t block, Buffer& space);
-  void Write(size_t block);
+  void FollowFiles();
+  void LayOutRing();
+  MutableBytes StagedBytes(const Slot& slot) const;
+  void Gather(Slot& slot, const Sources& sources);
+  Bytes Compress(Slot& slot, Buffer& space);
+  void Submit(std::function<void()> task);
+  void Write(Slot& slot);
   // Returns the file's writer if that was its last block.
-  std::unique_ptr<FileWriter> Append(size_t block, Bytes bytes);
-  void Release(size_t block, Buffer space);
+  std::unique_ptr<FileWriter> Append(Slot& slot, Bytes bytes);
+  void Release(Slot& slot, Buffer space);
 
   const std::vector<Leaf>& leaves_;
-  const WritePlan& plan_;
-  Location directory_;
-  std::vector<std::string> paths_;
+  const WritePlan& plan_;  // The writing threads touch only its blocks, through the slots.
+  OwnFiles own_;
   bool compressed_;
   bool stages_all_;
-  std::vector<Slot> slots_;
-  std::vector<File> files_;
+  std::deque<File> files_;
+  uint64_t ring_bytes_;
   ReusedBuffer ring_;
+  uint64_t position_ = 0;  // In the ring, after the last slot.
+  size_t lap_start_ = 0;   // The first block of this lap.
+  size_t oldest_ = 0;      // The first block whose place has not been taken again.
   size_t captured_ = 0;
 
   std::mutex mutex_;
   std::condition_variable progressed_;
-  size_t written_ = 0;  // All blocks before this one are written.
+  std::deque<Slot> slots_;  // It grows under the mutex.
+  size_t written_ = 0;      // All blocks before this one are written.
   bool failed_ = false;
   std::vector<Buffer> idle_spaces_;
 

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/save/dealer.h"
+#include "checkpoint/save/packer.h"
 
 namespace shardkeep {
 namespace {
@@ -17,55 +18,7 @@ constexpr uint64_t kMaxChunkBytes = 2 * kMiB;
 // Enough to stage half as many blocks again as are being written: a disk that finishes several
 // writes at once then never waits for the next to be copied.
 constexpr uint64_t kDefaultMemoryLimit = 120 * kMiB;
-// A chunk of this size is worth aligning, so that direct I/O can read it into its array.
-constexpr uint64_t kMinAlignedChunkBytes = 256 * kKiB;
-
-// Appends chunks to the blocks and files of a plan.
-class Packer {
- public:
-  Packer(const MemoryPlan& memory, const StoreTraits& traits)
-      // The slack lets a whole number of round-sized chunks fit, with their checksums and padding.
-      : block_bytes_(memory.block_bytes + memory.block_bytes / 32),
-        file_bytes_(memory.file_bytes),
-        traits_(traits) {}
-
-  void Add(const std::string& item, size_t leaf, int64_t index, uint64_t raw_bytes) {
-    const uint64_t alignment = raw_bytes >= kMinAlignedChunkBytes ? traits_.alignment : 1;
-    const uint64_t stored = RoundUp(raw_bytes + kCrcBytes, alignment);
-    if (item != item_ || RoundUp(open_.bytes, alignment) + stored > block_bytes_) CloseBlock();
-    item_ = item;
-    open_.chunks.push_back({leaf, index, RoundUp(open_.bytes, alignment)});
-    open_.bytes = open_.chunks.back().offset + stored;
-  }
-
-  WritePlan Finish() {
-    CloseBlock();
-    return std::move(plan_);
-  }
-
- private:
-  void CloseBlock() {
-    if (open_.chunks.empty()) return;
-    open_.bytes = RoundUp(open_.bytes, traits_.alignment);
-    std::vector<PlannedFile>& files = plan_.files;
-    if (files.empty() || files.back().item != item_ ||
-        files.back().bytes + open_.bytes > file_bytes_) {
-      files.push_back({item_});
-    }
-    files.back().blocks += 1;
-    files.back().bytes += open_.bytes;
-    plan_.bytes += open_.bytes;
-    open_.file = files.size() - 1;
-    plan_.blocks.push_back(std::exchange(open_, {}));
-  }
-
-  uint64_t block_bytes_;
-  uint64_t file_bytes_;
-  StoreTraits traits_;
-  WritePlan plan_;
-  Block open_;
-  std::string item_;
-};
+constexpr uint64_t kSmallLeafBytes = 64 * kKiB;
 
 // Makes `box` cover `next` as well, if together they are a box.
 bool Absorb(Box& box, const Box& next) {
@@ -153,7 +106,12 @@ WritePlan PlanWrites(Contents& contents,
   std::map<std::tuple<const Placement*, Dims, size_t>, Dims> chunk_shapes;
 
   Dealer dealer(options.rank, options.processes);
-  Packer packer(memory, traits);
+  // A small leaf may come, go or change its size from step to step, as a data loader's state does.
+  // That must not move the large ones to other processes, which could not tell them to be
+  // unchanged.
+  Dealer dealer_of_small(options.rank, options.processes);
+  WritePlan plan;
+  Packer packer(plan, memory, traits);
   for (size_t i = 0; i < contents.leaves.size(); ++i) {
     Leaf& leaf = contents.leaves[i];
     if (leaf.kind != LeafKind::kArray) continue;
@@ -175,9 +133,13 @@ WritePlan PlanWrites(Contents& contents,
 
     const std::string item = contents.has_items ? leaf.path[0].text : "";
     const uint64_t bytes = zarr.chunk_bytes();
-    for (const int64_t index : dealer.Deal(zarr, placement)) packer.Add(item, i, index, bytes);
+    const bool is_small = Volume(zarr.shape) * item_size < kSmallLeafBytes;
+    for (const int64_t index : (is_small ? dealer_of_small : dealer).Deal(zarr, placement)) {
+      packer.Add(item, {i, index}, bytes);
+    }
   }
-  return packer.Finish();
+  packer.CloseFile();
+  return plan;
 }
 
 std::vector<Window> SplitIntoWindows(const WritePlan& plan, const std::vector<Leaf>& leaves,

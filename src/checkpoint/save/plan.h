@@ -2,6 +2,7 @@
 
 #include <climits>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <string>
@@ -51,13 +52,15 @@ struct PlannedFile {
   std::string item;  // Empty outside a step.
   size_t blocks = 0;
   uint64_t bytes = 0;
+  bool open = false;  // More blocks may be added.
 };
 
 // What one process writes.
 struct WritePlan {
-  std::vector<Block> blocks;  // In order of their leaves, and so of their files.
+  std::deque<Block> blocks;  // For a full save, in order of their leaves, and so of their files.
   std::vector<PlannedFile> files;
   uint64_t bytes = 0;
+  bool complete = true;  // False while it is still growing.
 };
 
 struct PlanOptions {

@@ -1,6 +1,5 @@
 #include "checkpoint/save/save.h"
 
-#include <set>
 #include <thread>
 #include <utility>
 
@@ -12,6 +11,7 @@
 #include "checkpoint/orbax/layout.h"
 #include "checkpoint/record.h"
 #include "checkpoint/save/agreement.h"
+#include "checkpoint/save/increment.h"
 #include "checkpoint/save/part.h"
 #include "checkpoint/save/pending.h"
 #include "checkpoint/save/survey.h"
@@ -60,20 +60,14 @@ bool AppearsSoon(const Location& file) {
   return false;
 }
 
-// The folders that hold these data files.
-std::set<std::string> FoldersOf(const std::vector<std::string>& paths) {
-  std::set<std::string> folders;
-  for (const std::string& path : paths) folders.emplace(ParentPath(path));
-  return folders;
-}
-
 }  // namespace
 
 Save::Save(Location destination, SaveInput input, const SaveOptions& options, Group group)
     : destination_(std::move(destination)),
       options_(options),
       group_(std::move(group)),
-      contents_(std::move(input.contents)) {
+      contents_(std::move(input.contents)),
+      base_(std::move(input.base)) {
   input.placements.resize(contents_.leaves.size());
   Run([&] { Begin(input); });
 }
@@ -124,6 +118,7 @@ void Save::Begin(const SaveInput& input) {
   if (const auto other = static_cast<int>(in.Varint())) agreement->Explain(group_, other);
   contents_.id = in.String();
   const std::string directory_name(in.String());
+  if (const std::string_view base_id = in.String(); base_) base_->id = base_id;
 
   group_.Exchange(
       "opening the destination",
@@ -135,10 +130,40 @@ void Save::Begin(const SaveInput& input) {
         if (NeedsProbe()) directory_.store->Remove((directory_ / ProbePath(contents_.id)).path);
         return std::string();
       });
-  writer_ = std::make_unique<DataWriter>(contents_.leaves, plan_, memory_, directory_, file_paths_);
+  StartWriter();
 }
 
-// On process 0. Returns the id, and the name of the staging folder if there is one.
+void Save::StartWriter() {
+  if (base_ && !plan_.files.empty()) StartIncrement();
+  uint64_t ring_bytes = DataWriter::RingBytes(plan_, memory_);
+  if (increment_) {
+    // Its blocks end in other places, and so are padded differently.
+    const uint64_t with_slack =
+        std::min(ring_bytes + 2 * memory_.block_bytes, memory_.staging_bytes);
+    ring_bytes = std::max(ring_bytes, with_slack);
+  }
+  writer_ = std::make_unique<DataWriter>(contents_.leaves, plan_to_write(), memory_, ring_bytes,
+                                         own_files());
+}
+
+void Save::StartIncrement() {
+  if (!base_->can_link) {
+    base_->can_link = CanLink(own_files(), plan_.files[0].item);
+    if (!*base_->can_link) {
+      Log(LogLevel::kWarning,
+          fmt::format(
+              "{} allows no {}, so every step is written in full", destination_.Parent().Shown(),
+              directory_.store->traits().has_directories ? "hard links" : "copies on the server"));
+    }
+  }
+  if (!*base_->can_link) return;
+  increment_ = std::make_unique<Increment>(contents_.leaves, plan_, memory_, group_.size(),
+                                           own_files(), *base_);
+}
+
+const WritePlan& Save::plan_to_write() const { return increment_ ? increment_->plan() : plan_; }
+
+// On process 0. Returns the id, the name of the staging folder if there is one, and the base's id.
 std::string Save::Claim() {
   const std::string& id = id_.emplace().text();
   commit_ = Commit::Choose(destination_, id,
@@ -154,6 +179,7 @@ std::string Save::Claim() {
   ByteWriter out;
   out.String(id);
   out.String(name);
+  out.String(base_ ? IdOf(*base_) : "");
   return out.Take();
 }
 
@@ -174,11 +200,11 @@ void Save::Join(const std::string& directory_name) {
            destination_.Shown());
     }
   }
-  for (size_t i = 0; i < plan_.files.size(); ++i) {
-    file_paths_.push_back(DataFilePath(plan_.files[i].item, contents_.id, group_.rank(), i));
+  for (const PlannedFile& file : plan_.files) {
+    data_folders_.insert(JoinPath(file.item, orbax::kDataFolder));
   }
   // Never `directory_` itself: if process 0 has given up and removed it, it must stay away.
-  for (const std::string& folder : FoldersOf(file_paths_)) {
+  for (const std::string& folder : data_folders_) {
     if (contents_.has_items) directory_.store->MakeDirectory((directory_ / folder).Parent().path);
     directory_.store->MakeDirectory((directory_ / folder).path);
   }
@@ -193,7 +219,10 @@ std::vector<Window> Save::Windows(std::optional<uint64_t> window_bytes) const {
 }
 
 void Save::Capture(const Window& window, const Sources& sources) {
-  Run([&] { writer_->Capture(window.end_block, sources); });
+  Run([&] {
+    if (increment_) increment_->Extend(window.end_block, sources);
+    writer_->Capture(increment_ ? increment_->plan().blocks.size() : window.end_block, sources);
+  });
   stats_.pause_s = stopwatch_.Seconds();
 }
 
@@ -201,17 +230,19 @@ void Save::Capture(const Sources& sources) { Capture({.end_block = plan_.blocks.
 
 std::string Save::WriteOwnPart() {
   contents_.files = writer_->Finish();
-  for (size_t block = 0; block < plan_.blocks.size(); ++block) {
-    const std::vector<PlannedChunk>& planned = plan_.blocks[block].chunks;
+  const std::deque<Block>& blocks = plan_to_write().blocks;
+  for (size_t block = 0; block < blocks.size(); ++block) {
+    const std::vector<PlannedChunk>& planned = blocks[block].chunks;
     for (size_t i = 0; i < planned.size(); ++i) {
       contents_.leaves[planned[i].leaf].array.chunks.push_back(writer_->ChunksOf(block)[i]);
     }
   }
   writer_.reset();
   for (const DataFile& file : contents_.files) stats_.bytes += file.size;
+  if (increment_) stats_.reused_bytes = increment_->Finish(contents_);
 
   // Process 0 syncs the folders above as it commits, but only on its own host.
-  for (const std::string& folder : FoldersOf(file_paths_)) {
+  for (const std::string& folder : data_folders_) {
     Store& store = *directory_.store;
     store.SyncDirectory((directory_ / folder).path);
     if (contents_.has_items) store.SyncDirectory((directory_ / folder).Parent().path);
@@ -243,16 +274,30 @@ SaveStats Save::Finish() {
   return stats_;
 }
 
+// The files that this process has made or may have made, relative to `directory_`.
+std::vector<std::string> Save::OwnPaths() const {
+  if (data_folders_.empty()) return {};
+  const OwnFiles own = own_files();
+  const std::vector<PlannedFile>& files = plan_to_write().files;
+  std::vector<std::string> paths;
+  for (size_t i = 0; i < files.size(); ++i) paths.push_back(own.Data(files[i].item, i));
+  if (!increment_) return paths;
+  for (const std::string& folder : data_folders_) paths.push_back(own.Hashes(ParentPath(folder)));
+  return paths;
+}
+
 void Save::Abort(const std::string& reason) noexcept {
   if (std::exchange(over_, true)) return;
   writer_.reset();
+  const std::vector<std::string> paths = OwnPaths();
+  increment_.reset();
   // The others hear of it before their folder goes, and process 0 once they have stopped writing.
   if (group_.rank() == 0) group_.Abort(reason);
   TryCleanUp(destination_, [&] {
     // Once process 0 has this process's index, only it can know whether the files are needed.
     if (part_sent_ && !group_.failed_undecided()) return;
     if (commit_) return commit_->Abandon();
-    for (const std::string& path : file_paths_) directory_.store->Remove((directory_ / path).path);
+    for (const std::string& path : paths) directory_.store->Remove((directory_ / path).path);
   });
   group_.Abort(reason);
   id_.reset();

@@ -4,17 +4,21 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/clock.h"
 #include "checkpoint/contents.h"
 #include "checkpoint/group.h"
+#include "checkpoint/save/base_step.h"
 #include "checkpoint/save/commit.h"
 #include "checkpoint/save/data_writer.h"
 #include "checkpoint/writer_id.h"
 
 namespace shardkeep {
+
+class Increment;
 
 struct SaveOptions {
   bool overwrite = false;
@@ -34,12 +38,15 @@ struct SaveInput {
   std::vector<std::shared_ptr<const Placement>> placements;
   // With several processes: every array that has no placement, whole, to check that they agree.
   Sources host_arrays;
+  // Makes the save incremental.
+  std::optional<BaseStep> base;
 };
 
 struct SaveStats {
-  uint64_t bytes = 0;     // Of this process's data files.
-  double pause_s = 0;     // Until everything was captured.
-  double duration_s = 0;  // Until the commit.
+  uint64_t bytes = 0;         // Of the data files that this process wrote.
+  uint64_t reused_bytes = 0;  // Of its chunks that are shared with the base instead.
+  double pause_s = 0;         // Until everything was captured.
+  double duration_s = 0;      // Until the commit.
 };
 
 // One process's part in one save. Every process of the group goes through the same three stages:
@@ -71,6 +78,9 @@ class Save {
   // The checkpoint is durable on return, on every process.
   SaveStats Finish();
 
+  // After an incremental save has finished: the base for the next.
+  BaseStep AsBase() const { return {destination_, contents_.id, true, base_.value().can_link}; }
+
   // Gives up, with a reason for the other processes. Does nothing after a failure or Finish.
   void Abort(const std::string& reason) noexcept;
 
@@ -79,7 +89,12 @@ class Save {
   bool NeedsProbe() const { return options_.shared && group_.size() > 1; }
   std::string Claim();
   void Join(const std::string& directory_name);
+  OwnFiles own_files() const { return {directory_, contents_.id, group_.rank()}; }
+  const WritePlan& plan_to_write() const;
+  void StartWriter();
+  void StartIncrement();
   std::string WriteOwnPart();
+  std::vector<std::string> OwnPaths() const;
   template <typename Stage>
   void Run(Stage stage);
 
@@ -89,11 +104,13 @@ class Save {
   Group group_;
   MemoryPlan memory_;
   Contents contents_;
-  WritePlan plan_;
+  WritePlan plan_;  // For a full save.
+  std::optional<BaseStep> base_;
   std::optional<WriterId> id_;      // Process 0's.
   std::unique_ptr<Commit> commit_;  // Process 0's, and that of each private folder.
   Location directory_;
-  std::vector<std::string> file_paths_;
+  std::set<std::string> data_folders_;  // Relative to `directory_`.
+  std::unique_ptr<Increment> increment_;
   std::unique_ptr<DataWriter> writer_;
   bool part_sent_ = false;
   bool over_ = false;

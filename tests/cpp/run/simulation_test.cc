@@ -33,13 +33,17 @@ struct Scenario {
   int processes = 1;
   bool has_directories = true;
   bool can_exchange = true;
+  bool incremental = false;
 };
 
 void PrintTo(const Scenario& scenario, std::ostream* out) { *out << scenario.name; }
 
 void SaveStep(Manager& manager, int64_t step, const TestTree& tree) {
   const auto capture = [&](const Location& destination, Group group) {
-    auto save = std::make_shared<Save>(destination, tree.input(), SaveOptions{}, std::move(group));
+    SaveInput input = tree.input();
+    input.base = manager.Base();
+    auto save =
+        std::make_shared<Save>(destination, std::move(input), SaveOptions{}, std::move(group));
     save->Capture(tree.sources());
     return save;
   };
@@ -59,10 +63,15 @@ class World {
     if (is_run()) options.items = {"state"};
     for (uint64_t i = 0; i < 3; ++i) trees_.push_back(RandomTree(3 * seed + i, options));
 
+    // Large enough that its file is worth sharing, whatever else is in it.
+    for (size_t i = 0; scenario.incremental && i < trees_.size(); ++i) {
+      trees_[i].AddArray(PathOf({"state", "frozen"}), DType::kInt32, {2000});
+    }
+
     const Location place{disk_, kPath};
     if (scenario.work == Work::kOverwrite) SaveTree(place, trees_[0]);
     if (!is_run()) return;
-    Manager manager(place, {});
+    Manager manager(place, {.incremental = scenario.incremental});
     SaveStep(manager, 0, trees_[0]);
     if (scenario.work == Work::kRewind) SaveStep(manager, 1, trees_[1]);
   }
@@ -109,7 +118,7 @@ class World {
   AssertionResult WorkGoesOn() const {
     const Location place{disk_, kPath};
     if (is_run()) {
-      Manager manager(place, {.retention = {.newest = 1}});
+      Manager manager(place, KeepingOne());
       SaveStep(manager, manager.Steps().back() + 1, trees_[2]);
     } else {
       SaveTree(place, trees_[2], {.overwrite = true});
@@ -132,6 +141,10 @@ class World {
     return scenario_.work == Work::kNextStep || scenario_.work == Work::kRewind;
   }
 
+  ManagerOptions KeepingOne() const {
+    return {.retention = {.newest = 1}, .incremental = scenario_.incremental};
+  }
+
   void DoWork(const Location& place, Group group) {
     if (!is_run()) {
       SaveTree(place, trees_[1], {.overwrite = scenario_.work == Work::kOverwrite},
@@ -139,7 +152,7 @@ class World {
       return;
     }
     // Keeping one step puts the removal of the old one under test too.
-    Manager manager(place, {.retention = {.newest = 1}}, std::move(group));
+    Manager manager(place, KeepingOne(), std::move(group));
     scenario_.work == Work::kRewind ? manager.Rewind(0) : SaveStep(manager, 1, trees_[1]);
   }
 
@@ -231,8 +244,19 @@ INSTANTIATE_TEST_SUITE_P(
                     Scenario{"NextStep", Work::kNextStep, 3}, Scenario{"Rewind", Work::kRewind, 2},
                     Scenario{"SaveToBucket", Work::kSave, 2, false},
                     Scenario{"OverwriteInBucket", Work::kOverwrite, 2, false},
-                    Scenario{"NextStepInBucket", Work::kNextStep, 2, false}),
+                    Scenario{"NextStepInBucket", Work::kNextStep, 2, false},
+                    Scenario{"IncrementalStep", Work::kNextStep, 1, true, true, true},
+                    Scenario{"IncrementalStepInBucket", Work::kNextStep, 2, false, true, true}),
     testing::PrintToStringParamName());
+
+TEST(SimulationItself, HasIncrementalStepsThatShareAFile) {
+  const CapturedLog quiet;
+  for (int64_t at = 0;; ++at) {
+    const auto store = World({"", Work::kNextStep, 1, true, true, true}, 0).Run({Fault::kDie, at});
+    ASSERT_TRUE(store->tripped());
+    if (store->victim().starts_with("Link ") && store->victim().ends_with("-0-0")) return;
+  }
+}
 
 // Shows that the simulation can fail. Not every sync is needed in every run: some cover folders
 // that happen to be durable already.

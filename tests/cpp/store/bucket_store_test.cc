@@ -69,6 +69,10 @@ class MapClient final : public ObjectClient {
 
   void AbortUploads(const std::string& /*key*/) override {}
 
+  void Copy(const std::string& from, const std::string& to) override {
+    Put(to, Get(from, UINT64_MAX), std::nullopt);
+  }
+
   void Delete(const std::string& key) override {
     const std::lock_guard lock(mutex_);
     objects_.erase(key);

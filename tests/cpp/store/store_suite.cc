@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <tuple>
 
 #include "base/buffer.h"
 #include "base/thread_pool.h"
@@ -42,6 +43,17 @@ TEST_P(AnyStore, OneOfRacingExclusivePutsWins) {
   EXPECT_EQ(losers, 7);
   EXPECT_EQ(Get("a"), std::to_string(winner));
   EXPECT_EQ(Names(store_.Walk(root_.path)), "a ");
+}
+
+TEST_P(AnyStore, ALinkOutlivesAndNeverChangesItsOriginal) {
+  Put("a", "123");
+  for (const char* name : {"b", "c", "d"}) ASSERT_TRUE(store_.Link(At("a"), At(name)));
+  Put("b", "put", PutMode::kUnseen);
+  store_.OpenWriter(At("c"), 0)->Finish();
+  EXPECT_EQ(Get("a") + Get("b") + Get("c"), "123put");
+  store_.Remove(At("a"));
+  EXPECT_EQ(Get("d"), "123");
+  EXPECT_ERROR(std::ignore = store_.Link(At("a"), At("e")), kNotFound, store_.Url(At("a")));
 }
 
 TEST_P(AnyStore, StatsAndListsByName) {

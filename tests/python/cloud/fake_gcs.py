@@ -87,6 +87,8 @@ class FakeGcs(Server):
             expected = request.headers["x-goog-if-generation-match"]
             if expected is not None and int(expected) != (blob.generation if blob else 0):
                 raise RefusedError(412, "PreconditionFailed")
+            if source := request.headers["x-goog-copy-source"]:
+                return self._copy(source, bucket, key)
             return 200, b"", self._store(bucket, key, request.body).headers()
         if blob is None:
             raise RefusedError(404, "NoSuchKey")
@@ -95,6 +97,14 @@ class FakeGcs(Server):
             del self.buckets[bucket][key]
             return 204, b"", {}
         return self._read(blob, request.headers["Range"])
+
+    def _copy(self, source, bucket, key):
+        source_bucket, _, source_key = unquote(source).lstrip("/").partition("/")
+        original = self.buckets.get(source_bucket, {}).get(source_key)
+        if original is None:
+            raise RefusedError(404, "NoSuchKey")
+        headers = self._store(bucket, key, original.data).headers()
+        return 200, _xml("CopyObjectResult", ETag=headers["ETag"]), headers
 
     def _count_write(self, bucket, key):
         if time.time() - self._written.get((bucket, key), 0) < self.write_interval:
