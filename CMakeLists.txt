@@ -36,9 +36,13 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.cc$")
 add_library(shardkeep STATIC ${core_sources})
 add_library(shardkeep::shardkeep ALIAS shardkeep)
-target_include_directories(shardkeep PUBLIC include src)
-target_compile_definitions(shardkeep PUBLIC SHARDKEEP_VERSION="${PROJECT_VERSION}")
-target_link_libraries(shardkeep PUBLIC shardkeep_dependencies)
+target_compile_features(shardkeep INTERFACE cxx_std_20)
+# The targets of this project use the internals. Once installed, it shows only include/.
+target_include_directories(shardkeep PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+                                            "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>")
+target_compile_definitions(shardkeep PUBLIC
+                           $<BUILD_INTERFACE:SHARDKEEP_VERSION="${PROJECT_VERSION}">)
+target_link_libraries(shardkeep PUBLIC $<BUILD_INTERFACE:shardkeep_dependencies>)
 
 # Optimising CLI11 would take longer than all the parsing that it will ever do.
 set_source_files_properties(src/cli/parse.cc PROPERTIES COMPILE_OPTIONS -O0)
@@ -50,11 +54,10 @@ endif()
 
 # A wheel has the console script instead.
 if(NOT SKBUILD)
-  include(GNUInstallDirs)
   add_executable(shardkeep_cli src/cli/main.cc)
   set_target_properties(shardkeep_cli PROPERTIES OUTPUT_NAME shardkeep)
   target_link_libraries(shardkeep_cli PRIVATE shardkeep)
-  install(TARGETS shardkeep_cli)
+  include(cmake/Install.cmake)
 endif()
 
 if(SHARDKEEP_PYTHON)

@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 120
 
 BIN := $(abspath $(VENV))/bin
 PYTHON := $(BIN)/python
-CXX_FILES = $(shell find include src python tests -name '*.cc' -o -name '*.h')
+CXX_FILES = $(shell find examples include src python tests -name '*.cc' -o -name '*.h')
 
 export PATH := $(BIN):$(PATH)
 export PYTHONPATH := $(CURDIR)/python

@@ -3,6 +3,7 @@
 
 add_library(shardkeep_dependencies INTERFACE)
 set(missing_packages "")
+set(shardkeep_library_names "")  # For the installed package to find again.
 
 # `library` is empty for one that is only headers.
 macro(shardkeep_require package header library)
@@ -11,6 +12,7 @@ macro(shardkeep_require package header library)
     set(${package}_LIBRARY "")
   else()
     find_library(${package}_LIBRARY ${library})
+    list(APPEND shardkeep_library_names ${library})
   endif()
   if(NOT ${package}_INCLUDE OR ${package}_LIBRARY MATCHES "NOTFOUND$")
     list(APPEND missing_packages ${package})

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/tree.h"
+#include "shardkeep/checkpoint.h"
+
+namespace shardkeep::api {
+
+// Between the public API's names for leaves and dtypes, and the core's.
+
+inline Path ToPath(const KeyPath& keys) {
+  Path path;
+  for (const std::string& key : keys) path.push_back({key});
+  return path;
+}
+
+inline KeyPath ToKeys(const Path& path) {
+  KeyPath keys;
+  for (const Key& key : path) keys.push_back(key.text);
+  return keys;
+}
+
+inline DType ToDType(std::string_view name) {
+  if (const std::optional<DType> dtype = DTypeNamed(name)) return *dtype;
+  Fail(ErrorCode::kInvalid, R"("{}" is not a dtype. Use NumPy's name for it, such as "float32")",
+       Printable(name));
+}
+
+}  // namespace shardkeep::api
