@@ -192,7 +192,7 @@ def test_trees_with_nothing_to_write(tmp_path, tree):
 
 def test_each_step_stands_alone(tmp_path):
     save_steps(tmp_path / "run", map(lora, range(3)), keep=1)
-    assert os.listdir(tmp_path / "run") == ["2"]
+    assert list((tmp_path / "run").iterdir()) == [tmp_path / "run/2"]
     shutil.copytree(tmp_path / "run/2/default", tmp_path / "copy")
     shutil.rmtree(tmp_path / "run")
     assert_holds(tmp_path / "copy", lora(2))

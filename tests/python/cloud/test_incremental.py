@@ -79,7 +79,12 @@ def test_a_server_that_makes_no_copies(gcs, logged):
 )
 def test_a_copy_that_fails(gcs, fault):
     faults = [fault]
-    watch(gcs, lambda *request: (faults.pop() if faults else passed_on)(*request))
+
+    def fail_once(proxy, request):
+        answer = faults.pop() if faults else passed_on
+        answer(proxy, request)
+
+    watch(gcs, fail_once)
     with sk.Manager(gcs / "run", keep=1, incremental=True) as run:
         run.save(0, state(0))
         run.save(1, state(1))
