@@ -14,7 +14,7 @@ export PYTHONPATH := $(CURDIR)/python
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
-.PHONY: scale soak test-threads
+.PHONY: scale soak test-threads test-versions
 .PHONY: build setup test test-cpp test-python test-packaging fuzz lint format demo bench wheel clean
 
 build: setup
@@ -49,6 +49,11 @@ test-python: build
 
 test-packaging: build
 	$(PYTHON) -m pytest tests/packaging
+
+# The oldest Python and JAX that pyproject.toml declares, and the newest that can be installed.
+test-versions: build
+	scripts/test_versions.sh oldest python=3.11 jax==0.7.2 $(ARGS)
+	scripts/test_versions.sh newest python jax $(ARGS)
 
 # make fuzz FUZZ="msgpack record" FUZZ_SECONDS=600. An input that fails is left in build/fuzz.
 # Without -entropic=0, libFuzzer spends most of its time ranking inputs.

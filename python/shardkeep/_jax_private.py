@@ -30,6 +30,10 @@ def weakly_typed(array: Any) -> Any:
     return _look_up("jax._src.lax.lax", "_convert_element_type")(array, weak_type=True)
 
 
-def context_manager_mesh() -> Any:
-    """The mesh of an enclosing `with mesh:`, which is empty if there is none."""
-    return _look_up("jax._src.mesh", "thread_resources.env.physical_mesh")
+def current_mesh() -> Any:
+    """The mesh of an enclosing `jax.set_mesh` or `with mesh:`, or None."""
+    public = getattr(sys.modules["jax"].sharding, "get_mesh", None)  # Not in JAX 0.7.
+    mesh = (public or _look_up("jax._src.mesh", "get_concrete_mesh"))()
+    if mesh.empty:
+        mesh = _look_up("jax._src.mesh", "thread_resources.env.physical_mesh")
+    return None if mesh.empty else mesh

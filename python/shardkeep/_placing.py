@@ -51,8 +51,7 @@ class Placer:
     def _mesh(self) -> Mesh | None:
         if self._given_mesh is not None:
             return self._given_mesh
-        current = (jax.sharding.get_mesh(), _jax_private.context_manager_mesh())
-        return next((mesh for mesh in current if not mesh.empty), None)
+        return _jax_private.current_mesh()  # type: ignore[no-any-return]
 
     def like(self, index: int, leaf: _core.Leaf, like: Any, cast: str | None) -> Read:
         """The stored leaf with the sharding of `like`, and its dtype unless `cast` names one."""
@@ -155,7 +154,7 @@ def _typed(kind: _Kind, data: Any) -> jax.Array:
     if kind.key_impl:
         data = jax.random.wrap_key_data(data, impl=kind.key_impl)
     if kind.weak and not data.weak_type:
-        with jax.set_mesh(None):  # A current mesh would refuse an array on other devices.
+        with _shardings.no_mesh():
             data = _jax_private.weakly_typed(data)
     if kind.layout is not None and kind.layout != data.format.layout:
         data = jax.device_put(data, Format(kind.layout, data.sharding))

@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, Sharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, Sharding, SingleDeviceSharding
 
 from shardkeep import _core
 
@@ -23,6 +24,11 @@ class LocalShards:
     positions: list[int]  # For each, a position among the array's addressable shards.
     numbers: dict[Origin, int]  # The inverse of `origins`.
     for_core: _core.Shards
+
+
+def no_mesh() -> AbstractContextManager[Any]:
+    """Suspends the current mesh, which would refuse an operation on other devices."""
+    return jax.set_mesh(Mesh(np.empty((), object), ()))
 
 
 def origin_of(index: Any) -> Origin:

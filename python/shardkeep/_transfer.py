@@ -60,7 +60,7 @@ def describe(path: Path, array: jax.Array, processes: int) -> SavedArray:
 @functools.lru_cache(maxsize=1024)
 def in_host_memory(sharding: Sharding, dtype: np.dtype[Any]) -> bool:
     """Whether NumPy can view the shards where they are. JAX packs types narrower than a byte."""
-    packed = jax.dtypes.itemsize_bits(dtype) < 8 and dtype != np.bool_
+    packed = dtype != np.bool_ and _values.bits_in(dtype) < 8
     device: Any = next(iter(sharding.device_set))
     return not packed and device.platform == "cpu"
 
@@ -114,9 +114,8 @@ def _cut(shard: jax.Array, start: Any, size: list[int]) -> jax.Array:
     """Part of a shard as a new array, so that no host copy stays cached on the user's own."""
     if tuple(size) == shard.shape:
         return jax.make_array_from_single_device_arrays(shard.shape, shard.sharding, [shard])
-    # A current mesh would refuse an operation on one device. A dynamic slice is compiled once for
-    # each size, and not for each position.
-    with jax.set_mesh(None):
+    # A dynamic slice is compiled once for each size, and not for each position.
+    with _shardings.no_mesh():
         return jax.lax.dynamic_slice(shard, [int(i) for i in start], size)
 
 

@@ -26,6 +26,11 @@ def dtype_named(name: str) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
+def bits_in(dtype: np.dtype[Any]) -> int:
+    """How many bits of each number count, which for the narrowest types is less than a byte."""
+    return int((ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo)(dtype).bits)
+
+
 @functools.cache
 def _known_name(dtype: np.dtype[Any]) -> str | None:
     return dtype.name if _core.is_dtype(dtype.name) else None

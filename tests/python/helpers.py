@@ -16,6 +16,13 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from shardkeep._values import bits_in
+
+if hasattr(jax, "enable_x64"):
+    enable_x64 = jax.enable_x64
+else:
+    from jax.experimental import enable_x64  # noqa: F401
+
 COMPRESSIONS = [None, "fast", "small", "zstd"]
 # What JAX holds without x64, and every release of Orbax under test saves.
 COMMON_DTYPES = [
@@ -37,7 +44,7 @@ def random_array(rng, shape, dtype="float32"):
     """Any bit patterns of the dtype, NaNs included. `rng` is a generator or a seed."""
     rng, dtype = np.random.default_rng(rng), np.dtype(getattr(ml_dtypes, str(dtype), dtype))
     raw = np.frombuffer(rng.bytes(math.prod(shape) * dtype.itemsize), np.uint8)
-    bits = 1 if dtype == np.bool_ else min(jax.dtypes.itemsize_bits(dtype), 8)
+    bits = 1 if dtype == np.bool_ else min(bits_in(np.dtype(dtype)), 8)
     return (raw & (2**bits - 1)).view(dtype).reshape(shape)
 
 

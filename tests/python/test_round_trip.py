@@ -20,6 +20,7 @@ from helpers import (
     WIDE_DTYPES,
     abstract,
     assert_same,
+    enable_x64,
     on_host,
     random_array,
     random_mesh,
@@ -106,7 +107,7 @@ def test_keys_keep_their_order_and_their_types(tmp_path):
 def test_every_dtype_keeps_every_bit(tmp_path, compression):
     names = [*COMMON_DTYPES, *WIDE_DTYPES, *RARE_DTYPES, "float6_e2m3fn", "float6_e3m2fn"]
     host = {name: random_array(1, (33, 17), name) for name in names}
-    with jax.enable_x64():
+    with enable_x64():
         placed = {name: jax.device_put(host[name]) for name in host if "float6_" not in name}
         tree = {"host": host, "jax": placed}
         sk.save(tmp_path, tree, compression=compression)

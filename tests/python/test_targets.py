@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shardkeep as sk
-from helpers import assert_same, make_mesh, shard
+from helpers import assert_same, enable_x64, make_mesh, shard
 
 W = np.linspace(-3, 3, 24, dtype=np.float32).reshape(4, 6)
 
@@ -79,7 +79,7 @@ def test_keys_of_another_generator_are_refused_but_plain_key_data_is_taken(tmp_p
 
 def test_without_x64_nothing_is_narrowed_silently(tmp_path):
     mesh = make_mesh(x=1)
-    with jax.enable_x64():
+    with enable_x64():
         tree = {"small": jnp.array([5]), "large": jnp.array([2**40]), "real": jnp.array([0.1])}
         sk.save(tmp_path, tree)
 

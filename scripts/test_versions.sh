@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Usage: scripts/test_versions.sh NAME PYTHON_SPEC JAX_SPEC [PYTEST_ARGUMENTS...]
+# Runs the Python tests on another Python, from conda-forge, and another JAX. Every other package
+# is the newest that suits those two. It needs `make build` first, and micromamba.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+build=$PWD/build/$1
+python=$build/env/bin/python
+
+if [[ ! -e $build/env/ready ]]; then
+  micromamba create --quiet --yes --prefix "$build/env" --override-channels \
+    --channel conda-forge "$2" pip
+  "$python" -m pip install --quiet "$3" nanobind pytest equinox flax optax orbax-checkpoint \
+    safetensors obstore botocore 'google-auth[requests]' 'moto[s3]' flask flask-cors
+  touch "$build/env/ready"
+fi
+cmake -S . -B "$build" -G Ninja -DSHARDKEEP_PYTHON=ON -DPython_EXECUTABLE="$python" \
+  --log-level=WARNING
+cmake --build "$build"
+"$python" -c 'import jax, sys; print("JAX", jax.__version__, "on Python", sys.version)'
+JAX_PLATFORMS=cpu "$python" -m pytest "${@:4}"
