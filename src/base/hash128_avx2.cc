@@ -1,8 +1,6 @@
 #include "base/hash128_avx2.h"
 
 #define XXH_INLINE_ALL
-// The input comes from memory, and the processor's own prefetcher stops at the end of each page.
-#define XXH_PREFETCH_DIST 2048
 #include <xxhash.h>
 
 namespace shardkeep {

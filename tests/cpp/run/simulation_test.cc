@@ -216,7 +216,10 @@ class Simulation : public testing::TestWithParam<Scenario> {
         const auto store = world.Run({fault, at});
         SCOPED_TRACE(fmt::format("seed {}, operation {}: {}", seed, at, store->victim()));
         ASSERT_TRUE(world.acknowledged() == 0 || world.acknowledged() == GetParam().processes);
-        if (!cuts_power) {
+        // A bucket may yet take a record that it has refused, so the data stays for the next save.
+        const bool may_arrive =
+            !GetParam().has_directories && store->victim().ends_with("/_SHARDKEEP");
+        if (!cuts_power && !may_arrive) {
           ASSERT_TRUE(world.LeftNoPartialFiles());
         }
         // Seed 0 drops all that is unsynced, and the others some of it.
