@@ -142,6 +142,9 @@ class ArrowClient:
     def abort_uploads(self, key: str) -> None:
         """pyarrow cannot, so `_write` completes an upload that fails, and removes the result."""
 
+    def copy(self, source: str, key: str) -> None:
+        raise NotImplementedError("pyarrow does not say whether a copy is made on the server")
+
     def delete(self, key: str) -> None:
         self._check_writable()
         self.head(key)
@@ -156,6 +159,8 @@ class ArrowClient:
             return 404, "NoSuchBucket", text
         if isinstance(error, FileNotFoundError):
             return 404, "", text
+        if isinstance(error, NotImplementedError):
+            return 501, "", text
         if isinstance(error, FileExistsError):
             return 412, "", text
         if isinstance(error, PermissionError) or _DENIED.search(text):
