@@ -1,10 +1,12 @@
 """Incremental steps in a bucket, where the server copies what has not changed."""
 
+import jax
 import numpy as np
 import pytest
 
 import shardkeep as sk
 from helpers import assert_same, random_array
+from shardkeep import _transfer
 
 from .proxy import lost_reply, passed_on, refusal
 
@@ -104,3 +106,15 @@ def test_a_step_that_is_removed_while_it_is_being_copied(gcs):
             gcs.delete(key)
         run.save(2, state(2))
     assert_holds(gcs, 2)
+
+
+@pytest.mark.parametrize("memory_limit", [2**23, None])
+def test_files_of_several_parts_that_are_captured_window_by_window(gcs, monkeypatch, memory_limit):
+    monkeypatch.setattr(_transfer, "in_host_memory", lambda *_: False)
+    frozen = jax.device_put(random_array(0, (2**22 + 2**19,), "int32"))
+    trees = [{"a": frozen[:1000] + step, "frozen": frozen, "step": step} for step in range(2)]
+    with sk.Manager(gcs / "run", keep=1, incremental=True, memory_limit=memory_limit) as run:
+        for step, tree in enumerate(trees):
+            run.save(step, tree)
+    assert run.stats[1].bytes < 2**13
+    assert_same(sk.load(gcs / "run", trees[1]), trees[1])
