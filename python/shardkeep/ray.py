@@ -115,6 +115,8 @@ def report(
         if save_options.get("shared") is None:
             save_options["shared"] = True
         pending = save_async(folder, tree, **save_options)
+        if wait:
+            pending.wait()  # After an error inside Ray's `report`, every later one would hang.
     committed = run.enqueue()
 
     def await_commit(checkpoint: Any, _name: str) -> Any:

@@ -8,6 +8,12 @@ class Counting(LocalFileSystem):
 
     cachable = False
     bytes_read = 0
+    is_full = False
+
+    def _open(self, path, mode="rb", **options):
+        if self.is_full and "w" in mode:
+            raise OSError("the quota is spent")
+        return super()._open(path, mode, **options)
 
     def cat_file(self, *arguments, **options):
         contents = super().cat_file(*arguments, **options)

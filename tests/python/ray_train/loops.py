@@ -160,6 +160,10 @@ def try_everything_else(config):
     _with_mlflow(rank, state, big, folder)
 
 
+def files():
+    return ray.train.get_context().get_storage().storage_filesystem.handler.fs
+
+
 def _while_not_joined(rank, folder):
     assert shardkeep.ray.restore({"w": 0}) is None
     with pytest.raises(ValueError, match=r"not joined by jax\.distributed.*initialize"):
@@ -190,6 +194,10 @@ def _with_mistakes(rank, state):
         shardkeep.ray.report({}, {"step": rank})
     with pytest.raises(ValueError if rank else sk.PeerError, match="metrics must be a dict"):
         shardkeep.ray.report(0.5 if rank else {}, state)
+    files().is_full = rank == 0
+    with pytest.raises(sk.PeerError if rank else sk.StorageError, match="the quota is spent"):
+        shardkeep.ray.report({}, state, wait=True)
+    files().is_full = False
     with pytest.raises(sk.MismatchError):
         shardkeep.ray.restore(state)
     assert len(ray.train.get_all_reported_checkpoints()) == 1
@@ -201,10 +209,9 @@ def _with_options(rank, state, big):
     pending = shardkeep.ray.report(metrics, state, **options)
     assert pending.wait().bytes >= big.nbytes / 2
 
-    files = ray.train.get_context().get_storage().storage_filesystem.handler.fs
-    before = files.bytes_read
+    before = files().bytes_read
     restored = shardkeep.ray.restore(state)
-    assert big.nbytes / 2 <= files.bytes_read - before < big.nbytes * 0.51
+    assert big.nbytes / 2 <= files().bytes_read - before < big.nbytes * 0.51
     assert restored["position"].value == f"of worker {rank}"
     (shard,) = restored["big"].addressable_shards
     np.testing.assert_array_equal(shard.data, big[shard.index])
@@ -215,7 +222,7 @@ def _with_options(rank, state, big):
     assert shardkeep.ray.restore({"last": False}, extra="ignore") == {"last": True}
     barrier()
     if rank == 0:
-        files.rm(ray.train.get_checkpoint().path, recursive=True)
+        files().rm(ray.train.get_checkpoint().path, recursive=True)
     barrier()
     assert "last" not in shardkeep.ray.restore()
 
