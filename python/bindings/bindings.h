@@ -34,5 +34,6 @@ void BindSave(nb::module_& module);
 void BindLoad(nb::module_& module);
 void BindManager(nb::module_& module);
 void BindTools(nb::module_& module);
+void BindConvert(nb::module_& module);
 
 }  // namespace shardkeep::python

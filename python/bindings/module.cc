@@ -14,4 +14,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::BindLoad(module);
   python::BindManager(module);
   python::BindTools(module);
+  python::BindConvert(module);
 }

@@ -26,6 +26,7 @@ from shardkeep._errors import (
 # it. So until somebody has imported it, these names wait for their first use.
 if _typing.TYPE_CHECKING or "numpy" in _sys.modules:
     from shardkeep import ray as ray
+    from shardkeep._convert import ConvertReport, average, convert
     from shardkeep._inspect import CheckpointInfo, LeafInfo, ShardingInfo, inspect
     from shardkeep._items import Json
     from shardkeep._load import load
@@ -35,6 +36,7 @@ if _typing.TYPE_CHECKING or "numpy" in _sys.modules:
     from shardkeep._verify import Problem, RepairReport, VerifyReport, repair, verify
 else:
     _HOMES = {
+        "_convert": ("ConvertReport", "average", "convert"),
         "_inspect": ("CheckpointInfo", "LeafInfo", "ShardingInfo", "inspect"),
         "_load": ("load",),
         "_items": ("Json",),
@@ -60,6 +62,7 @@ __version__: str = _VERSION
 
 __all__ = [
     "CheckpointInfo",
+    "ConvertReport",
     "CorruptError",
     "Error",
     "ExistsError",
@@ -78,6 +81,8 @@ __all__ = [
     "ShardingInfo",
     "StorageError",
     "VerifyReport",
+    "average",
+    "convert",
     "inspect",
     "load",
     "repair",

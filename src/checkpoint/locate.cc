@@ -13,6 +13,8 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/orbax/layout.h"
 #include "checkpoint/record.h"
+#include "checkpoint/safetensors/format.h"
+#include "checkpoint/safetensors/open.h"
 #include "checkpoint/steps.h"
 #include "ocdbt/reader.h"
 
@@ -34,6 +36,7 @@ bool IsNamedLikeMsgpack(std::string_view name) {
 }
 
 PlaceKind IdentifyFile(const Location& file, uint64_t size) {
+  if (safetensors::IsModel(file, size)) return PlaceKind::kModel;
   const bool is_msgpack = IsNamedLikeMsgpack(BaseName(file.path)) || LooksLikeMsgpack(file, size);
   return is_msgpack ? PlaceKind::kFile : PlaceKind::kNothing;
 }
@@ -131,6 +134,22 @@ std::optional<Place> StepOrRunAround(const Folder& part) {
        location.Shown(), Abridged(names, kCandidatesShown, "\n  "));
 }
 
+bool IsWholeModel(std::string_view name) {
+  return safetensors::IsIndexName(name) ||
+         (name.ends_with(safetensors::kSuffix) && !safetensors::IsShardName(name));
+}
+
+// Nothing says whether they are all there, so they are never taken for a model.
+void RefuseLooseShards(const Folder& folder) {
+  for (const FileInfo& entry : folder.entries()) {
+    if (!safetensors::IsShardName(entry.name)) continue;
+    Fail(ErrorCode::kNotFound,
+         "{} has shards of a safetensors model, such as {}, but no index. Fetch or write the model "
+         "again, or name one shard to read only that",
+         folder.location().Shown(), Printable(entry.name));
+  }
+}
+
 // The only checkpoint just below `top`, or below the chain of lone folders that archives make.
 std::optional<Place> OnlyOneBelow(const Folder& top, int levels) {
   const auto folders = std::ranges::count_if(top.entries(), &FileInfo::is_directory);
@@ -141,6 +160,7 @@ std::optional<Place> OnlyOneBelow(const Folder& top, int levels) {
     const Location child = top.location() / entry.name;
     if (!entry.is_directory) {
       if (entry.name.ends_with(".msgpack")) found.push_back({child, PlaceKind::kFile});
+      if (IsWholeModel(entry.name)) found.push_back({child, PlaceKind::kModel});
       continue;
     }
     if (searched_folders == kMaxSearchedFolders || searched_entries > kMaxSearchedEntries) continue;
@@ -186,10 +206,12 @@ Place LocateFile(const Location& file, uint64_t size) {
   if (IsPartOfCheckpoint(BaseName(file.path))) {
     if (const std::optional<Place> place = SelfOrAround(Folder(file.Parent()))) return *place;
   }
-  if (IdentifyFile(file, size) == PlaceKind::kFile) return {file, PlaceKind::kFile};
+  if (const PlaceKind kind = IdentifyFile(file, size); kind != PlaceKind::kNothing)
+    return {file, kind};
   const std::string cause = ExplainBadFile(file, size);
   Fail(ErrorCode::kNotFound, "{} is not a checkpoint. {}", file.Shown(),
-       cause.empty() ? "Name the folder of a run, a step or a tree, or a Flax file." : cause);
+       cause.empty() ? "Name the folder of a run, a step or a tree, or a Flax or safetensors file."
+                     : cause);
 }
 
 }  // namespace
@@ -203,6 +225,11 @@ PlaceKind Identify(const Location& location) {
 Place Locate(const Location& location) {
   const std::optional<FileInfo> info = location.store->Stat(location.path);
   if (info && !info->is_directory) return LocateFile(location, info->size);
+  // A sharded model goes by the name that it would have as one file.
+  if (!info && location.path.ends_with(safetensors::kSuffix)) {
+    const Location index{location.store, location.path + std::string(safetensors::kIndexSuffix)};
+    if (Exists(index)) return {index, PlaceKind::kModel};
+  }
   const Folder folder(location);
   if (folder.entries().empty()) {
     Fail(ErrorCode::kNotFound, "there is no checkpoint at {}: {}", location.Shown(),
@@ -215,6 +242,7 @@ Place Locate(const Location& location) {
   }
   if (const std::optional<Place> place = SelfOrAround(folder)) return *place;
   if (const std::optional<Place> place = OnlyOneBelow(folder, kMaxLevelsDown)) return *place;
+  RefuseLooseShards(folder);
   Fail(ErrorCode::kNotFound,
        "there is no checkpoint at {} or just below it. Name the folder of a run, a step or a tree",
        location.Shown());

@@ -17,6 +17,7 @@
 #include "checkpoint/orbax/open_tree.h"
 #include "checkpoint/orbax/side_files.h"
 #include "checkpoint/recorded.h"
+#include "checkpoint/safetensors/open.h"
 #include "checkpoint/steps.h"
 
 namespace shardkeep {
@@ -311,6 +312,7 @@ void StripSoleItem(Checkpoint& step) {
 Checkpoint OpenPlace(const Place& place, const OpenOptions& options) {
   const Location& location = place.location;
   if (place.kind == PlaceKind::kFile) return orbax::OpenMsgpackFile(location);
+  if (place.kind == PlaceKind::kModel) return safetensors::OpenModel(location);
   if (place.kind == PlaceKind::kJsonItem) {
     return OpenJsonItem(location, JsonFileOf(Folder(location), ""));
   }

@@ -21,8 +21,11 @@ struct Argument {
   // "PATH" for a positional argument, "--quick" for a flag, "--out DIR" for an option.
   std::string name;
   std::string help;
-  // Where the value goes. A plain string is required; a number is not negative.
-  std::variant<bool*, std::string*, std::optional<std::string>*, std::optional<uint64_t>*> value;
+  // Where the value goes. A plain string is required; a number is not negative. A list takes all
+  // positional arguments, of which it needs one, or each use of its option.
+  std::variant<bool*, std::string*, std::optional<std::string>*, std::optional<uint64_t>*,
+               std::vector<std::string>*>
+      value;
 };
 
 // Every command also has --json and --help.
@@ -52,5 +55,7 @@ std::unique_ptr<Command> ShowCommand();
 std::unique_ptr<Command> VerifyCommand();
 std::unique_ptr<Command> RepairCommand();
 std::unique_ptr<Command> DiffCommand();
+std::unique_ptr<Command> ConvertCommand();
+std::unique_ptr<Command> AverageCommand();
 
 }  // namespace shardkeep::cli

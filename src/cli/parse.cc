@@ -17,7 +17,8 @@ constexpr size_t kHelpColumn = 24;
 constexpr size_t kMaxTypos = 2;
 
 constexpr std::string_view kSummary =
-    "Look into, check and repair the checkpoints of shardkeep, Orbax and Flax.\n";
+    "Look into, check, repair and convert the checkpoints of shardkeep, Orbax and\n"
+    "Flax, and safetensors models.\n";
 constexpr std::string_view kFooter =
     R"(A path is a run, a step, an item or a single file. Every command takes --json,
 and has examples in its --help.
@@ -51,14 +52,20 @@ void Declare(const Argument& argument, CLI::App& app) {
       **number = ParseNumber(name, words[0]);
     } else if (const auto* text = std::get_if<std::string*>(&value)) {
       **text = words[0];
+    } else if (const auto* list = std::get_if<std::vector<std::string>*>(&value)) {
+      **list = words;
     } else {
       *std::get<std::optional<std::string>*>(value) = words[0];
     }
     return true;
   };
-  app.add_option(name, CLI::callback_t(store), argument.help)
-      ->type_name(space == std::string::npos ? "" : argument.name.substr(space + 1))
-      ->required(std::holds_alternative<std::string*>(argument.value));
+  CLI::Option* option =
+      app.add_option(name, CLI::callback_t(store), argument.help)
+          ->type_name(space == std::string::npos ? "" : argument.name.substr(space + 1))
+          ->required(std::holds_alternative<std::string*>(argument.value));
+  if (!std::holds_alternative<std::vector<std::string>*>(argument.value)) return;
+  option->take_all();
+  if (option->get_positional()) option->expected(1, -1)->allow_extra_args()->required();
 }
 
 void Declare(const Usage& usage, CLI::App& program) {

@@ -15,8 +15,8 @@
 namespace shardkeep::cli {
 namespace {
 
-constexpr std::array kCommands = {LsCommand,     ShowCommand, VerifyCommand,
-                                  RepairCommand, DiffCommand, GcCommand};
+constexpr std::array kCommands = {LsCommand,   ShowCommand,    VerifyCommand,  RepairCommand,
+                                  DiffCommand, ConvertCommand, AverageCommand, GcCommand};
 
 // As shells report a process that a signal ended.
 constexpr int kSignalStatus = 128;

@@ -16,6 +16,7 @@ namespace shardkeep {
 namespace {
 
 constexpr std::chrono::seconds kLongestDrain{10};
+constexpr size_t kPartsInFlight = 4;  // Of one block that is larger than a part.
 
 // What passes between a writer, the thread of its upload, and parts that may outlive both.
 // A part is never dropped, nor the client called, with `mutex` held.
@@ -53,22 +54,25 @@ class BucketWriter final : public FileWriter {
   }
 
   uint64_t Append(Bytes block) override {
-    std::shared_ptr<const bool> released;
+    std::deque<std::shared_ptr<const bool>> sent;
     std::unique_lock lock(filling_mutex_);
     const uint64_t offset = size_;
     while (!block.empty()) {
       // Only now is it known that the full part is not the whole file.
       if (filled_ == part_bytes_) {
         // A block of many parts must not be copied all at once.
-        if (released) AwaitRelease(*released);
-        released = SendPart();
+        if (sent.size() == kPartsInFlight) {
+          AwaitRelease(*sent.front());
+          sent.pop_front();
+        }
+        sent.push_back(SendPart());
       }
       const uint64_t count = std::min<uint64_t>(block.size(), part_bytes_ - filled_);
       Fill(block.first(count));
       block = block.subspan(count);
     }
     lock.unlock();
-    if (released) AwaitRelease(*released);
+    for (const auto& released : sent) AwaitRelease(*released);
     return offset;
   }
 

@@ -98,7 +98,9 @@ class Memory final : public MemoryStore, public std::enable_shared_from_this<Mem
     const NodePtr moved = Movable(from);
     const NodePtr target = disk_.Find(to);
     if (target == moved) return;
-    if (target && (!target->is_directory || !target->entries.empty())) FailTaken(to);
+    if (target && (target->is_directory != moved->is_directory || !target->entries.empty())) {
+      FailTaken(to);
+    }
     SK_CHECK(!to.starts_with(from + "/"));
     disk_.Change({LinkAt(from, nullptr), LinkAt(to, moved)});
   }

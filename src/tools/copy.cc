@@ -16,10 +16,6 @@ bool IsWithin(const Location& inner, const Location& outer) {
   return (inner.Url() + "/").starts_with(folder);
 }
 
-uint64_t BytesOf(const Region& region, const std::vector<ArraySource>& sources) {
-  return Volume(region.box.shape) * ItemSize(sources[region.leaf].leaf->array.zarr.dtype);
-}
-
 }  // namespace
 
 Leaf& CopyInput::Add(const Checkpoint& checkpoint, const Leaf& leaf) {
@@ -29,34 +25,53 @@ Leaf& CopyInput::Add(const Checkpoint& checkpoint, const Leaf& leaf) {
   return added;
 }
 
-void CopyLeaves(const Location& destination, CopyInput input, const CopyOptions& options) {
-  SK_CHECK(input.sources.size() == input.contents.leaves.size());
-  const uint64_t total = ArrayBytes(input.contents.leaves);
+void CopyFeed::Fill(std::span<const LeafPart> parts) {
+  std::vector<WindowPart> wanted;
+  wanted.reserve(parts.size());
+  for (const LeafPart& part : parts) wanted.emplace_back(leaves_[part.leaf]).into = part.into;
+  reader_.Read(wanted);
+}
+
+void SaveFrom(const Location& destination, Contents contents, Feed& feed,
+              const SaveOptions& options, const Progress& on_progress) {
+  const uint64_t total = ArrayBytes(contents.leaves);
   const std::string work = "writing " + Printable(BaseName(destination.path));
-  Save save(destination, {std::move(input.contents)}, options.save);
-  WindowReader reader(options.window_bytes);
+  std::vector<size_t> item_sizes;
+  item_sizes.reserve(contents.leaves.size());
+  for (const Leaf& leaf : contents.leaves) item_sizes.push_back(ItemSize(leaf.array.zarr.dtype));
+  const auto bytes_of = [&](const Region& region) {
+    return Volume(region.box.shape) * item_sizes[region.leaf];
+  };
+
+  Save save(destination, {std::move(contents)}, options);
   Buffer buffer;
   uint64_t done = 0;
-  for (const Window& window : save.Windows(options.window_bytes)) {
+  for (const Window& window : save.Windows(feed.window_bytes())) {
     uint64_t bytes = 0;
-    for (const Region& region : window.regions) bytes += BytesOf(region, input.sources);
+    for (const Region& region : window.regions) bytes += bytes_of(region);
     std::byte* next = buffer.Reserve(bytes).data();
-    std::vector<WindowPart> parts;
+    std::vector<LeafPart> parts;
     Sources filled;
     for (const Region& region : window.regions) {
-      const ArraySource& source = input.sources[region.leaf];
-      const View view = DenseView(region.box, next, ItemSize(source.leaf->array.zarr.dtype));
-      parts.push_back({source, view});
+      const View view = DenseView(region.box, next, item_sizes[region.leaf]);
+      parts.push_back({region.leaf, view});
       filled[region.leaf].push_back({view.box, view.data, view.strides});
-      next += BytesOf(region, input.sources);
+      next += bytes_of(region);
     }
-    reader.Read(parts);
+    feed.Fill(parts);
     save.Capture(window, filled);
     done += bytes;
-    if (options.on_progress) options.on_progress(work, done, total);
+    if (on_progress) on_progress(work, done, total);
   }
-  reader.Finish();
+  feed.Finish();
   save.Finish();
+}
+
+void CopyLeaves(const Location& destination, CopyInput input, const CopyOptions& options) {
+  SK_CHECK(input.sources.size() == input.contents.leaves.size());
+  CopyFeed feed(options.window_bytes);
+  for (const ArraySource& source : input.sources) feed.Add(source, source.leaf->array.zarr.dtype);
+  SaveFrom(destination, std::move(input.contents), feed, options.save, options.on_progress);
 }
 
 void CheckApart(const Location& source, const Location& destination) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "checkpoint/save/save.h"
+#include "tools/feed.h"
 #include "tools/progress.h"
 #include "tools/window_reader.h"
 
@@ -19,13 +20,38 @@ struct CopyInput {
   Leaf& Add(const Checkpoint& checkpoint, const Leaf& leaf);
 };
 
+inline constexpr uint64_t kCopyWindowBytes = 32 * kMiB;
+
+// Feeds each leaf from one leaf of an opened checkpoint.
+class CopyFeed final : public Feed {
+ public:
+  explicit CopyFeed(uint64_t window_bytes = kCopyWindowBytes)
+      : window_bytes_(window_bytes), reader_(window_bytes) {}
+
+  // The next leaf, and the dtype that it is to have if it is an array.
+  void Add(const ArraySource& source, DType dtype) { leaves_.push_back({source, {}, dtype}); }
+
+  uint64_t window_bytes() const override { return window_bytes_; }
+  void Fill(std::span<const LeafPart> parts) override;
+  void Finish() override { reader_.Finish(); }
+
+ private:
+  uint64_t window_bytes_;
+  WindowReader reader_;
+  std::vector<WindowPart> leaves_;
+};
+
+// Saves `contents` in bounded memory. Like any save, it leaves the whole checkpoint or none.
+void SaveFrom(const Location& destination, Contents contents, Feed& feed,
+              const SaveOptions& options, const Progress& on_progress);
+
 struct CopyOptions {
   SaveOptions save;
-  uint64_t window_bytes = 32 * kMiB;
+  uint64_t window_bytes = kCopyWindowBytes;
   Progress on_progress;
 };
 
-// Saves `input` in bounded memory. Like any save, it leaves the whole checkpoint or none.
+// SaveFrom, with the arrays as they are.
 void CopyLeaves(const Location& destination, CopyInput input, const CopyOptions& options);
 
 // kInvalid if a save to `destination` would put files into `source`, or replace it.

@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <unordered_map>
 
 #include "base/buffer.h"
 #include "base/thread_pool.h"
@@ -207,20 +206,16 @@ bool IsEqual(const LeafDifference& pair) {
 }
 
 std::vector<LeafDifference> PairUp(const Checkpoint& a, const Checkpoint& b) {
-  // Keys such as 1 and "1" have the same text, and pair up in their order.
-  std::unordered_map<std::string, std::vector<size_t>> unpaired;
-  for (size_t i = b.leaves.size(); i-- > 0;) unpaired[IdentityOf(b.leaves[i].path)].push_back(i);
+  const std::vector<const Leaf*> paired = PairLeaves(a.leaves, b.leaves);
   std::vector<bool> is_paired(b.leaves.size());
   std::vector<LeafDifference> pairs;
-  for (const Leaf& leaf : a.leaves) {
-    std::vector<size_t>& candidates = unpaired[IdentityOf(leaf.path)];
-    if (candidates.empty()) {
-      pairs.push_back({Change::kOnlyInA, &leaf});
+  for (size_t i = 0; i < paired.size(); ++i) {
+    if (paired[i] == nullptr) {
+      pairs.push_back({Change::kOnlyInA, &a.leaves[i]});
       continue;
     }
-    pairs.push_back(Pair(leaf, b.leaves[candidates.back()]));
-    is_paired[candidates.back()] = true;
-    candidates.pop_back();
+    pairs.push_back(Pair(a.leaves[i], *paired[i]));
+    is_paired[paired[i] - b.leaves.data()] = true;
   }
   for (size_t i = 0; i < b.leaves.size(); ++i) {
     if (!is_paired[i]) pairs.push_back({Change::kOnlyInB, nullptr, &b.leaves[i]});

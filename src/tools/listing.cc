@@ -104,7 +104,7 @@ uint64_t ArrayBytes(std::span<const Leaf> leaves) {
 std::vector<RawKey> ListRawKeys(const Location& location) {
   Place place = Locate(location);
   if (place.kind == PlaceKind::kRun) place = NewestStep(place.location);
-  if (place.kind == PlaceKind::kFile) {
+  if (place.kind == PlaceKind::kFile || place.kind == PlaceKind::kModel) {
     Fail(ErrorCode::kInvalid, "{} is a single file, which has no store keys",
          place.location.Shown());
   }

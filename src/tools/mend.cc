@@ -118,6 +118,11 @@ Mend PlanMend(const Checkpoint& checkpoint) {
     mend.obstacle = "its save was never committed, and may still be running";
     return mend;
   }
+  if (HasProblem(checkpoint, "stray_bytes")) {
+    mend.obstacle =
+        "a safetensors file has no index to replace. `shardkeep convert` writes a new one";
+    return mend;
+  }
   std::optional<Record> record;
   if (checkpoint.location.path == checkpoint.directory.path) {
     record = GoverningRecord(checkpoint.id, mend.directory);

@@ -104,12 +104,13 @@ std::string RunText(const Location& run, const Verification& verification, const
 std::string Advice(const Verdict& verdict, const std::string& other_step) {
   const std::string repair = "shardkeep repair " + ShellWord(verdict.location);
   if (verdict.state == Health::kRecoverable) {
-    const bool unfinished =
-        std::ranges::count(verdict.problems, "unfinished_save", &Problem::kind) > 0;
+    const bool needs_copy = std::ranges::any_of(verdict.problems, [](const Problem& problem) {
+      return problem.kind == "unfinished_save" || problem.kind == "stray_bytes";
+    });
     return fmt::format(
         "Every value survives, and shardkeep loads it as it is. Mend it with:\n{}"
         "  {} --out NEW_FOLDER",
-        unfinished ? "" : fmt::format("  {} --in-place\nor:\n", repair), repair);
+        needs_copy ? "" : fmt::format("  {} --in-place\nor:\n", repair), repair);
   }
   if (verdict.state == Health::kHealthy) return "";
   if (verdict.lost.size() == verdict.leaves) {

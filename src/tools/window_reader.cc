@@ -13,8 +13,12 @@
 namespace shardkeep {
 namespace {
 
-// Each holds a few slabs. An array with more chunks side by side is decoded anew for each window.
-constexpr int64_t kMaxPausedChunks = 16;
+// Each holds a chunk or two, so memory must not follow the number of cores.
+constexpr int kMaxReadThreads = 8;
+
+DType DTypeOf(const WindowPart& part) {
+  return part.dtype.value_or(part.source.leaf->array.zarr.dtype);
+}
 
 // Positions compare as they are ordered in memory.
 Dims LastElement(const Box& box) {
@@ -40,11 +44,11 @@ class WindowReader::PausedChunk {
   }
 
   // Fills the part of `into` that is in this chunk. Returns whether that reached the chunk's end.
-  bool Fill(const View& into) {
+  bool Fill(const View& into, DType dtype) {
     const Box wanted = Intersect(cell_, into.box).value_or(cell_);
     while (const std::optional<ConstView> slab = Current()) {
       if (const std::optional<Box> common = Intersect(slab->box, wanted)) {
-        CopyRegion(*common, *slab, into, ItemSize(leaf_.array.zarr.dtype));
+        CastRegion(*common, *slab, leaf_.array.zarr.dtype, into, dtype);
       }
       if (LastElement(slab->box) >= LastElement(wanted)) break;
       Advance();
@@ -108,7 +112,8 @@ class WindowReader::PausedChunk {
   ThreadPool thread_{1};  // Last, so that it stops first.
 };
 
-WindowReader::WindowReader(uint64_t window_bytes) : window_bytes_(window_bytes) {}
+WindowReader::WindowReader(uint64_t window_bytes, uint64_t max_paused)
+    : window_bytes_(window_bytes), max_paused_(max_paused) {}
 
 WindowReader::~WindowReader() = default;
 
@@ -126,7 +131,8 @@ bool WindowReader::IsWorthPausing(const Array& array) const {
     side_by_side /= grid.counts()[axis];
     if (zarr.chunk_shape[axis] > 1) break;
   }
-  return side_by_side <= kMaxPausedChunks && zarr.chunk_bytes() * side_by_side > window_bytes_ &&
+  return std::cmp_less_equal(side_by_side, max_paused_) &&
+         zarr.chunk_bytes() * side_by_side > window_bytes_ &&
          std::ssize(array.chunks) == grid.size();
 }
 
@@ -135,7 +141,7 @@ void WindowReader::ReadPausing(const WindowPart& part) {
   leaf->array.zarr.grid().ForEachOverlap(part.into.box, [&](int64_t index) {
     std::unique_ptr<PausedChunk>& chunk = paused_[{leaf, index}];
     if (!chunk) chunk = std::make_unique<PausedChunk>(part.source, index);
-    if (!chunk->Fill(part.into)) return;
+    if (!chunk->Fill(part.into, DTypeOf(part))) return;
     chunk->Finish();
     paused_.erase({leaf, index});
   });
@@ -151,11 +157,13 @@ void WindowReader::Read(std::span<const WindowPart> parts) {
     }
     std::vector<ReadRequest>& requests = at_once[part.source.checkpoint];
     if (requests.empty() || requests.back().leaf != &leaf) {
-      requests.push_back({.leaf = &leaf, .dtype = leaf.array.zarr.dtype});
+      requests.push_back({.leaf = &leaf, .dtype = DTypeOf(part)});
     }
     requests.back().into.push_back(part.into);
   }
-  for (const auto& [checkpoint, requests] : at_once) ReadArrays(*checkpoint, requests);
+  for (const auto& [checkpoint, requests] : at_once) {
+    ReadArrays(*checkpoint, requests, {.max_threads = kMaxReadThreads});
+  }
 }
 
 void WindowReader::Finish() {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -19,7 +20,8 @@ struct ArraySource {
 
 struct WindowPart {
   ArraySource source;
-  View into;  // In the leaf's own dtype.
+  View into;
+  std::optional<DType> dtype;  // Of `into`, if that is not the leaf's own.
 };
 
 // Reads arrays that do not fit in memory, a window at a time.
@@ -28,8 +30,9 @@ struct WindowPart {
 // outlast a window keep their decoder, which waits where the window ended.
 class WindowReader {
  public:
-  // `window_bytes` is about how much each Read asks for.
-  explicit WindowReader(uint64_t window_bytes);
+  // `window_bytes` is about how much each Read asks for. A decoder that waits holds a few slabs, so
+  // an array with more than `max_paused` chunks side by side is decoded anew for each window.
+  explicit WindowReader(uint64_t window_bytes, uint64_t max_paused = 16);
   ~WindowReader();
 
   // Over all calls, the boxes of one leaf come together and follow one another in C order, as those
@@ -46,6 +49,7 @@ class WindowReader {
   void ReadPausing(const WindowPart& part);
 
   uint64_t window_bytes_;
+  uint64_t max_paused_;
   std::map<std::pair<const Leaf*, int64_t>, std::unique_ptr<PausedChunk>> paused_;
 };
 

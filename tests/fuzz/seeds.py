@@ -82,6 +82,13 @@ def add_case(case, scratch):
         add_store(case, scratch)
 
 
+def add_models(tree, scratch):
+    sk.convert(tree, scratch / "m.safetensors", dtype="float8_e5m2", max_shard_size=200)
+    files = files_of(scratch)
+    for data in (archive(files), *files.values()):
+        add("safetensors", data)
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         cases = Path(folder, "cases")
@@ -91,6 +98,7 @@ def main():
         tree = {"w": np.arange(600.0).reshape(20, 30), "more": (1, "text", None, [], {2: 2**80})}
         for compression in (None, "fast", "small", "zstd"):
             sk.save(cases / f"ours_{compression}", tree, compression=compression)
+        add_models(cases / "ours_None", Path(folder, "models"))
         for case in cases.iterdir():
             add_case(case, Path(folder, "scratch"))
 

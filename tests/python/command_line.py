@@ -10,7 +10,7 @@ MODULE = [sys.executable, "-m", "shardkeep"]
 
 
 def run(*arguments, status=0, program=NATIVE, **options):
-    """Checks the exit status, and returns the result with its `stdout` and `stderr`."""
+    """Checks the exit status unless it is None, and returns the result with its `stdout` and `stderr`."""
     __tracebackhide__ = True
     result = subprocess.run(
         [*program, *map(str, arguments)],
@@ -20,7 +20,7 @@ def run(*arguments, status=0, program=NATIVE, **options):
         check=False,
         **options,
     )
-    assert result.returncode == status, result.stdout + result.stderr
+    assert status in (None, result.returncode), result.stdout + result.stderr
     return result
 
 

@@ -1,0 +1,187 @@
+"""`convert` and `average`, and what they return."""
+
+import dataclasses
+import logging
+import operator
+import os
+from collections.abc import Iterable
+from typing import Any, SupportsFloat
+
+from shardkeep import _core, _selection
+from shardkeep._arguments import check_choice, count
+from shardkeep._errors import ArgumentError
+from shardkeep._paths import PathArg, StorageOptions, locate_each
+from shardkeep._save import Compression
+from shardkeep._selection import Rename, Select
+
+_log = logging.getLogger("shardkeep")
+
+
+@dataclasses.dataclass(frozen=True)
+class ConvertReport:
+    """What `convert` or `average` wrote. It prints as the command does.
+
+    Attributes:
+        sources: The checkpoints that were read; for a run, its steps.
+        path: What to load: the new folder, the safetensors file, or the index of its shards.
+        files: The names of the files of a safetensors model, with any index last.
+        leaves: How many were written.
+        bytes: The size of their arrays in memory.
+        left_out: The keys of each value that safetensors cannot hold, such as a string.
+        other_items: The folders of a step that are in another format, and were not read.
+    """
+
+    sources: list[str]
+    path: str
+    files: list[str]
+    leaves: int
+    bytes: int
+    left_out: list[tuple[str, ...]]
+    other_items: list[str]
+    _text: str = dataclasses.field(compare=False)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def convert(
+    source: PathArg,
+    out: PathArg,
+    *,
+    select: Select = None,
+    rename: Rename = None,
+    dtype: Any = None,
+    compression: Compression = None,
+    max_shard_size: int | str | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+) -> ConvertReport:
+    """Writes a checkpoint, or a part of it, as a new checkpoint or as safetensors.
+
+    It streams in bounded memory, needs no JAX, and runs in this process alone. `out` appears whole
+    or not at all. On a terminal it shows a progress bar.
+
+    Args:
+        source: Anything that `load` opens.
+        out: A new folder, or a name that ends in ".safetensors".
+        select: As for `load`.
+        rename: As for `load`.
+        dtype: As for `load`.
+        compression: As for `save`. Not for safetensors.
+        max_shard_size: Bytes, or a text such as "5GB" or "500MiB". Writes safetensors as shards and
+            an index, with no file larger unless one tensor is.
+        overwrite: Replace the checkpoint or model at `out`.
+        storage_options: As for `save`, for those of the paths that are in a bucket.
+
+    Raises:
+        ExistsError: `out` is in use.
+        MismatchError: A rule matches nothing, or two leaves would get one name.
+        CorruptError: A selected value is damaged or gone.
+
+    >>> import numpy as np, shardkeep as sk, tempfile
+    >>> folder = tempfile.mkdtemp()
+    >>> sk.save(f"{folder}/ckpt", {"params": {"w": np.ones(2)}, "step": 3})
+    >>> report = sk.convert(f"{folder}/ckpt", f"{folder}/w.safetensors", select="params")
+    >>> sk.load(report.path)
+    {'params.w': array([1., 1.])}
+    """
+    options = _options(select, rename, dtype, compression, max_shard_size, overwrite)
+    destination, (origin,) = _locate(out, [source], storage_options)
+    return _report(_core.convert(origin, destination, options))
+
+
+def average(
+    sources: PathArg | Iterable[PathArg],
+    out: PathArg,
+    *,
+    last: int | None = None,
+    weights: Iterable[SupportsFloat] | None = None,
+    select: Select = None,
+    rename: Rename = None,
+    dtype: Any = None,
+    compression: Compression = None,
+    max_shard_size: int | str | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+) -> ConvertReport:
+    """Writes the mean of several checkpoints, as `convert` writes one.
+
+    Floating and complex leaves are summed in float64 or wider. All others come from the newest: the
+    highest step if they are steps of one run, and otherwise the last to be saved.
+
+    Args:
+        sources: Two or more checkpoints or safetensors models; with `last`, one run.
+        out: As for `convert`, like the arguments after `weights`.
+        last: How many of the run's newest steps to take.
+        weights: One for each source, or oldest step first. They are divided by their sum.
+
+    Raises:
+        MismatchError: One source lacks a leaf, or has it in another shape or type.
+
+    >>> import numpy as np, shardkeep as sk, tempfile
+    >>> a, b, mean = (tempfile.mkdtemp() for _ in range(3))
+    >>> sk.save(a, {"w": np.zeros(2), "step": 1})
+    >>> sk.save(b, {"w": np.ones(2), "step": 2})
+    >>> sk.load(sk.average([a, b], mean, weights=[1, 3]).path)
+    {'w': array([0.75, 0.75]), 'step': 2}
+    """
+    options = _options(select, rename, dtype, compression, max_shard_size, overwrite)
+    paths = [sources] if isinstance(sources, str | bytes | os.PathLike) else list(sources)
+    steps = count("last", last)
+    if steps is not None and steps < 1:
+        raise ArgumentError(f"last must be at least 1, not {steps}")
+    destination, origins = _locate(out, paths, storage_options)
+    return _report(_core.average(origins, destination, options, steps, _weights(weights)))
+
+
+def _locate(
+    out: PathArg, sources: list[Any], storage_options: StorageOptions
+) -> tuple[_core.Location, list[_core.Location]]:
+    destination, origins = locate_each(out, list(map(os.fspath, sources)), storage_options)
+    return destination, [origin for origin in origins if origin is not None]
+
+
+def _weights(weights: Iterable[SupportsFloat] | None) -> list[float]:
+    if weights is None:
+        return []
+    try:
+        numbers = [] if isinstance(weights, str | bytes) else list(map(float, weights))
+    except (TypeError, ValueError):
+        numbers = []
+    if not numbers:
+        raise ArgumentError(f"weights must be a number for each checkpoint, not {weights!r}")
+    return numbers
+
+
+def _options(
+    select: Select,
+    rename: Rename,
+    dtype: Any,
+    compression: Compression,
+    max_shard_size: int | str | None,
+    overwrite: bool,
+) -> _core.ConvertOptions:
+    if compression is not None:
+        check_choice("compression", compression, ("fast", "small", "zstd"))
+    return _core.ConvertOptions(
+        _selection.selection(select, rename),
+        _selection.floating_dtype(dtype),
+        compression,
+        None if max_shard_size is None else str(max_shard_size),
+        operator.truth(overwrite),
+    )
+
+
+def _report(written: _core.ConvertReport) -> ConvertReport:
+    for omission in written.omissions:
+        _log.warning("%s: %s", _core.printable(written.url), omission)
+    return ConvertReport(
+        sources=written.sources,
+        path=written.url,
+        files=written.files,
+        leaves=written.leaves,
+        bytes=written.bytes,
+        left_out=[tuple(key.text for key in path) for path in written.left_out],
+        other_items=written.other_items,
+        _text=written.text.rstrip(),
+    )

@@ -1,0 +1,65 @@
+#pragma once
+
+// The safetensors format, with no I/O. A file is the length of its header in 8 bytes, the header in
+// JSON, and the tensors' bytes. A sharded model is several such files and an index in JSON.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "array/box.h"
+#include "array/dtype.h"
+
+namespace shardkeep::safetensors {
+
+inline constexpr std::string_view kSuffix = ".safetensors";
+inline constexpr std::string_view kIndexSuffix = ".index.json";  // After the model's file name.
+inline constexpr std::string_view kMetadataKey = "__metadata__";
+inline constexpr uint64_t kLengthBytes = 8;
+inline constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // As the safetensors library has it.
+inline constexpr size_t kMaxTensors = size_t{1} << 20;
+
+struct Tensor {
+  std::string name;
+  std::string type;  // "BF16".
+  Dims shape;
+  uint64_t begin = 0;  // From the end of the header.
+  uint64_t end = 0;
+};
+
+struct Header {
+  std::vector<Tensor> tensors;
+  std::string metadata;  // A JSON object, or empty.
+};
+
+// Nothing for a type that is unknown, or that packs several elements into a byte.
+std::optional<DType> DTypeOf(std::string_view type);
+std::optional<std::string_view> TypeOf(DType dtype);
+
+// kCorrupt for bad JSON, a repeated name, a size that does not fit its shape, or an overlap.
+Header ParseHeader(std::string_view json);
+
+// All that comes before the tensors, padded to a multiple of 8 bytes. Values of the metadata that
+// are not strings become their JSON text, since the format has only strings.
+std::string EncodeHeader(const Header& header);
+
+// Each tensor's name, and the file that has it, relative to the index.
+using WeightMap = std::vector<std::pair<std::string, std::string>>;
+
+// kCorrupt for bad JSON, a repeated name, or a file outside the index's folder.
+WeightMap ParseIndex(std::string_view json);
+std::string EncodeIndex(const WeightMap& weights, uint64_t tensor_bytes);
+
+bool IsIndexName(std::string_view name);
+// "model-00001-of-00003.safetensors", for the stem "model" and the number 0.
+std::string ShardName(std::string_view stem, size_t number, size_t count);
+bool IsShardName(std::string_view name);
+
+// Whether the first bytes of a file of `size` bytes are those of a safetensors file.
+bool StartsLikeFile(std::string_view start, uint64_t size);
+
+}  // namespace shardkeep::safetensors

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+#include "tools/convert.h"
+
+namespace shardkeep::cli {
+
+// The options that say what `convert` and `average` write.
+class OutputOptions {
+ public:
+  // `arguments`, and then these. They point into this object.
+  std::vector<Argument> After(std::vector<Argument> arguments);
+
+  // Once they are filled in. A bad one is kInvalid.
+  ConvertOptions Parsed(Console& console) const;
+
+ private:
+  std::vector<std::string> select_;
+  std::vector<std::string> rename_;
+  std::optional<std::string> dtype_;
+  std::optional<std::string> compression_;
+  std::optional<std::string> max_shard_size_;
+  bool overwrite_ = false;
+};
+
+// Runs either tool, and prints what it wrote.
+Status RunAndReport(const std::function<ConvertReport()>& tool, Console& console);
+
+}  // namespace shardkeep::cli

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "array/view.h"
+#include "base/bytes.h"
+
+namespace shardkeep {
+
+// A dense box of one leaf of a new checkpoint, in that leaf's dtype.
+struct LeafPart {
+  size_t leaf = 0;
+  View into;
+};
+
+// Gives the arrays of a new checkpoint to what writes it, a window at a time.
+class Feed {
+ public:
+  virtual ~Feed() = default;
+
+  // About the most that one Fill should ask for.
+  virtual uint64_t window_bytes() const = 0;
+
+  // Over all calls, the boxes of one leaf come together and follow one another in C order.
+  virtual void Fill(std::span<const LeafPart> parts) = 0;
+
+  // Damage may show only now, so nothing is published before this has returned.
+  virtual void Finish() = 0;
+};
+
+}  // namespace shardkeep
