@@ -44,7 +44,20 @@ def listing(session, names):
     return session.interleave(names, measure)
 
 
+def _peak_mib(*arguments):
+    command = [sys.executable, "-S", "-c", _PRINT_PEAK_KIB, _program(), *arguments]
+    return int(subprocess.check_output(command)) / 1024
+
+
 def verify_memory(session, names):
-    command = [_program(), "verify", session.checkpoint("large", "orbax")]
-    peak_kib = subprocess.check_output([sys.executable, "-S", "-c", _PRINT_PEAK_KIB, *command])
-    return {name: [int(peak_kib) / 1024] for name in names}
+    return {name: [_peak_mib("verify", session.checkpoint("large", "orbax"))] for name in names}
+
+
+def writing_memory(session, names, command):
+    """The larger of the peaks in writing a compressed checkpoint and in writing safetensors."""
+    source, folder = session.checkpoint("large", "orbax"), session.new_path()
+    inputs = [source] if command == "convert" else [source] * 4 + ["--out"]
+    outputs = ([folder / "ckpt", "--compression=fast"], [folder / "model.safetensors"])
+    peak = max(_peak_mib(command, *inputs, *output) for output in outputs)
+    session.discard(folder)
+    return {name: [peak] for name in names}

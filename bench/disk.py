@@ -36,6 +36,10 @@ def make_durable(folder):
         list(pool.map(sync, [*folder.rglob("*"), folder, folder.parent]))
 
 
+def size_in_mib(folder):
+    return sum(path.stat().st_size for path in _files(folder)) / 2**20
+
+
 def discard(folder):
     """Removes a checkpoint now, so that the next measurement does not pay for that."""
     shutil.rmtree(folder)

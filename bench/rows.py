@@ -4,7 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from bench import buckets, command_line, disk, incremental, memory, processes, speed, training
+from bench import (
+    buckets,
+    command_line,
+    compression,
+    disk,
+    incremental,
+    memory,
+    processes,
+    speed,
+    training,
+)
 from bench.targets import AtMost, Both, FasterThan, Within
 
 OURS = ("shardkeep",)
@@ -140,6 +150,26 @@ ROWS = {
         AtMost(1.2),
         "x one step's space",
     ),
+    "compress-small-size": Row(
+        'bf16 weights: size with `"small"`',
+        partial(compression.size, compression="small"),
+        WITH_ORBAX,
+        Within("orbax", 0.93),
+        "MiB",
+    ),
+    "compress-fast-size": Row(
+        'bf16 weights: size with `"fast"`',
+        partial(compression.size, compression="fast"),
+        WITH_ORBAX,
+        Within("orbax", 1),
+        "MiB",
+    ),
+    "compress-fast-save": Row(
+        'bf16 weights: durable save with `"fast"`',
+        partial(compression.speed, compression="fast"),
+        WITH_ORBAX,
+        FasterThan("orbax", 1.5),
+    ),
     "bucket-large-save": Row(
         "Large: save to a bucket", buckets.save, IN_A_BUCKET, Within("obstore", 1.25)
     ),
@@ -206,6 +236,20 @@ ROWS = {
         command_line.verify_memory,
         OURS,
         AtMost(256),
+        "MiB",
+    ),
+    "tool-convert": Row(
+        "Peak memory of `shardkeep convert` on Large",
+        partial(command_line.writing_memory, command="convert"),
+        OURS,
+        AtMost(512),
+        "MiB",
+    ),
+    "tool-average": Row(
+        "Peak memory of `shardkeep average` on four of Large",
+        partial(command_line.writing_memory, command="average"),
+        OURS,
+        AtMost(512),
         "MiB",
     ),
 }

@@ -10,7 +10,7 @@ MODULE = [sys.executable, "-m", "shardkeep"]
 
 
 def run(*arguments, status=0, program=NATIVE, **options):
-    """Checks the exit status unless it is None, and returns the result with its `stdout` and `stderr`."""
+    """Checks the exit status unless it is None. The result has `stdout` and `stderr`."""
     __tracebackhide__ = True
     result = subprocess.run(
         [*program, *map(str, arguments)],

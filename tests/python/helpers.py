@@ -185,6 +185,11 @@ def files_in(folder):
     return sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
 
 
+def names_in(folder):
+    """Sorted, and only those directly in it."""
+    return sorted(path.name for path in folder.iterdir())
+
+
 def snapshot(folder):
     """The contents of every file below `folder`, to show that something left it alone."""
     return {str(path.relative_to(folder)): path.read_bytes() for path in files_in(folder)}

@@ -1,7 +1,5 @@
 """`average`, against NumPy."""
 
-import os
-
 import jax
 import ml_dtypes
 import numpy as np
@@ -10,7 +8,7 @@ from safetensors.numpy import load_file, save_file
 
 import shardkeep as sk
 from command_line import run, run_json
-from helpers import assert_same
+from helpers import assert_same, names_in
 
 FLOATS = ["float32", "bfloat16", "float16", "float8_e4m3fn", "complex64"]
 
@@ -108,7 +106,7 @@ def test_a_mismatch_names_the_leaf(steps, tmp_path, change, message):
     sk.save(tmp_path / "other", state(1) | change)
     with pytest.raises(sk.MismatchError, match=message):
         sk.average([steps / "1", tmp_path / "other"], tmp_path / "mean")
-    assert os.listdir(tmp_path) == ["other"]
+    assert names_in(tmp_path) == ["other"]
 
 
 @pytest.mark.parametrize(
@@ -128,7 +126,7 @@ def test_a_mismatch_names_the_leaf(steps, tmp_path, change, message):
 def test_wrong_calls(steps, tmp_path, arguments, message):
     report = run_json("average", "--out", tmp_path / "out", *arguments.split(), status=2, cwd=steps)
     assert message in report["error"]
-    assert not os.listdir(tmp_path)
+    assert not names_in(tmp_path)
 
 
 @pytest.mark.parametrize(

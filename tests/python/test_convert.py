@@ -22,6 +22,7 @@ from helpers import (
     files_in,
     flip_bit,
     make_mesh,
+    names_in,
     random_array,
     shard,
     snapshot,
@@ -48,7 +49,7 @@ def test_checkpoints_of_any_age(tmp_path, name):
     if case.state == "damaged":
         with pytest.raises(sk.CorruptError):
             sk.convert(case.tree, tmp_path / "new")
-        assert os.listdir(tmp_path) == ["old"]
+        assert names_in(tmp_path) == ["old"]
         return
     sk.convert(case.tree, tmp_path / "new", compression="fast")
     tree = sk.load(tmp_path / "new")
@@ -135,7 +136,7 @@ def test_shards_and_their_index(source, tmp_path, size, shards):
     out = tmp_path / "out"
     report = sk.convert(source, out / "model.safetensors", select="params", max_shard_size=size)
     names = [f"model-{i + 1:05}-of-{shards:05}.safetensors" for i in range(shards)]
-    assert sorted(os.listdir(out)) == report.files == [*names, "model.safetensors.index.json"]
+    assert names_in(out) == report.files == [*names, "model.safetensors.index.json"]
     index = json.loads((out / report.files[-1]).read_text())
     assert index["metadata"] == {"total_size": 4 * 4096}
     tensors = {name: load_file(out / file)[name] for name, file in index["weight_map"].items()}
@@ -166,7 +167,7 @@ def test_overwriting_needs_the_word_and_removes_the_old_model(source, tmp_path):
             sk.convert(source, model, max_shard_size=size, select=select)
         assert snapshot(out) == before
         report = sk.convert(source, model, max_shard_size=size, select=select, overwrite=True)
-        assert set(os.listdir(out)) == {"config.json", *report.files}
+        assert set(names_in(out)) == {"config.json", *report.files}
         assert sk.load(out).keys() == dotted(sk.load(source, select=select)).keys()
 
     run("convert", model, tmp_path / "ckpt")
@@ -203,10 +204,10 @@ def test_a_failure_leaves_what_was_there(source, tmp_path, name, size):
     sk.save(large, {"a": np.ones(8), "b": random_array(0, (300, 1000))})
     options = {"max_shard_size": size, "overwrite": True}
     for _ in ("new", "in use"):
-        before = snapshot(tmp_path), os.listdir(tmp_path)
+        before = snapshot(tmp_path), names_in(tmp_path)
         with file_size_limit(100_000), pytest.raises(sk.StorageError):
             sk.convert(large, tmp_path / name, **options)
-        assert (snapshot(tmp_path), os.listdir(tmp_path)) == before
+        assert (snapshot(tmp_path), names_in(tmp_path)) == before
         sk.convert(source, tmp_path / name, **options)
     flip_bit(max(files_in(large), key=lambda file: file.stat().st_size), 1_000_000)
     before = snapshot(tmp_path)
@@ -229,7 +230,7 @@ def test_what_safetensors_cannot_hold(tmp_path, tree, message):
     sk.save(tmp_path / "source", tree)
     with pytest.raises(ValueError, match=message):
         sk.convert(tmp_path / "source", tmp_path / "m.safetensors")
-    assert os.listdir(tmp_path) == ["source"]
+    assert names_in(tmp_path) == ["source"]
 
 
 @pytest.mark.parametrize(
@@ -249,7 +250,7 @@ def test_what_safetensors_cannot_hold(tmp_path, tree, message):
 def test_wrong_calls(source, tmp_path, arguments, message):
     report = run_json("convert", source, *arguments.split(), status=2, cwd=tmp_path)
     assert message in report["error"]
-    assert os.listdir(tmp_path) == ["source"]
+    assert names_in(tmp_path) == ["source"]
 
 
 def test_a_tensor_of_several_windows_is_cast_on_its_way(tmp_path):
