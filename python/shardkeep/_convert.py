@@ -10,7 +10,7 @@ from typing import Any, SupportsFloat
 from shardkeep import _core, _selection
 from shardkeep._arguments import check_choice, count
 from shardkeep._errors import ArgumentError
-from shardkeep._paths import PathArg, StorageOptions, locate_each
+from shardkeep._paths import PathArg, RayCheckpoint, StorageOptions, locate_each
 from shardkeep._save import Compression
 from shardkeep._selection import Rename, Select
 
@@ -126,18 +126,21 @@ def average(
     {'w': array([0.75, 0.75]), 'step': 2}
     """
     options = _options(select, rename, dtype, compression, max_shard_size, overwrite)
-    paths = [sources] if isinstance(sources, str | bytes | os.PathLike) else list(sources)
+    if isinstance(sources, str | bytes | os.PathLike | RayCheckpoint):
+        sources = [sources]
     steps = count("last", last)
     if steps is not None and steps < 1:
         raise ArgumentError(f"last must be at least 1, not {steps}")
-    destination, origins = _locate(out, paths, storage_options)
+    destination, origins = _locate(out, list(sources), storage_options)
     return _report(_core.average(origins, destination, options, steps, _weights(weights)))
 
 
 def _locate(
-    out: PathArg, sources: list[Any], storage_options: StorageOptions
+    out: PathArg, sources: list[PathArg], storage_options: StorageOptions
 ) -> tuple[_core.Location, list[_core.Location]]:
-    destination, origins = locate_each(out, list(map(os.fspath, sources)), storage_options)
+    if any(source is None for source in sources):
+        raise ArgumentError("a source must be a path, not None")
+    destination, origins = locate_each(out, sources, storage_options)
     return destination, [origin for origin in origins if origin is not None]
 
 

@@ -131,7 +131,7 @@ class Store {
 
   // The rest needs `has_directories`.
 
-  // Moves a directory atomically. kExists if `to` is anything but absent or an empty directory.
+  // Atomic. A file may replace a file. For a directory, kExists unless `to` is absent or empty.
   virtual void Rename(const std::string& from, const std::string& to) = 0;
 
   // Whether the directory `path` can be exchanged with a new sibling, and nobody would be left

@@ -114,7 +114,7 @@ bool Agree(const Leaf& a, const Leaf& b, bool has_dtype) {
 // For each leaf of `newest`, that of `other`.
 std::vector<const Leaf*> Counterparts(const Checkpoint& newest, const Checkpoint& other,
                                       bool has_dtype) {
-  const std::vector<const Leaf*> paired = PairLeaves(newest.leaves, other.leaves);
+  std::vector<const Leaf*> paired = PairLeaves(newest.leaves, other.leaves);
   std::vector<std::string> lines;
   for (size_t i = 0; i < paired.size(); ++i) {
     const Leaf& leaf = newest.leaves[i];

@@ -1,5 +1,7 @@
 """`average`, against NumPy."""
 
+import types
+
 import jax
 import ml_dtypes
 import numpy as np
@@ -65,6 +67,12 @@ def test_the_newest_is_not_the_last_to_be_named(steps, tmp_path):
         sk.save(tmp_path / name, state(step))
     sk.average([tmp_path / "a", tmp_path / "b"], tmp_path / "other")
     assert_same(sk.load(tmp_path / "other"), mean_of([4, 5], newest=4))
+
+
+def test_sources_may_be_checkpoints_of_ray(steps, tmp_path):
+    local = pytest.importorskip("pyarrow.fs").LocalFileSystem()
+    sources = [types.SimpleNamespace(path=str(steps / name), filesystem=local) for name in "12"]
+    assert_same(sk.load(sk.average(sources, tmp_path).path), mean_of([1, 2]))
 
 
 def test_many_narrow_values_lose_nothing_to_the_sum(tmp_path):
