@@ -77,6 +77,26 @@ class Orbax:
         return self._checkpointer.metadata(path).item_metadata.tree
 
 
+class Facade(Orbax):
+    """The program for Orbax, with its import changed. Its saves are durable by themselves."""
+
+    def __init__(self):
+        super().__init__(zstd=None)
+
+    @cached_property
+    def _ocp(self):
+        import shardkeep.orbax
+
+        return shardkeep.orbax
+
+    def save(self, path, tree):
+        self._ocp.PyTreeCheckpointer().save(path, tree)
+
+    def start_save(self, path, tree):
+        self._checkpointer.save(path, tree)
+        return self._checkpointer.wait_until_finished
+
+
 class Safetensors:
     """One file of whole arrays, with no checksums, synced here."""
 
@@ -131,6 +151,7 @@ class JaxFloor:
 
 CONTENDERS = {
     "shardkeep": Shardkeep(),
+    "facade": Facade(),
     "orbax": Orbax(zstd=True),
     "orbax-no-zstd": Orbax(zstd=False),
     "safetensors": Safetensors(),

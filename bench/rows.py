@@ -15,7 +15,7 @@ from bench import (
     speed,
     training,
 )
-from bench.targets import AtMost, Both, FasterThan, Within
+from bench.targets import AtMost, Both, FacadeWithin, FasterThan, Within
 
 OURS = ("shardkeep",)
 WITH_ORBAX = (*OURS, "orbax")
@@ -32,7 +32,7 @@ class Row:
     # Takes the session and the names of contenders, and returns the samples of each.
     measure: Callable
     contenders: tuple[str, ...]
-    target: FasterThan | Within | Both | AtMost
+    target: FasterThan | Within | Both | FacadeWithin | AtMost
     unit: str = "s"
 
 
@@ -129,6 +129,18 @@ ROWS = {
         AHEAD,
         "%",
     ),
+    **{
+        f"facade-{name}": Row(
+            f"{title}, through `shardkeep.orbax`", measure, (*OURS, "facade"), FacadeWithin(1.15)
+        )
+        for name, title, measure in (
+            ("large-save", "Large: durable save", partial(speed.save, workload="large")),
+            ("large-pause", "Large: pause", speed.pause),
+            ("large-load", "Large: load, warm cache", partial(speed.load, workload="large")),
+            ("many-save", "Many: save", partial(speed.save, workload="many")),
+            ("many-load", "Many: load", partial(speed.load, workload="many")),
+        )
+    },
     "idle-step": Row(
         "Manager: a step that saves nothing",
         speed.idle_step,

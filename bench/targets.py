@@ -38,6 +38,19 @@ class Within:
 
 
 @dataclass(frozen=True)
+class FacadeWithin:
+    times: float
+
+    def __str__(self):
+        return f"facade at most {self.times:g}x shardkeep"
+
+    def judge(self, medians):
+        swapped = {"shardkeep": medians.get("facade"), "native": medians.get("shardkeep")}
+        known = {name: median for name, median in swapped.items() if median is not None}
+        return Within("native", self.times).judge(known)
+
+
+@dataclass(frozen=True)
 class Both:
     first: FasterThan | Within
     second: FasterThan | Within

@@ -52,6 +52,7 @@ install_python_packages() {
   "${pip[@]}" 'pip>=25.1'
   "${pip[@]}" --group dev
   "${pip[@]}" --group old-orbax --no-deps --upgrade --target "$venv/orbax-0.11"
+  "${pip[@]}" --group orbax-users --no-deps --upgrade --target "$venv/orbax-users"
   echo "$wanted" >"$venv/installed-groups"
 }
 

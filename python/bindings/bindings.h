@@ -32,6 +32,7 @@ void BindStore(nb::module_& module);
 void BindGroup(nb::module_& module);
 void BindSave(nb::module_& module);
 void BindLoad(nb::module_& module);
+void BindItems(nb::module_& module);
 void BindManager(nb::module_& module);
 void BindTools(nb::module_& module);
 void BindConvert(nb::module_& module);

@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "bindings.h"
 
@@ -73,6 +75,16 @@ class PythonCoordinator final : public Coordinator {
   int size_;
 };
 
+bool AllHave(Group& group, const std::string& phase, const std::string& text) {
+  const auto compare = [](const std::vector<std::string>& texts) {
+    return std::string(std::ranges::count(texts, texts[0]) == std::ssize(texts) ? "same" : "");
+  };
+  return !group
+              .Exchange(
+                  phase, [&] { return text; }, compare)
+              .empty();
+}
+
 }  // namespace
 
 void BindGroup(nb::module_& module) {
@@ -96,6 +108,7 @@ void BindGroup(nb::module_& module) {
                 phase, [] { return std::string(); }, [&](const auto& /*nothing*/) { return text; });
           },
           "phase"_a, "text"_a, nb::call_guard<Unlocked>())
+      .def("all_have", AllHave, "phase"_a, "text"_a, nb::call_guard<Unlocked>())
       .def("abort", [](Group& self, const nb::str& reason) { self.Abort(FromPython(reason)); });
 }
 

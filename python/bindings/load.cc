@@ -114,6 +114,7 @@ void BindLoad(nb::module_& module) {
                                 const std::vector<size_t>& leaves) { CheckNotLost(self, leaves); })
       .def("read", Read)
       .def("warn_of_faults", WarnOfFaults)
+      .def("warn_of_custom_items", WarnOfCustomItems)
       .def(
           "was_replaced",
           [](const Checkpoint& self, const Location& location) {

@@ -30,7 +30,11 @@ void BindOptions(nb::module_& module) {
   nb::class_<ManagerOptions>(module, "ManagerOptions")
       .def(nb::init<Count, TriggerOptions, Retention, StepNaming, std::string, bool, bool, bool>(),
            "every_steps"_a.none(), "trigger"_a, "retention"_a, "naming"_a, "metadata"_a,
-           "read_only"_a, "shared"_a, "incremental"_a = false);
+           "read_only"_a, "shared"_a, "incremental"_a = false)
+      .def_rw("create", &ManagerOptions::create)
+      .def_rw("replace_metadata", &ManagerOptions::replace_metadata)
+      .def_rw("remove_temporaries", &ManagerOptions::remove_temporaries)
+      .def_rw("trash", &ManagerOptions::trash);
   nb::enum_<Due>(module, "Due")
       .value("NO", Due::kNo)
       .value("YES", Due::kYes)
@@ -52,7 +56,10 @@ void BindManager(nb::module_& module) {
           },
           unlocked)
       .def("check", &Manager::Check, unlocked)
-      .def("start_save", &Manager::StartSave, unlocked)
+      .def("take_notice", &Manager::TakeNotice, unlocked)
+      .def("start_save", &Manager::StartSave, "step"_a, "due"_a, "capture"_a,
+           "unwanted"_a = std::vector<int64_t>(), unlocked)
+      .def("where", &Manager::Where, "step"_a, unlocked)
       .def("base", &Manager::Base)
       .def("wait", &Manager::Wait, unlocked)
       .def("resume", &Manager::Resume, "try_load"_a, "readers"_a.none(), unlocked)

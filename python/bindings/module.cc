@@ -12,6 +12,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::BindGroup(module);
   python::BindSave(module);
   python::BindLoad(module);
+  python::BindItems(module);
   python::BindManager(module);
   python::BindTools(module);
   python::BindConvert(module);

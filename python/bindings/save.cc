@@ -1,5 +1,7 @@
 #include "checkpoint/save/save.h"
 
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -85,6 +87,10 @@ void BindInputs(nb::module_& module) {
           "shared"_a);
 
   const nb::class_<BaseStep> base_step(module, "BaseStep");
+  nb::class_<ItemStyle>(module, "ItemStyle")
+      .def(nb::init<std::string, std::string, bool, bool, bool, bool, bool>(), "handler"_a,
+           "json_name"_a = "", "custom"_a = false, "zarr2"_a = false, "chunk_files"_a = false,
+           "v1"_a = false, "compressed"_a = false);
 
   using Placements = std::vector<std::optional<std::shared_ptr<const Placement>>>;
   nb::class_<SaveInput>(module, "SaveInput")
@@ -102,7 +108,15 @@ void BindInputs(nb::module_& module) {
               self->placements.push_back(placement.value_or(nullptr));
             }
           },
-          "leaves"_a, "placements"_a, "metadata"_a, "metrics"_a, "has_items"_a, "base"_a.none());
+          "leaves"_a, "placements"_a, "metadata"_a, "metrics"_a, "has_items"_a, "base"_a.none())
+      .def(
+          "follow_orbax",
+          [](SaveInput& self, const std::map<std::string, ItemStyle>& styles, bool among_others) {
+            self.contents.styles = {styles.begin(), styles.end()};
+            self.first_process_rules = true;
+            self.among_others = among_others;
+          },
+          "styles"_a, "among_others"_a);
 }
 
 void BindPending(nb::module_& module) {
@@ -151,6 +165,16 @@ void BindSave(nb::module_& module) {
                               : self.Capture(held.sources());
           },
           "sources"_a, "window"_a.none() = nb::none(), nb::call_guard<Unlocked>())
+      .def(
+          "folder_of",
+          [](Save& self, const std::string& item) { return self.attachments().FolderOf(item); },
+          nb::call_guard<Unlocked>())
+      .def(
+          "set_custom_writers",
+          [](Save& self, std::function<std::string()> wait, std::function<std::string()> finalize) {
+            self.attachments().set_writers({std::move(wait), std::move(finalize)});
+          },
+          "wait"_a, "finalize"_a)
       .def("finish", &Save::Finish, nb::call_guard<Unlocked>())
       .def("detach", [](std::shared_ptr<Save> self) { return PendingSave::Start(std::move(self)); })
       .def("abort", [](Save& self, const nb::str& reason) {

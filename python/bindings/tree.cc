@@ -72,6 +72,8 @@ void BindSharding(nb::module_& module) {
            "axis_names"_a, "axis_types"_a, "device_ids"_a, "spec"_a, "device"_a)
       .def_ro("mesh_shape", &Sharding::mesh_shape)
       .def_ro("axis_names", &Sharding::axis_names)
+      .def_ro("axis_types", &Sharding::axis_types)
+      .def_ro("device_ids", &Sharding::device_ids)
       .def_ro("spec", &Sharding::spec)
       .def_ro("device", &Sharding::device);
 }
@@ -108,6 +110,7 @@ void BindLeaf(nb::module_& module) {
       .def_prop_ro("lost", [](const Leaf& self) { return ToPython(self.lost); })
       .def_prop_ro("dtype", [](const Leaf& self) { return NameOf(self.array.zarr.dtype); })
       .def_prop_ro("shape", [](const Leaf& self) { return self.array.zarr.shape; })
+      .def_prop_ro("chunk_shape", [](const Leaf& self) { return self.array.zarr.chunk_shape; })
       .def_prop_ro("form", [](const Leaf& self) { return self.array.form; })
       .def_prop_ro("key_impl", [](const Leaf& self) { return ToPython(self.array.key_impl); })
       .def_prop_ro("sharding",

@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -117,9 +117,11 @@ class Capture:
         metrics: str = "",
         has_items: bool = False,
         base: _core.BaseStep | None = None,
+        adjust: Callable[[_core.SaveInput], None] = lambda _: None,
     ) -> _core.Save:
         """Begins the save and captures every element. The caller finishes or detaches it."""
         inputs = _core.SaveInput(self._leaves, self._placements, metadata, metrics, has_items, base)
+        adjust(inputs)
         try:
             save = _core.Save.begin(location, inputs, self._on_host, options, group)
             with aborting(save):

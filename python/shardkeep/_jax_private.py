@@ -25,6 +25,11 @@ def coordination_client() -> Any:
     return _look_up("jax._src.distributed", "global_state.client")
 
 
+def catches_preemption() -> bool:
+    """Whether JAX's preemption service is running, so that SIGTERM does not end the process."""
+    return _look_up("jax._src.distributed", "global_state.preemption_sync_manager") is not None
+
+
 def weakly_typed(array: Any) -> Any:
     """The same elements, promoted as those of a Python number are."""
     return _look_up("jax._src.lax.lax", "_convert_element_type")(array, weak_type=True)

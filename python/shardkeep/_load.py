@@ -104,6 +104,8 @@ def load_from(
                 raise
         else:
             checkpoint.warn_of_faults()
+            if select is None and extra != "ignore":
+                checkpoint.warn_of_custom_items()
             return tree
 
 

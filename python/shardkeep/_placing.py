@@ -78,6 +78,22 @@ class Placer:
         spec = None if own else PartitionSpec(*parts)  # type: ignore[no-untyped-call]
         return _read(index, leaf, _stored_kind(leaf, cast), self._resolve(spec, leaf))
 
+    def exactly(
+        self,
+        index: int,
+        leaf: _core.Leaf,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        sharding: Any,
+        key_impl: Any,
+        layout: Any,
+    ) -> Read:
+        """The stored leaf with all these, and so cut short or padded with zeros to `shape`."""
+        sharding = self._resolve(sharding, leaf)
+        if sharding is None and shape != tuple(leaf.shape):
+            sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        return _read(index, leaf, _Kind(dtype, key_impl, layout=layout), sharding, shape)
+
     def _resolve(self, sharding: Any, leaf: _core.Leaf) -> Sharding | None:
         """A sharding with devices, or None for the default device."""
         memory_kind = None
@@ -121,8 +137,14 @@ def _jax_dtype(dtype: np.dtype[Any], leaf: _core.Leaf) -> str:
     return _values.dtype_name(np.dtype(narrowed), ())
 
 
-def _read(index: int, leaf: _core.Leaf, kind: _Kind, sharding: Sharding | None) -> Read:
-    shape, dtype = tuple(leaf.shape), _jax_dtype(kind.dtype, leaf)
+def _read(
+    index: int,
+    leaf: _core.Leaf,
+    kind: _Kind,
+    sharding: Sharding | None,
+    shape: tuple[int, ...] | None = None,
+) -> Read:
+    shape, dtype = shape or tuple(leaf.shape), _jax_dtype(kind.dtype, leaf)
     if sharding is None:
         make = functools.partial(_on_default_device, kind)
         return Read(index, dtype, shape, make, is_transferred=is_accelerator(jax.devices()[0]))

@@ -124,6 +124,15 @@ std::optional<int64_t> ConsumeIndex(std::string_view& text, int64_t count) {
 
 }  // namespace
 
+ZarrArray AsZarr2(ZarrArray array) {
+  std::erase_if(array.codecs,
+                [](const Codec& codec) { return codec.kind == Codec::Kind::kCrc32c; });
+  array.version = 2;
+  array.separator = '.';
+  array.keys_start_with_c = false;
+  return array;
+}
+
 std::string_view MetadataKey(int version) { return version == 2 ? ".zarray" : "zarr.json"; }
 
 std::string ZarrMetadata(const ZarrArray& array) {

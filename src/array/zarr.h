@@ -40,6 +40,9 @@ struct ZarrArray {
   bool operator==(const ZarrArray&) const = default;
 };
 
+// The same chunks as Zarr v2 describes them: without the checksum at the end of each, if any.
+ZarrArray AsZarr2(ZarrArray array);
+
 // The key of the metadata, below the array's prefix: ".zarray" or "zarr.json".
 std::string_view MetadataKey(int version);
 

@@ -1,6 +1,7 @@
 #include "checkpoint/load.h"
 
 #include <algorithm>
+#include <cstring>
 #include <new>
 #include <utility>
 
@@ -45,6 +46,23 @@ std::shared_ptr<Arena> Allocate(std::vector<LoadedArray>& arrays) {
 }
 
 Shards WholeArray(const Dims& shape) { return {shape, {Dims(shape.size(), 0)}}; }
+
+// Fills the views that overhang the array with zeros, and cuts them down to what is stored.
+void PadOverhang(ReadRequest& request) {
+  const Box whole = Box::Whole(request.leaf->array.zarr.shape);
+  std::vector<View> inside;
+  inside.reserve(request.into.size());
+  for (View& view : request.into) {
+    if (!Contains(whole, view.box)) {
+      std::memset(view.data, 0, Volume(view.box.shape) * ItemSize(request.dtype));
+      const std::optional<Box> stored = Intersect(whole, view.box);
+      if (!stored) continue;
+      view.box = *stored;
+    }
+    inside.push_back(std::move(view));
+  }
+  request.into = std::move(inside);
+}
 
 // A checkpoint that is overwritten while it is opened seems absent or damaged, so a fault counts
 // only once two attempts in a row have shown it.
@@ -92,6 +110,20 @@ void WarnOfFaults(const Checkpoint& checkpoint) {
                   checkpoint.location.Shown(), Abridged(messages, 3, "; ")));
 }
 
+void WarnOfCustomItems(const Checkpoint& checkpoint) {
+  if (checkpoint.custom_items.empty()) return;
+  std::vector<std::string> folders;
+  folders.reserve(checkpoint.custom_items.size());
+  for (const std::string& item : checkpoint.custom_items) {
+    folders.push_back((checkpoint.directory / item).Shown());
+  }
+  Log(LogLevel::kWarning,
+      fmt::format("not loaded, being in a custom handler's own format: {}. Restore that with its "
+                  "handler, through shardkeep.orbax; with `select`, or `like` and "
+                  "extra=\"ignore\", this is not logged.",
+                  Abridged(folders, 5)));
+}
+
 void CheckNotLost(const Checkpoint& checkpoint, std::span<const size_t> leaves) {
   std::vector<std::string> names;
   std::string reason;
@@ -122,10 +154,10 @@ std::vector<LoadedArray> LoadArrays(const Checkpoint& checkpoint,
     SK_CHECK(leaf.kind == LeafKind::kArray);
     const Shards shards = array.shards ? *array.shards : WholeArray(leaf.array.zarr.shape);
     ReadRequest& request = requests.emplace_back(ReadRequest{.leaf = &leaf, .dtype = array.dtype});
+    SK_CHECK(shards.shape.size() == leaf.array.zarr.shape.size());
     for (const Dims& origin : shards.origins) {
-      const Box box{origin, shards.shape};
-      SK_CHECK(Contains(Box::Whole(leaf.array.zarr.shape), box));
-      request.into.push_back(DenseView<std::byte>(box, nullptr, ItemSize(array.dtype)));
+      request.into.push_back(
+          DenseView<std::byte>({origin, shards.shape}, nullptr, ItemSize(array.dtype)));
     }
     const uint64_t bytes = Volume(shards.shape) * ItemSize(array.dtype);
     const uint64_t stride = RoundUp(bytes, bytes < kMinPagedBytes ? kArrayAlignment : kPageBytes);
@@ -140,6 +172,7 @@ std::vector<LoadedArray> LoadArrays(const Checkpoint& checkpoint,
     for (size_t k = 0; k < views.size(); ++k) {
       views[k].data = arrays[i].memory.get() + k * arrays[i].shard_stride;
     }
+    PadOverhang(requests[i]);
   }
   const uint64_t fetched = ReadArrays(checkpoint, requests);
   Log(LogLevel::kInfo, fmt::format("read {} from {} in {:.2f} s", HumanBytes(fetched),

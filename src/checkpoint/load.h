@@ -18,6 +18,9 @@ Checkpoint OpenForLoad(const Location& location, const OpenOptions& options = {}
 // After a load that worked: logs one warning, with the repair command, if there were faults.
 void WarnOfFaults(const Checkpoint& checkpoint);
 
+// After a load that was to take everything: logs one warning if custom items were left out.
+void WarnOfCustomItems(const Checkpoint& checkpoint);
+
 // Throws kCorrupt if any of these leaves is known to be lost.
 void CheckNotLost(const Checkpoint& checkpoint, std::span<const size_t> leaves);
 
@@ -25,7 +28,8 @@ void CheckNotLost(const Checkpoint& checkpoint, std::span<const size_t> leaves);
 // that it was overwritten, or its step deleted, meanwhile.
 bool WasReplaced(const Location& location, const Checkpoint& opened);
 
-// Equal boxes of an array, such as the distinct shards that this process's devices need.
+// Equal boxes of an array, such as the distinct shards that this process's devices need. What lies
+// beyond the end of the array reads as zeros.
 struct Shards {
   Dims shape;
   std::vector<Dims> origins;

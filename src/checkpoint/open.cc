@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/locate.h"
@@ -256,8 +255,7 @@ Checkpoint OpenItems(const Location& directory, Surroundings& around) {
       lacks_record |= !item->id.empty() && !context.has_bad_records && !handler.empty();
       AddItem(name, folder, std::move(*item), step);
     } else {
-      Log(LogLevel::kInfo, fmt::format("{} is neither a tree nor JSON, and is left out",
-                                       (directory / folder).Shown()));
+      if (!Folder(directory / folder).entries().empty()) step.custom_items.push_back(name);
     }
   }
   if (step.format.empty()) {
@@ -274,9 +272,20 @@ Checkpoint OpenItems(const Location& directory, Surroundings& around) {
   return step;
 }
 
+// A custom handler that wraps another has saved a tree, whose record the folder's own has replaced.
+Checkpoint Unwrapped(Checkpoint ours) {
+  const bool wraps = !ours.has_items && std::ranges::count(ours.attached, orbax::kTreeMetadataName,
+                                                           &FileDigest::path) > 0;
+  if (!wraps) return ours;
+  Checkpoint tree = orbax::OpenTree(ours.directory, {.has_bad_records = true});
+  tree.committed_ns = ours.committed_ns;
+  tree.metadata = std::move(ours.metadata);
+  return tree;
+}
+
 Checkpoint OpenFolder(const Location& directory, PlaceKind kind, const OpenOptions& options) {
   std::vector<Problem> problems;
-  if (auto ours = OpenOurs(directory, problems, options)) return std::move(*ours);
+  if (auto ours = OpenOurs(directory, problems, options)) return Unwrapped(std::move(*ours));
   Surroundings around =
       kind == PlaceKind::kTree ? SurroundingsOfTree(directory) : ReadSurroundings(directory);
   around.context.has_bad_records = !problems.empty();

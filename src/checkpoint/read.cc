@@ -7,6 +7,7 @@
 #include "array/cast.h"
 #include "array/chunk_decoder.h"
 #include "base/buffer.h"
+#include "base/crc32c.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
@@ -278,6 +279,9 @@ class Worker {
     CheckPadding(fetched.rest.last(chunk.stored->padding));
     Scatter output(RequestOf(chunk), chunk);
     if (fetched.place == nullptr) {
+      if (const std::optional<uint32_t> crc = FileOf(chunk).crc; crc && *crc != Crc32c(stored)) {
+        Fail(ErrorCode::kCorrupt, "its checksum does not match");
+      }
       MemoryInput input(stored);
       return decoder_.Decode(zarr, cell, input, output);
     }

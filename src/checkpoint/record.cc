@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/zstd.h"
 #include "checkpoint/leaf_codec.h"
+#include "checkpoint/styles.h"
 
 namespace shardkeep {
 namespace {
@@ -63,13 +64,9 @@ std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>
   body.String(contents.metrics);
   body.Varint(contents.has_items ? 1 : 0);
   WriteDataFiles(body, contents.files);
-  body.Varint(derived.size());
-  for (const FileDigest& file : derived) {
-    body.String(file.path);
-    body.Varint(file.size);
-    body.U32(file.crc);
-  }
+  WriteDigests(body, derived);
   WriteLeaves(body, contents.leaves);
+  WriteStyles(body, contents);
   if (body.view().size() > kMaxRecordBytes) {
     Fail(ErrorCode::kInvalid, "the tree's strings and index take {}, above the limit of {}",
          HumanBytes(body.view().size()), HumanBytes(kMaxRecordBytes));
@@ -94,10 +91,9 @@ Record DecodeRecord(std::string_view bytes) {
   record.metrics = in.String();
   record.has_items = in.Bounded(1) == 1;
   record.files = ReadDataFiles(in);
-  for (size_t left = in.Count(); left > 0; --left) {
-    record.derived.push_back({ReadFilePath(in), in.Varint(), in.U32()});
-  }
+  record.derived = ReadDigests(in);
   record.leaves = ReadLeaves(in);
+  ReadStyles(in, record);
   in.ExpectEnd();
   if (!IsItemName(record.id)) Fail(ErrorCode::kCorrupt, "its id is not a file name");
   for (const Leaf& leaf : record.leaves) CheckLeaf(leaf, record);

@@ -18,13 +18,6 @@ inline constexpr std::string_view kRecordCopyName = "_SHARDKEEP.copy";
 inline constexpr uint64_t kFormatVersion = 1;
 inline constexpr uint64_t kMaxRecordBytes = 2 * kGiB;
 
-// A derived file, as it was written.
-struct FileDigest {
-  std::string path;
-  uint64_t size = 0;
-  uint32_t crc = 0;
-};
-
 struct Record : Contents {
   std::vector<FileDigest> derived;
 };

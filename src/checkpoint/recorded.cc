@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/bad_file.h"
+#include "checkpoint/styles.h"
 
 namespace shardkeep {
 namespace {
@@ -72,6 +73,13 @@ void CompareWithFiles(const Location& directory, Record& record, std::vector<Pro
     }
   }
 
+  for (const FileDigest& file : CustomFiles(record)) {
+    if (const auto size = SizeIn(listing, file.path); size != file.size) {
+      problems.push_back(
+          {"damaged_custom_file", SizeFault(directory, file.path, file.size, size), true});
+    }
+  }
+
   std::vector<std::string> faults(record.files.size());
   for (size_t i = 0; i < record.files.size(); ++i) {
     DataFile& file = record.files[i];
@@ -97,6 +105,9 @@ Checkpoint OpenRecorded(const Location& directory, Record record, std::vector<Pr
   checkpoint.location = directory;
   checkpoint.format = fmt::format("shardkeep {}", kFormatVersion);
   checkpoint.problems = std::move(problems);
+  for (const auto& [item, style] : checkpoint.styles) {
+    if (style.custom) checkpoint.custom_items.push_back(item);
+  }
   return checkpoint;
 }
 

@@ -71,6 +71,11 @@ Evidence ExamineFolder(const Location& step) {
     return Evidence::kStranger;
   }
   if (IsOursUnfinished(folder)) return Evidence::kUnfinished;
+  // In a bucket, the files of a custom item come before the commit.
+  if (!step.store->traits().has_directories && !folder.HasStepMarker() && !folder.HoldsTree() &&
+      folder.CountTreeItems() == 0) {
+    return Evidence::kUnfinished;
+  }
   const bool is_suspect = !step.store->traits().has_directories || folder.entries().size() == 1 ||
                           std::ranges::any_of(folder.entries(), IsTemporaryName, &FileInfo::name);
   return is_suspect && LacksCommitTime(step) ? Evidence::kUnfinished : Evidence::kFinalName;

@@ -24,6 +24,10 @@ void CheckOptions(const ManagerOptions& options) {
   if (options.every_steps.value_or(1) < 1 || !(options.trigger.period_s.value_or(1) > 0)) {
     Fail(ErrorCode::kInvalid, "`every` must be at least one step, or a positive length of time");
   }
+  if (!options.trash.empty() && (!StaysInside(options.trash) || ParseStepName(options.trash))) {
+    Fail(ErrorCode::kInvalid, "\"{}\" cannot name the folder for deleted steps",
+         Printable(options.trash));
+  }
   if (!(options.trigger.grace_s.value_or(1) > 0)) {
     Fail(ErrorCode::kInvalid, "`grace` must be a positive number of seconds");
   }
@@ -59,9 +63,9 @@ void DeleteEverywhere(Group& group, const Location& run, bool shared, const std:
   }
 }
 
-std::string DeleteOne(RunDirectory& run, int64_t step) {
+std::string DeleteOne(RunDirectory& run, int64_t step, const ManagerOptions& options) {
   std::string name(BaseName(run.Where(step).path));
-  run.Delete(step);
+  run.Delete(step, options.trash);
   return name;
 }
 
@@ -106,8 +110,11 @@ Manager::Manager(const Location& directory, const ManagerOptions& options, Group
 std::string Manager::OpenRun() {
   run_->CheckIsNoCheckpoint();
   if (!options_.read_only) {
-    MakeDirectories(run_->location());
-    if (!options_.metadata.empty()) run_->WriteMetadata(options_.metadata);
+    const bool writes_metadata =
+        !options_.metadata.empty() && (options_.replace_metadata || run_->ReadMetadata().empty());
+    if (options_.create || writes_metadata) MakeDirectories(run_->location());
+    if (writes_metadata) run_->WriteMetadata(options_.metadata);
+    if (options_.remove_temporaries) RemoveTemporaries(run_->location());
     Sweep(*run_);
   }
   run_->Refresh();
@@ -209,7 +216,14 @@ Due Manager::Check(int64_t step, bool force) {
   return due;
 }
 
-std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Capture& capture) {
+bool Manager::TakeNotice() {
+  CheckWritable("save into");
+  return trigger_->Check() == Due::kPreempted;
+}
+
+std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Capture& capture,
+                                                const std::vector<int64_t>& unwanted) {
+  CheckWritable("save into");
   const Trigger::Saving saving(*trigger_);
   if (due == Due::kPreempted) {
     try {
@@ -225,15 +239,17 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
   if (sweeps) since_sweep_ = {};
 
   // The step is durable by then, so nothing that goes wrong in it fails the save.
-  auto tidy = [run = run_, options = options_, tidiers = group.Fork(), step, sweeps]() mutable {
+  auto tidy = [run = run_, options = options_, tidiers = group.Fork(), step, sweeps,
+               unwanted]() mutable {
     run->NoteCommitted(step);
     TryCleanUp(run->location(), [&] {
       DeleteEverywhere(tidiers, run->location(), options.shared, "removing old steps", [&] {
         std::vector<std::string> names;
         TryCleanUp(run->location(), [&] {
           for (const int64_t old : run->Expired(options.retention)) {
-            names.push_back(DeleteOne(*run, old));
+            names.push_back(DeleteOne(*run, old, options));
           }
+          for (const int64_t old : unwanted) names.push_back(DeleteOne(*run, old, options));
         });
         if (sweeps) Sweep(*run);
         return names;
@@ -262,6 +278,11 @@ std::optional<int64_t> Manager::Resume(const TryLoad& try_load, std::optional<Gr
   SetLatest(step.value_or(-1));
   if (step) *base_ = {.location = run_->Where(*step), .trusted = true, .can_link = base_->can_link};
   return step;
+}
+
+Location Manager::Where(int64_t step) {
+  if (pending_) pending_->WaitUntilDone();
+  return run_->Where(step);
 }
 
 std::vector<int64_t> Manager::Steps() {
@@ -310,7 +331,7 @@ void Manager::DeleteSteps(int64_t named_step, const std::function<bool(int64_t)>
     const std::vector<int64_t> steps = run_->Numbers();
     std::vector<std::string> names;
     for (size_t i = steps.size(); i-- > 0;) {
-      if (goes(steps[i])) names.push_back(DeleteOne(*run_, steps[i]));
+      if (goes(steps[i])) names.push_back(DeleteOne(*run_, steps[i], options_));
     }
     return names;
   });

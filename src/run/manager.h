@@ -27,6 +27,12 @@ struct ManagerOptions {
   bool read_only = false;
   bool shared = true;        // As for its saves: false if each process has a folder of its own.
   bool incremental = false;  // Each save shares what has not changed with the step before it.
+
+  // For programs written for Orbax.
+  bool create = true;               // Make the folder now, and not at the first save.
+  bool replace_metadata = true;     // If not, `metadata` is only for a run that has none.
+  bool remove_temporaries = false;  // Even those of a writer that cannot be looked up.
+  std::string trash;                // A folder of the run that steps are moved to, not deleted.
 };
 
 // Decides when a training run saves, what it keeps, and where it resumes.
@@ -48,20 +54,29 @@ class Manager {
   // kPreempted, until Wait has seen one of them succeed.
   Due Check(int64_t step, bool force);
 
+  // In place of Check, for a caller with a schedule of its own: whether a notice of preemption has
+  // come. It is true once, at the same call on every process.
+  bool TakeNotice();
+
   // Begins and captures a save of `step` with these arguments.
   using Capture = std::function<std::shared_ptr<Save>(const Location& step, Group group)>;
 
   // For a Capture to call, and to put in its SaveInput. Nothing unless the run is incremental.
   std::optional<BaseStep> Base();
 
-  // Collective. Retention follows the commit, in the background too.
-  std::shared_ptr<PendingSave> StartSave(int64_t step, Due due, const Capture& capture);
+  // Collective. Retention follows the commit, in the background too, and also deletes the steps
+  // that process 0 gives as `unwanted`.
+  std::shared_ptr<PendingSave> StartSave(int64_t step, Due due, const Capture& capture,
+                                         const std::vector<int64_t>& unwanted = {});
 
   void Wait();
 
   // Collective; see ResumeNewest. `readers` replaces the manager's own group, which for a read-only
   // manager is this process alone.
   std::optional<int64_t> Resume(const TryLoad& try_load, std::optional<Group> readers = {});
+
+  // Where the step was last seen, or else where it would be saved. Waits for the save.
+  Location Where(int64_t step);
 
   // These look at the storage again.
   std::vector<int64_t> Steps();

@@ -85,6 +85,26 @@ void DeleteStep(const Location& step) {
   store.SyncDirectory(step.Parent().path);
 }
 
+void RetireStep(const Location& step, const std::string& folder) {
+  Store& store = *step.store;
+  if (!store.traits().has_directories) return DeleteStep(step);
+  if (!store.Stat(step.path)) return;
+  const Location retired = step.Parent() / folder / BaseName(step.path);
+  MakeDirectories(retired.Parent());
+  DeleteStep(retired);
+  store.Rename(step.path, retired.path);
+  SyncAncestors(retired);
+}
+
+void RemoveTemporaries(const Location& run) {
+  for (const FileInfo& entry : run.store->List(run.path, "")) {
+    if (!entry.is_directory || !IsTemporaryName(entry.name)) continue;
+    if (IsWriterAlive(entry.name.substr(entry.name.rfind('-') + 1)) == true) continue;
+    const Location folder = run / entry.name;
+    run.store->traits().has_directories ? RemoveFolder(folder) : run.store->RemoveAll(folder.path);
+  }
+}
+
 Location SetAside(const Location& step, std::string_view label) {
   Store& store = *step.store;
   Location aside =

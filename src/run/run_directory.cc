@@ -140,8 +140,8 @@ void RunDirectory::NoteCommitted(int64_t number) {
   if (!naming_.prefix) naming_.prefix = "";
 }
 
-void RunDirectory::Delete(int64_t number) {
-  DeleteStep(Where(number));
+void RunDirectory::Delete(int64_t number, const std::string& trash) {
+  trash.empty() ? DeleteStep(Where(number)) : RetireStep(Where(number), trash);
   steps_.erase(number);
 }
 

@@ -237,6 +237,11 @@ class FileSystem final : public Store {
     }
   }
 
+  void SyncFile(const std::string& path) override {
+    const Descriptor file(Url(path), O_RDONLY);
+    if (!file.valid() || fsync(file.get()) != 0) FailErrno("sync", Url(path));
+  }
+
   void Rename(const std::string& from, const std::string& to) override {
     if (rename(Url(from).c_str(), Url(to).c_str()) == 0) return;
     if (errno == ENOTEMPTY || errno == EEXIST || errno == ENOTDIR) FailTaken(Url(to));

@@ -129,6 +129,9 @@ class Store {
   virtual void MakeDirectory(const std::string& path) = 0;
   virtual void SyncDirectory(const std::string& path) = 0;
 
+  // Makes the contents of a file that other code has written durable.
+  virtual void SyncFile(const std::string& /*path*/) {}
+
   // The rest needs `has_directories`.
 
   // Atomic. A file may replace a file. For a directory, kExists unless `to` is absent or empty.

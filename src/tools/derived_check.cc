@@ -9,6 +9,7 @@
 #include "checkpoint/orbax/findings.h"
 #include "checkpoint/orbax/layout.h"
 #include "checkpoint/recorded.h"
+#include "checkpoint/styles.h"
 
 namespace shardkeep {
 namespace {
@@ -43,6 +44,21 @@ std::optional<std::string> ReadIndexFile(const Location& file) {
 
 bool IsRecordOfItem(const Record& record) {
   return std::ranges::count(record.derived, orbax::kStepMetadataName, &FileDigest::path) == 0;
+}
+
+void CheckCustomFiles(Checkpoint& checkpoint) {
+  for (const FileDigest& file : CustomFiles(checkpoint)) {
+    const Location location = checkpoint.directory / file.path;
+    const std::optional<FileInfo> info = location.store->Stat(location.path);
+    // Opening has reported another size.
+    if (!info || info->size != file.size || IsIntact(checkpoint.directory, file)) continue;
+    checkpoint.problems.push_back(
+        {"damaged_custom_file",
+         fmt::format("{} does not match its checksum: it was edited, or damaged on a disk or "
+                     "during a copy",
+                     Printable(file.path)),
+         true});
+  }
 }
 
 void CheckDerivedFiles(const Location& directory, std::vector<Problem>& problems) {

@@ -19,4 +19,7 @@ bool IsRecordOfItem(const Record& record);
 // record gives, and for the record's copy. Opening has compared the sizes already.
 void CheckDerivedFiles(const Location& directory, std::vector<Problem>& problems);
 
+// Reads the files that custom handlers wrote, and adds a problem for each that has changed.
+void CheckCustomFiles(Checkpoint& checkpoint);
+
 }  // namespace shardkeep

@@ -23,8 +23,9 @@ namespace {
 constexpr int kMaxReadThreads = 8;
 constexpr size_t kMaxDamageProblems = 10;
 
-bool HasChecksum(const ZarrArray& zarr) {
-  return std::ranges::any_of(zarr.codecs, [](const Codec& codec) {
+bool HasChecksum(const Array& array, const Contents& contents) {
+  if (!array.chunks.empty() && contents.files[array.chunks[0].file].crc) return true;
+  return std::ranges::any_of(array.zarr.codecs, [](const Codec& codec) {
     return codec.kind == Codec::Kind::kCrc32c || codec.kind == Codec::Kind::kGzip;
   });
 }
@@ -110,10 +111,12 @@ void Summarize(const Checkpoint& checkpoint, Verdict& verdict) {
     if (leaf.kind != LeafKind::kArray) continue;
     verdict.bytes += leaf.lost.empty() ? leaf.array.zarr.bytes() : 0;
     verdict.arrays += 1;
-    verdict.arrays_without_checksums += HasChecksum(leaf.array.zarr) ? 0 : 1;
+    verdict.arrays_without_checksums += HasChecksum(leaf.array, checkpoint) ? 0 : 1;
   }
   if (!verdict.problems.empty()) verdict.state = Health::kRecoverable;
-  if (!verdict.lost.empty()) verdict.state = Health::kDamaged;
+  const bool loses_files =
+      std::ranges::count(verdict.problems, "damaged_custom_file", &Problem::kind) > 0;
+  if (!verdict.lost.empty() || loses_files) verdict.state = Health::kDamaged;
 }
 
 Verdict Unreadable(const Location& location, const Error& error, const VerifyOptions& options) {
@@ -209,6 +212,7 @@ Verdict Examine(Checkpoint& checkpoint, const VerifyOptions& options) {
       .location = checkpoint.location, .format = checkpoint.format, .quick = options.quick};
   if (!checkpoint.id.empty()) CheckDerivedFiles(checkpoint.directory, checkpoint.problems);
   if (!options.quick) verdict.non_finite = ReadEveryChunk(checkpoint, options);
+  if (!options.quick) CheckCustomFiles(checkpoint);
   verdict.other_items = OtherItems(checkpoint);
   Summarize(checkpoint, verdict);
   return verdict;

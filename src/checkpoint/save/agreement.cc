@@ -94,13 +94,13 @@ std::map<std::string, Line> ParseLines(const std::string& compressed) {
 
 Agreement::Agreement(const Contents& contents,
                      const std::vector<std::shared_ptr<const Placement>>& placements,
-                     const Sources& sources) {
+                     const Sources& sources, bool compares_text) {
   std::map<const Placement*, uint32_t> placement_crcs = {{nullptr, 0}};
   ByteWriter out;
   std::string last_own;
   for (size_t i = 0; i < contents.leaves.size(); ++i) {
     const Leaf& leaf = contents.leaves[i];
-    Line line{Shown(leaf.path), Describe(leaf), "", Crc32c(leaf.text)};
+    Line line{Shown(leaf.path), Describe(leaf), "", compares_text ? Crc32c(leaf.text) : 0};
     if (const std::optional<size_t> depth = PerProcessDepth(leaf.path)) {
       line = {Shown(Path(leaf.path.begin(), leaf.path.begin() + std::ptrdiff_t(*depth))),
               "sk.PerProcess"};
@@ -118,6 +118,12 @@ Agreement::Agreement(const Contents& contents,
     out.String(line.type);
     out.String(line.layout);
     out.U32(line.value_crc);
+  }
+  for (const auto& [item, style] : contents.styles) {
+    out.String(Printable(item) + "/");
+    out.String(Printable(style.handler));
+    out.String(fmt::format("{} {}", style.zarr2, style.chunk_files));
+    out.U32(0);
   }
   lines_ = out.Take();
 }

@@ -94,12 +94,14 @@ int64_t LastChange(const Location& folder, const FileInfo& info) {
 
 std::unique_ptr<Commit> Commit::Choose(const Location& destination, const std::string& id,
                                        const Options& options) {
-  if (IsTemporaryName(BaseName(destination.path))) {
+  // A handler that wraps another has it save into the staging folder of the save that called it.
+  const bool is_nested = options.among_others && !options.overwrite;
+  if (!is_nested && IsTemporaryName(BaseName(destination.path))) {
     Fail(ErrorCode::kInvalid, "cannot save to {}: a name with \"{}\" marks an unfinished save",
          destination.Shown(), kTemporaryMark);
   }
   Store& store = *destination.store;
-  Survey survey = SurveyDestination(destination, options.overwrite);
+  Survey survey = SurveyDestination(destination, options.overwrite, options.among_others);
   bool staged = !options.in_place && store.traits().has_directories;
   switch (survey.state) {
     case Survey::State::kAbsent:
@@ -193,7 +195,8 @@ void RemoveFolder(const Location& folder) {
 
 void CheckStillThere(const Location& directory, const std::vector<DataFile>& files) {
   const auto own = std::ranges::find_if(files, [](const DataFile& file) {
-    return BaseName(file.path).substr(kWriterIdDigits).starts_with("-0-");
+    return WriterOfFile(file.path) &&
+           BaseName(file.path).substr(kWriterIdDigits).starts_with("-0-");
   });
   if (own == files.end() || directory.store->Stat((directory / own->path).path)) return;
   Fail(ErrorCode::kStorage, "{} was removed while the save was running",

@@ -23,7 +23,8 @@ class Commit {
   struct Options {
     bool overwrite = false;
     bool is_step = false;
-    bool in_place = false;  // Forces that protocol.
+    bool in_place = false;      // Forces that protocol.
+    bool among_others = false;  // See SurveyDestination.
   };
 
   // Writes nothing. kExists if the destination cannot be used.

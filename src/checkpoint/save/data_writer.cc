@@ -189,6 +189,8 @@ void DataWriter::Release(Slot& slot, Buffer space) {
 }
 
 std::unique_ptr<FileWriter> DataWriter::Append(Slot& slot, Bytes bytes) {
+  if (attachments_ != nullptr && attachments_->TakeBlock(*slot.block, slot.chunks, bytes))
+    return nullptr;
   File& file = *slot.file;
   std::unique_lock lock(file.mutex);
   if (!file.writer) {

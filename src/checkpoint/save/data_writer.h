@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/thread_pool.h"
+#include "checkpoint/save/attachments.h"
 #include "checkpoint/save/own_files.h"
 #include "checkpoint/save/plan.h"
 
@@ -25,6 +26,9 @@ class DataWriter {
   // of Capture. The ring has room for any one block.
   DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan, const MemoryPlan& memory,
              uint64_t ring_bytes, OwnFiles own);
+
+  // Before capturing: offers each block to `attachments` first, which outlives the writer.
+  void DivertTo(Attachments* attachments) { attachments_ = attachments; }
 
   // Captures the next blocks, up to `end_block`. It waits only for room in the ring, and does not
   // touch `sources` once it has returned.
@@ -69,6 +73,7 @@ class DataWriter {
   const std::vector<Leaf>& leaves_;
   const WritePlan& plan_;  // The writing threads touch only its blocks, through the slots.
   OwnFiles own_;
+  Attachments* attachments_ = nullptr;
   bool compressed_;
   bool stages_all_;
   std::deque<File> files_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,10 +18,14 @@ struct IndexFiles {
   std::vector<NamedBytes> derived;
   // Orbax counts a folder in a bucket as finished once this file is there, so it is written last.
   NamedBytes marker;
+  std::vector<FileDigest> attached;  // Not derived, but the checkpoint's as well.
 };
 
 // Does no I/O, and the result depends on `contents` alone.
 IndexFiles DeriveIndexFiles(const Contents& contents);
+
+// The class that Orbax restores each item with. Outside a step there is one, named "".
+std::map<std::string, std::string> HandlersOf(const Contents& contents);
 
 // _CHECKPOINT_METADATA. `handlers` is JSON: a class for each item, or just one for a tree.
 NamedBytes StepMetadata(const Contents& contents, const std::string& handlers);

@@ -90,6 +90,7 @@ class InPlace final : public Commit {
   static std::set<std::string> PathsOf(const IndexFiles& index) {
     std::set<std::string> paths = {std::string(kRecordName), index.marker.path};
     for (const NamedBytes& file : index.derived) paths.insert(file.path);
+    for (const FileDigest& file : index.attached) paths.insert(file.path);
     return paths;
   }
 

@@ -176,18 +176,14 @@ class ViewBuilder {
   std::vector<NamedBytes> Finish() {
     JsonText metadata;
     metadata.Add("tree_metadata", leaves_.Object());
-    metadata.Add("use_ocdbt", "true");
+    metadata.Add("use_ocdbt", options_.ocdbt ? "true" : "false");
     metadata.Add("use_zarr3", zarr3_ ? "true" : "false");
     metadata.Add("store_array_data_equal_to_fill_value", every_chunk_stored_ ? "true" : "false");
     metadata.Add("custom_metadata", tree_.metadata.empty() ? "null" : tree_.metadata);
     if (options_.recorded) metadata.Add("shardkeep", "1");
     if (omits_leaves_) metadata.Add("shardkeep_omits_leaves", "true");
 
-    ocdbt::EncodedStore store = ocdbt::EncodeStore(OcdbtKeys(arrays_, tree_.files),
-                                                   options_.nodes_path, tree_.committed_ns);
-    std::vector<NamedBytes> files;
-    if (!store.nodes.empty()) files.push_back({options_.nodes_path, std::move(store.nodes)});
-    files.push_back({std::string(ocdbt::kManifestName), std::move(store.manifest)});
+    std::vector<NamedBytes> files = options_.ocdbt ? StoreFiles() : ZarrFiles();
     files.push_back({std::string(orbax::kTreeMetadataName), metadata.Object()});
     if (!shardings_.empty())
       files.push_back({std::string(orbax::kShardingName), shardings_.Object()});
@@ -200,6 +196,25 @@ class ViewBuilder {
   }
 
  private:
+  std::vector<NamedBytes> StoreFiles() const {
+    ocdbt::EncodedStore store = ocdbt::EncodeStore(OcdbtKeys(arrays_, tree_.files),
+                                                   options_.nodes_path, tree_.committed_ns);
+    std::vector<NamedBytes> files;
+    if (!store.nodes.empty()) files.push_back({options_.nodes_path, std::move(store.nodes)});
+    files.push_back({std::string(ocdbt::kManifestName), std::move(store.manifest)});
+    return files;
+  }
+
+  std::vector<NamedBytes> ZarrFiles() const {
+    std::vector<NamedBytes> files;
+    files.reserve(arrays_.size());
+    for (const auto& [prefix, array] : arrays_) {
+      files.push_back(
+          {prefix + std::string(MetadataKey(array->zarr.version)), ZarrMetadata(array->zarr)});
+    }
+    return files;
+  }
+
   static std::string Fields(std::string_view type, bool has_data) {
     return fmt::format(R"("value_type":"{}","skip_deserialize":{})", type, !has_data);
   }

@@ -18,6 +18,7 @@ struct OrbaxViewOptions {
   // Whether a shardkeep record stands beside these files, and knows the leaves that they cannot.
   // If not, such a leaf is kInvalid, and values in a msgpack file are left to that file.
   bool recorded = true;
+  bool ocdbt = true;  // If not, each chunk is already a file under its Zarr key.
 };
 
 // The index and metadata files through which stock Orbax reads `tree`, which has no items and whose

@@ -16,14 +16,18 @@
 #include "checkpoint/save/pending.h"
 #include "checkpoint/save/survey.h"
 #include "checkpoint/steps.h"
+#include "checkpoint/styles.h"
 
 namespace shardkeep {
 namespace {
 
-void CheckItemName(const std::string& name) {
+void CheckItemName(const std::string& name, const Contents& contents) {
+  // Only a program written for Orbax may take the place of the metrics.
+  const bool is_metrics =
+      name == orbax::kMetricsName && !(contents.metrics.empty() && contents.styles.contains(name));
   if (IsItemName(name) && name.size() <= 200 && !name.starts_with('_') && !name.starts_with('.') &&
-      name != orbax::kMetricsName && name != orbax::kCommitFileName && name != orbax::kDataFolder &&
-      IsUtf8(name) && !IsTemporaryName(name)) {
+      !is_metrics && name != orbax::kCommitFileName && name != orbax::kDataFolder && IsUtf8(name) &&
+      !IsTemporaryName(name)) {
     return;
   }
   Fail(ErrorCode::kInvalid,
@@ -38,16 +42,45 @@ void CheckContents(const Contents& contents) {
     Fail(ErrorCode::kInvalid, "the tree has {} leaves, above the limit of {}",
          contents.leaves.size(), kMaxRecordedLeaves);
   }
+  for (const auto& [item, style] : contents.styles) {
+    if (contents.has_items) CheckItemName(item, contents);
+    if (!style.json_name.empty() && (!IsItemName(style.json_name) || style.json_name[0] == '_' ||
+                                     style.json_name == orbax::kCommitFileName)) {
+      Fail(ErrorCode::kInvalid, "\"{}\" cannot name a JSON file", Printable(style.json_name));
+    }
+  }
   for (const Leaf& leaf : contents.leaves) {
     if (leaf.path.size() > kMaxTreeDepth) {
       Fail(ErrorCode::kInvalid, "{} is nested more than {} deep", Shown(leaf.path), kMaxTreeDepth);
     }
-    if (contents.has_items) CheckItemName(leaf.path.at(0).text);
+    if (contents.has_items) CheckItemName(leaf.path.at(0).text, contents);
     try {
       CheckShape(leaf.array.zarr.shape, ItemSize(leaf.array.zarr.dtype));
     } catch (const Error& error) {
       Fail(ErrorCode::kInvalid, "{} is too large: {}", Shown(leaf.path), error.what());
     }
+  }
+}
+
+void GiveHostArraysToFirst(const Contents& contents,
+                           std::vector<std::shared_ptr<const Placement>>& placements) {
+  for (size_t i = 0; i < placements.size(); ++i) {
+    const Leaf& leaf = contents.leaves[i];
+    if (placements[i] || leaf.kind != LeafKind::kArray || PerProcessDepth(leaf.path)) continue;
+    placements[i] = std::make_shared<const Placement>(Placement{leaf.array.zarr.shape, {{0}}});
+  }
+}
+
+bool HasCompressedItem(const Contents& contents) {
+  return std::ranges::any_of(contents.styles, [](auto& each) { return each.second.compressed; });
+}
+
+void CompressItems(Contents& contents) {
+  for (Leaf& leaf : contents.leaves) {
+    if (leaf.kind != LeafKind::kArray) continue;
+    const bool compressed = StyleOf(contents, ItemOf(contents, leaf)).compressed;
+    leaf.array.zarr.codecs =
+        CodecsFor(compressed ? Compression::kZstd : Compression::kNone, leaf.array.zarr.dtype);
   }
 }
 
@@ -69,6 +102,9 @@ Save::Save(Location destination, SaveInput input, const SaveOptions& options, Gr
       contents_(std::move(input.contents)),
       base_(std::move(input.base)) {
   input.placements.resize(contents_.leaves.size());
+  if (input.first_process_rules) GiveHostArraysToFirst(contents_, input.placements);
+  if (HasCompressedItem(contents_)) options_.compression = Compression::kZstd;
+  contents_.attached.clear();
   Run([&] { Begin(input); });
 }
 
@@ -97,10 +133,14 @@ void Save::Begin(const SaveInput& input) {
   CheckContents(contents_);
   plan_ = PlanWrites(contents_, input.placements,
                      {group_.rank(), group_.size(), options_.compression}, memory_, traits);
+  if (HasCompressedItem(contents_)) CompressItems(contents_);
+  const bool has_attachments = Attachments::AreNeeded(contents_);
   WaitForRoom(destination_, staging_bytes());
 
   std::optional<Agreement> agreement;
-  if (group_.size() > 1) agreement.emplace(contents_, input.placements, input.host_arrays);
+  if (group_.size() > 1) {
+    agreement.emplace(contents_, input.placements, input.host_arrays, !input.first_process_rules);
+  }
   const std::string decision = group_.Exchange(
       "starting the save",
       [&] {
@@ -111,7 +151,7 @@ void Save::Begin(const SaveInput& input) {
         const auto other = std::ranges::find_if(digests, [&](auto& d) { return d != digests[0]; });
         ByteWriter out;
         out.Varint(other == digests.end() ? 0 : other - digests.begin());
-        if (other == digests.end()) out.Raw(Claim());
+        if (other == digests.end()) out.Raw(Claim(input.among_others));
         return out.Take();
       });
   ByteReader in(decision);
@@ -124,6 +164,7 @@ void Save::Begin(const SaveInput& input) {
       "opening the destination",
       [&] {
         if (group_.rank() != 0) Join(directory_name);
+        if (has_attachments) OpenAttachments();
         return std::string();
       },
       [&](const std::vector<std::string>& /*empty*/) {
@@ -131,6 +172,12 @@ void Save::Begin(const SaveInput& input) {
         return std::string();
       });
   StartWriter();
+}
+
+void Save::OpenAttachments() {
+  Location staging = StagingLocation(destination_, contents_.id);
+  if (!options_.shared && group_.size() > 1) staging = staging / std::to_string(group_.rank());
+  attachments_ = std::make_unique<Attachments>(contents_, std::move(staging), directory_);
 }
 
 void Save::StartWriter() {
@@ -144,6 +191,7 @@ void Save::StartWriter() {
   }
   writer_ = std::make_unique<DataWriter>(contents_.leaves, plan_to_write(), memory_, ring_bytes,
                                          own_files());
+  writer_->DivertTo(attachments_.get());
 }
 
 void Save::StartIncrement() {
@@ -164,12 +212,13 @@ void Save::StartIncrement() {
 const WritePlan& Save::plan_to_write() const { return increment_ ? increment_->plan() : plan_; }
 
 // On process 0. Returns the id, the name of the staging folder if there is one, and the base's id.
-std::string Save::Claim() {
+std::string Save::Claim(bool among_others) {
   const std::string& id = id_.emplace().text();
   commit_ = Commit::Choose(destination_, id,
                            {.overwrite = options_.overwrite,
                             .is_step = contents_.has_items,
-                            .in_place = !options_.shared && group_.size() > 1});
+                            .in_place = !options_.shared && group_.size() > 1,
+                            .among_others = among_others});
   const Location& directory = commit_->directory();
   MakeDirectories(directory);
   if (NeedsProbe()) directory.store->Put((directory / ProbePath(id)).path, "\n", PutMode::kUnseen);
@@ -201,6 +250,7 @@ void Save::Join(const std::string& directory_name) {
     }
   }
   for (const PlannedFile& file : plan_.files) {
+    if (StyleOf(contents_, file.item).chunk_files) continue;
     data_folders_.insert(JoinPath(file.item, orbax::kDataFolder));
   }
   // Never `directory_` itself: if process 0 has given up and removed it, it must stay away.
@@ -228,7 +278,7 @@ void Save::Capture(const Window& window, const Sources& sources) {
 
 void Save::Capture(const Sources& sources) { Capture({.end_block = plan_.blocks.size()}, sources); }
 
-std::string Save::WriteOwnPart() {
+void Save::FinishData() {
   contents_.files = writer_->Finish();
   const std::deque<Block>& blocks = plan_to_write().blocks;
   for (size_t block = 0; block < blocks.size(); ++block) {
@@ -238,6 +288,24 @@ std::string Save::WriteOwnPart() {
     }
   }
   writer_.reset();
+}
+
+void Save::FinishAttachments() {
+  group_.Exchange(
+      "waiting for the handlers",
+      [&] {
+        FinishData();
+        attachments_->AdoptChunks();
+        return attachments_->Contribute(/*has_own_folder=*/commit_ && group_.rank() != 0);
+      },
+      [&](const std::vector<std::string>& messages) {
+        attachments_->Merge(messages);
+        return std::string();
+      });
+}
+
+std::string Save::WriteOwnPart() {
+  if (writer_) FinishData();
   for (const DataFile& file : contents_.files) stats_.bytes += file.size;
   if (increment_) stats_.reused_bytes = increment_->Finish(contents_);
 
@@ -255,10 +323,12 @@ std::string Save::WriteOwnPart() {
 
 SaveStats Save::Finish() {
   Run([&] {
+    if (attachments_) FinishAttachments();
     group_.Exchange(
         "writing the data", [&] { return WriteOwnPart(); },
         [&](const std::vector<std::string>& parts) {
           MergeParts(contents_, parts);
+          if (attachments_) attachments_->PutInPlace(options_.overwrite);
           contents_.committed_ns = UnixNanos();
           commit_->Publish(contents_);
           over_ = true;
@@ -267,6 +337,7 @@ SaveStats Save::Finish() {
     over_ = true;
     if (commit_ && group_.rank() != 0) commit_->PublishPart(group_.rank());
   });
+  if (attachments_ && commit_) TryCleanUp(destination_, [&] { attachments_->CleanUp(true); });
   id_.reset();
   stats_.duration_s = stopwatch_.Seconds();
   Log(LogLevel::kInfo, fmt::format("saved {} to {} in {:.2f} s", HumanBytes(stats_.bytes),
@@ -296,7 +367,9 @@ void Save::Abort(const std::string& reason) noexcept {
   TryCleanUp(destination_, [&] {
     // Once process 0 has this process's index, only it can know whether the files are needed.
     if (part_sent_ && !group_.failed_undecided()) return;
-    if (commit_) return commit_->Abandon();
+    if (commit_) commit_->Abandon();
+    if (commit_ && attachments_) attachments_->CleanUp(false);
+    if (commit_) return;
     for (const std::string& path : paths) directory_.store->Remove((directory_ / path).path);
   });
   group_.Abort(reason);

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "checkpoint/contents.h"
 #include "checkpoint/group.h"
+#include "checkpoint/save/attachments.h"
 #include "checkpoint/save/base_step.h"
 #include "checkpoint/save/commit.h"
 #include "checkpoint/save/data_writer.h"
@@ -40,6 +41,10 @@ struct SaveInput {
   Sources host_arrays;
   // Makes the save incremental.
   std::optional<BaseStep> base;
+  // As in Orbax, what is on the host is taken from process 0, whatever the others have.
+  bool first_process_rules = false;
+  // The destination may hold files that are no checkpoint. They stay.
+  bool among_others = false;
 };
 
 struct SaveStats {
@@ -75,6 +80,9 @@ class Save {
   // `sources` cover all that this process holds.
   void Capture(const Sources& sources);
 
+  // For the custom items among the input's styles. Finish waits for their writers.
+  Attachments& attachments() { return *attachments_; }
+
   // The checkpoint is durable on return, on every process.
   SaveStats Finish();
 
@@ -87,12 +95,15 @@ class Save {
  private:
   void Begin(const SaveInput& input);
   bool NeedsProbe() const { return options_.shared && group_.size() > 1; }
-  std::string Claim();
+  std::string Claim(bool among_others);
   void Join(const std::string& directory_name);
   OwnFiles own_files() const { return {directory_, contents_.id, group_.rank()}; }
   const WritePlan& plan_to_write() const;
   void StartWriter();
   void StartIncrement();
+  void OpenAttachments();
+  void FinishData();
+  void FinishAttachments();
   std::string WriteOwnPart();
   std::vector<std::string> OwnPaths() const;
   template <typename Stage>
@@ -111,6 +122,7 @@ class Save {
   Location directory_;
   std::set<std::string> data_folders_;  // Relative to `directory_`.
   std::unique_ptr<Increment> increment_;
+  std::unique_ptr<Attachments> attachments_;  // Null if there are none.
   std::unique_ptr<DataWriter> writer_;
   bool part_sent_ = false;
   bool over_ = false;

@@ -115,6 +115,7 @@ Survey SurveyCheckpoint(const Location& folder) {
   if (record) {
     survey.id = record->id;
     for (const FileDigest& file : record->derived) own.emplace(TopName(file.path));
+    for (const FileDigest& file : record->attached) own.emplace(TopName(file.path));
   } else {
     for (const FileInfo& file : listing) {
       if (TellsOfOrbax(file.name)) own.emplace(TopName(file.name));
@@ -135,7 +136,7 @@ Survey SurveyCheckpoint(const Location& folder) {
 
 }  // namespace
 
-Survey SurveyDestination(const Location& destination, bool overwrite) {
+Survey SurveyDestination(const Location& destination, bool overwrite, bool among_others) {
   Store& store = *destination.store;
   const std::optional<FileInfo> info = store.Stat(destination.path);
   if (!info) return {};
@@ -149,6 +150,9 @@ Survey SurveyDestination(const Location& destination, bool overwrite) {
   const bool indexed =
       std::ranges::any_of(kTellingNames, [&](auto name) { return Has(entries, name); }) ||
       HasMsgpackTree(destination, entries);
+  if (!indexed && among_others && !Folder(destination).HasOurData()) {
+    return {Survey::State::kUnused};
+  }
   Survey survey =
       indexed ? Survey{Survey::State::kCheckpoint} : SurveyWithoutIndex(destination, entries);
   if (survey.state == Survey::State::kCheckpoint && !overwrite) {

@@ -25,8 +25,8 @@ struct Survey {
 };
 
 // kExists if the destination is a file, a folder of other things, or, without `overwrite`, a
-// checkpoint.
-Survey SurveyDestination(const Location& destination, bool overwrite);
+// checkpoint. `among_others` takes a folder of other things for unused; they are left alone.
+Survey SurveyDestination(const Location& destination, bool overwrite, bool among_others = false);
 
 // "a" for "a/b/c".
 std::string_view TopName(std::string_view path);

@@ -135,6 +135,15 @@ def check_the_fast_way_survives_a_kill_and_leaves_nothing_behind(folder, _):
     survive_a_kill_mid_save(folder, "fast")
 
 
+def check_a_program_for_orbax_with_private_folders(folder, _):
+    run = Run(folder, "usual")
+    result = run.fit(2, loops.train_as_with_orbax)
+    losses, weights = uninterrupted()
+    assert run.notes("loss", "step", "loss") == [(3, pytest.approx(losses[3], rel=1e-5))] * 2
+    np.testing.assert_allclose(sk.load(result.checkpoint)["state"]["w"], weights[2], atol=1e-5)
+    assert sk.verify(result.checkpoint).state == "healthy"
+
+
 def check_two_workers_then_three_then_one_on_s3(folder, _):
     with servers.s3_server(folder, servers.find_minio(), dict(os.environ)) as address:
         query = f"endpoint_override={address}&scheme=http&region=us-east-1"

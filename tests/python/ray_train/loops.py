@@ -17,6 +17,7 @@ from jax.sharding import PartitionSpec as P
 from ray.train.collective import barrier, broadcast_from_rank_zero
 
 import shardkeep as sk
+import shardkeep.orbax as ocp
 import shardkeep.ray
 from shardkeep import _distributed
 
@@ -119,6 +120,31 @@ def train(config):
             sk.save(folder, state)
             checkpoint = ray.train.Checkpoint.from_directory(folder)
             ray.train.report({"loss": float(loss), "step": step}, checkpoint=checkpoint)
+
+
+def train_as_with_orbax(config):
+    """Each worker has a manager in a temporary folder, and Ray merges the folders."""
+    shardkeep.ray.initialize()
+    state = first_state(use_every_device())
+    for _ in range(2):
+        state, loss = advance(state)
+        del state["position"]
+        with tempfile.TemporaryDirectory() as folder:
+            options = ocp.CheckpointManagerOptions(save_interval_steps=10)
+            with ocp.CheckpointManager(directory=folder, options=options) as manager:
+                notes = ocp.args.JsonSave({"loss": float(loss)})
+                items = ocp.args.Composite(state=ocp.args.PyTreeSave(state), notes=notes)
+                assert manager.save(state["step"], args=items)
+            ray.train.report({}, checkpoint=ray.train.Checkpoint.from_directory(folder))
+
+    target = first_state(use_every_device())
+    restore_args = ocp.checkpoint_utils.construct_restore_args(target)
+    wanted = ocp.args.PyTreeRestore(item=target, restore_args=restore_args)
+    with ray.train.get_all_reported_checkpoints()[-1].checkpoint.as_directory() as folder:
+        manager = ocp.CheckpointManager(directory=folder)
+        restored = manager.restore(manager.latest_step(), args=ocp.args.Composite(state=wanted))
+    _, loss = advance(restored.state)
+    note(config, "loss", step=restored.state["step"] + 1, loss=float(loss))
 
 
 def train_until_preempted(config):

@@ -1,0 +1,33 @@
+#include "checkpoint/items.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+
+#include "bindings.h"
+
+namespace shardkeep::python {
+
+void BindItems(nb::module_& module) {
+  using nb::literals::operator""_a;
+  const nb::call_guard<Unlocked> unlocked;
+  nb::class_<Items>(module, "Items")
+      .def_static(
+          "open", [](const Location& top) { return Items(top); }, unlocked)
+      .def_ro("started_ns", &Items::started_ns)
+      .def_ro("committed_ns", &Items::committed_ns)
+      .def_ro("handlers", &Items::handlers)
+      .def_prop_ro("url", [](const Items& self) { return ToPython(self.location().Url()); })
+      .def_prop_ro("metadata", [](const Items& self) { return ToPython(self.metadata); })
+      .def_prop_ro("metrics", [](const Items& self) { return ToPython(self.metrics); })
+      .def("open_tree", &Items::OpenTree, "item"_a, unlocked)
+      .def(
+          "read_json",
+          [](const Items& self, const std::string& item, const std::string& file) {
+            const std::string json = (Unlocked(), self.ReadJson(item, file));
+            return ToPython(json);
+          },
+          "item"_a, "file"_a)
+      .def("check_files", &Items::CheckFiles, "item"_a, unlocked);
+}
+
+}  // namespace shardkeep::python

@@ -1,0 +1,266 @@
+"""`CheckpointManager`."""
+
+import copy
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, SupportsIndex
+
+from shardkeep import _core, _values
+from shardkeep._arguments import step_number
+from shardkeep._errors import ArgumentError, NotFoundError
+from shardkeep._items import DEFAULT_ITEM
+from shardkeep.orbax import _registry
+from shardkeep.orbax._composite import Composite, CompositeCheckpointHandler, is_composite
+from shardkeep.orbax._errors import refuse_given
+from shardkeep.orbax._job import as_path
+from shardkeep.orbax._metadata import RootMetadata, StepMetadata
+from shardkeep.orbax._options import CheckpointManagerOptions
+from shardkeep.orbax._preservation import ranked
+from shardkeep.orbax._run import Run
+from shardkeep.orbax._saving import Request
+from shardkeep.orbax._steps import StoredStep, reader
+
+_log = logging.getLogger("shardkeep")
+
+
+class CheckpointManager:
+    """Saves the steps of a run in the background, keeps those that matter, and restores them.
+
+    Args:
+        directory: The run's folder.
+        checkpointers: The older form: a checkpointer, or one for each item.
+        options: When to save and what to keep.
+        metadata: A dict that JSON can hold, for a run that has none yet.
+        item_names: The only items that a step may have.
+        item_handlers: The handler of the lone item, or one for each item.
+        logger: Not supported.
+        handler_registry: Handlers by item and class of arguments.
+
+    >>> import numpy as np, shardkeep.orbax as ocp, tempfile
+    >>> options = ocp.CheckpointManagerOptions(save_interval_steps=10, max_to_keep=2)
+    >>> with ocp.CheckpointManager(tempfile.mkdtemp(), options=options) as manager:
+    ...     for step in range(35):
+    ...         saving = manager.save(step, args=ocp.args.StandardSave({"w": np.full(2, step)}))
+    ...     manager.all_steps(), manager.restore(manager.latest_step())
+    ([20, 30], {'w': array([30, 30])})
+    """
+
+    def __init__(
+        self,
+        directory: Any,
+        checkpointers: Any = None,
+        options: CheckpointManagerOptions | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        item_names: Sequence[str] | None = None,
+        item_handlers: Any = None,
+        logger: Any = None,
+        handler_registry: Any = None,
+    ) -> None:
+        refuse_given(
+            "CheckpointManager", "Set the level of the logger `shardkeep` to INFO.", logger=logger
+        )
+        self._options = options = options or CheckpointManagerOptions()
+        self._background = options.enable_async_checkpointing
+        if checkpointers is not None:
+            if item_names or item_handlers or handler_registry is not None:
+                raise ArgumentError("`checkpointers` is the older form, and takes no handlers")
+            item_handlers, self._background = _handlers_of(checkpointers)
+        is_lone = item_handlers is not None and not isinstance(item_handlers, Mapping)
+        if is_lone and item_names:
+            raise ArgumentError("with `item_names`, `item_handlers` must be a dict")
+        handlers = {DEFAULT_ITEM: item_handlers} if is_lone else dict(item_handlers or {})
+        # Whether a step is one unnamed item. None leaves that to each call and each step.
+        self._lone = is_lone if item_names or handlers else None
+        self._handler = CompositeCheckpointHandler(
+            *(item_names or ()), handler_registry=handler_registry, **handlers
+        )
+        self._run = Run(directory, options, metadata)
+
+    @property
+    def directory(self) -> Any:
+        """The run's folder."""
+        return as_path(self._run.location.url)
+
+    def all_steps(self, read: bool = False) -> list[int]:
+        """The steps, with the one that is being saved. `read` lists the folder again first."""
+        if read:
+            self.reload()
+        return [each.step for each in self._run.steps]
+
+    def latest_step(self) -> int | None:
+        """The last of `all_steps`, if there is any."""
+        steps = self._run.steps
+        return steps[-1].step if steps else None
+
+    def best_step(self) -> int | None:
+        """By `best_fn`: the newer of equals, and never one with NaN. Without it, the latest."""
+        score, mode = self._options.best_fn, self._options.best_mode
+        if score is None:
+            return self.latest_step()
+        _, steps = ranked(self._run.steps, score, reverse=mode == "min")
+        return steps[-1].step if steps else None
+
+    def reload(self) -> None:
+        """Lists the folder again, to see what others have saved or deleted."""
+        self._run.reload()
+
+    def reached_preemption(self, step: SupportsIndex) -> bool:
+        """True at one step after a SIGTERM, on all processes, if JAX's preemption service is on."""
+        return self._run.is_preempted_at(step_number(step))
+
+    def should_save(self, step: SupportsIndex) -> bool:
+        """Whether `save` would save this step without `force`."""
+        return self._run.is_due(step_number(step))
+
+    def save(
+        self,
+        step: SupportsIndex,
+        items: Any = None,
+        save_kwargs: Any = None,
+        metrics: Any = None,
+        force: bool = False,
+        args: Any = None,
+        custom_metadata: dict[str, Any] | None = None,
+    ) -> bool:
+        """Starts a save if one is due, and returns whether it did. The items are then captured.
+
+        Raises:
+            StepAlreadyExistsError: With `force`, the run already has this step.
+        """
+        if args is None and items is None:
+            raise ArgumentError("save needs `args`, such as ocp.args.StandardSave(tree)")
+        number = step if type(step) is int else step_number(step)
+        if not force and not self._run.is_due(number):
+            return False
+        given = dict(self._composite(args, items, save_kwargs, None)[0])
+        # As in Orbax, only a run that is ranked by them stores its metrics.
+        stores = self._options.best_fn is not None and not self._options.prevent_write_metrics
+        stored = metrics if stores else None
+        # A JSON item of that name is the metrics, in Orbax's layout.
+        if len(given) > 1 and type(given.get("metrics")).__name__ in ("JsonSave", "JsonSaveArgs"):
+            as_item = given.pop("metrics").item
+            stored = as_item if stored is None else stored
+        request = Request(
+            lambda: self._handler._items(Composite(**given)),
+            self._background,
+            metadata=custom_metadata,
+            metrics="" if stored is None else _values.to_json(stored, "the metrics"),
+        )
+        self._run.save(number, request, copy.copy(metrics))
+        return True
+
+    def restore(
+        self,
+        step: SupportsIndex | None,
+        items: Any = None,
+        restore_kwargs: Any = None,
+        directory: Any = None,
+        args: Any = None,
+    ) -> Any:
+        """Restores a step; None means the latest. Several items come as a `Composite`."""
+        if step is None and directory is not None:
+            with reader(directory, self._run.names) as other:
+                step = other.latest_step()
+        elif step is None:
+            step = self.latest_step()
+        if step is None:
+            raise NotFoundError(f"{directory or self.directory} has no step yet")
+        stored = _core.Items.open(self._run.where(step_number(step), directory))
+        if "" in stored.handlers:
+            raise NotFoundError(
+                f"{_core.printable(stored.url)} is a checkpoint with no items, as a checkpointer "
+                "saves them. Restore it with one, or with shardkeep.load."
+            )
+        given, lone = self._composite(args, items, restore_kwargs, stored)
+        restored = self._handler._restore(stored, "", given)
+        return restored[DEFAULT_ITEM] if lone else restored
+
+    def metadata(self, step: SupportsIndex | None = None) -> RootMetadata | StepMetadata:
+        """Of a step, or else of the run."""
+        if step is None:
+            return RootMetadata(custom_metadata=self._run.metadata())
+        stored = _core.Items.open(self._run.where(step_number(step)))
+        described = self._handler._metadata(stored, "")
+        if not self._is_lone(stored):
+            return described
+        return dataclasses.replace(described, item_metadata=described.item_metadata[DEFAULT_ITEM])
+
+    def item_metadata(self, step: SupportsIndex) -> Any:
+        """The `item_metadata` of a step's metadata."""
+        described: Any = self.metadata(step_number(step))
+        return described.item_metadata
+
+    def metrics(self, step: SupportsIndex) -> Any:
+        """The metrics that the step was saved with, if the manager had a `best_fn`."""
+        number = step_number(step)
+        return StoredStep(number, self._run.where(number)).metrics
+
+    def delete(self, step: SupportsIndex) -> None:
+        """Deletes a step. A read-only manager warns instead."""
+        if self._options.read_only:
+            _log.warning("step %s is not deleted: this manager is read-only", step)
+        else:
+            self._run.delete(step_number(step))
+
+    def is_saving_in_progress(self) -> bool:
+        """Whether `wait_until_finished` would wait."""
+        return self._run.is_saving()
+
+    def wait_until_finished(self) -> None:
+        """Returns once the last save is durable and old steps are gone, or raises its error."""
+        self._run.wait()
+
+    def check_for_errors(self) -> None:
+        """Raises the error of a save that has already failed."""
+        self._run.check()
+
+    def close(self) -> None:
+        """Waits for the last save, and closes the handlers."""
+        self._run.close()
+        self._handler.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _is_lone(self, stored: _core.Items | None) -> bool:
+        if self._lone is not None:
+            return self._lone
+        return stored is None or stored.handlers.keys() - {"metrics"} == {DEFAULT_ITEM}
+
+    def _composite(
+        self, args: Any, items: Any, kwargs: Any, stored: _core.Items | None
+    ) -> tuple[Any, bool]:
+        """Either form of a call as arguments by item, and whether it means the lone item."""
+        if _registry.is_args(items) or not (args is None or _registry.is_args(args)):
+            raise ArgumentError("give a class of ocp.args as `args=`, and nothing else")
+        lone = self._is_lone(stored) if args is None else not is_composite(args)
+        if self._lone not in (None, lone):
+            wanted = "the arguments of one item" if self._lone else "ocp.args.Composite"
+            raise ArgumentError(f"this manager takes {wanted}, not {type(args).__qualname__}")
+        if args is not None:
+            return Composite(**{DEFAULT_ITEM: args}) if lone else args, lone
+        if lone:
+            items, kwargs = {DEFAULT_ITEM: items}, {DEFAULT_ITEM: kwargs}
+        items, kwargs = items or {}, kwargs or {}
+        older = {
+            name: self._handler._older_args(name, items.get(name), kwargs.get(name), stored)
+            for name in (items if stored is None else {**items, **kwargs})
+        }
+        return Composite(**older), lone
+
+
+def _handlers_of(checkpointers: Any) -> tuple[Any, bool]:
+    """The handler or handlers of the older form, and whether it saves in the background."""
+    several = isinstance(checkpointers, Mapping)
+    each = list(checkpointers.values()) if several else [checkpointers]
+    if not all(hasattr(one, "handler") for one in each):
+        raise ArgumentError(
+            "the second argument is a checkpointer, or a dict of them. Give the options as "
+            "`options=`, and handlers as `item_handlers=`."
+        )
+    handlers = {k: v.handler for k, v in checkpointers.items()} if several else each[0].handler
+    return handlers, any(hasattr(one, "wait_until_finished") for one in each)

@@ -1,0 +1,226 @@
+"""A run as Orbax's managers see it: a list of steps in memory, over the core's manager."""
+
+import atexit
+import functools
+import math
+import signal
+import threading
+import weakref
+from typing import Any
+
+from shardkeep import _capture, _core, _jax_private, _values
+from shardkeep._arguments import count
+from shardkeep._errors import ArgumentError
+from shardkeep._paths import locate
+from shardkeep.orbax._errors import DestinationExistsError, StepAlreadyExistsError, refuse_given
+from shardkeep.orbax._job import Job, below
+from shardkeep.orbax._options import AsyncOptions, CheckpointManagerOptions, check_storage_options
+from shardkeep.orbax._preservation import PreservationContext, preservation_of
+from shardkeep.orbax._saving import Request, Running
+from shardkeep.orbax._schedule import DecisionContext, schedule_of, steady_rules
+from shardkeep.orbax._steps import NewStep, StoredStep, names_of
+
+
+class Run:
+    """Asks the policies, and has the core save and delete what they say.
+
+    As in Orbax, a step is listed from the moment that its save starts, and those that it displaces
+    are not. Any thread may wait for a save.
+    """
+
+    def __init__(self, directory: Any, options: CheckpointManagerOptions, metadata: Any) -> None:
+        check_storage_options(
+            "CheckpointManagerOptions",
+            options.file_options,
+            options.atomicity_options,
+            temporary_path_class=options.temporary_path_class,
+        )
+        refuse_given(
+            "CheckpointManagerOptions",
+            "Use `todelete_subdir`, or leave it out.",
+            todelete_full_path=options.todelete_full_path,
+        )
+        self._options = options
+        self._waits = options.async_options or AsyncOptions()
+        self._schedule, self._preservation = schedule_of(options), preservation_of(options)
+        self._rules = steady_rules(self._schedule)
+        self.names = names_of(
+            options.step_name_format, options.step_prefix, options.step_format_fixed_length
+        )
+        job = Job.of(options.multiprocessing_options, self._waits)
+        self._job = Job(alone=True) if options.read_only else job
+        self.location = locate(directory)
+        self._shared = self._job.shares(self.location)
+        # Where JAX does not catch SIGTERM, the program expects it to keep its meaning.
+        self._hears_notices = not options.read_only and _jax_private.catches_preemption()
+        self._lock = threading.RLock()
+        self._running: Running | None = None
+        self._saving_step: int | None = None
+        self._asked_at: int | None = None
+        self._preempted_at: int | None = None
+        self._open(metadata if options.save_root_metadata else None)
+        self._before: list[Any] = []
+        self._steps = self._stored(self._job.decide("listing the steps", self._core.steps))
+
+    def _open(self, metadata: Any) -> None:
+        given, group = self._options, self._job.new_group()
+        with _capture.aborting(group):
+            options = _core.ManagerOptions(
+                every_steps=None,
+                trigger=_core.TriggerOptions(
+                    None, [signal.SIGTERM] if self._hears_notices else [], math.inf
+                ),
+                retention=_core.Retention(None, None, None, None, "", False),
+                naming=_core.StepNaming(
+                    self.names.step_prefix or "",
+                    count("step_format_fixed_length", self.names.step_format_fixed_length or 1),
+                ),
+                metadata="" if metadata is None else _values.to_json(dict(metadata), "metadata"),
+                read_only=bool(given.read_only),
+                shared=self._shared,
+            )
+            options.create, options.replace_metadata = bool(given.create), False
+            options.remove_temporaries = bool(given.cleanup_tmp_directories)
+            options.trash = given.todelete_subdir or ""
+            self._core = _core.Manager.open(self.location, options, group)
+        self._release = weakref.finalize(self, self._core.release)
+        atexit.register(self._release)
+
+    def _writer(self) -> _core.Manager:
+        """Orbax's managers go on working after `close`."""
+        if not self._release.alive:
+            self._open(None)
+        return self._core
+
+    def _stored(self, numbers: list[int]) -> list[Any]:
+        return [StoredStep(step, self._core.where(step)) for step in numbers]
+
+    @property
+    def steps(self) -> list[Any]:
+        """In the order of their saves. One whose save has failed is not among them."""
+        running = self._running
+        return self._before if running and running.failed() else self._steps
+
+    def where(self, step: int, directory: Any = None) -> _core.Location:
+        """The folder of a step, here or in another run, whether or not it is there."""
+        if directory is not None:
+            return locate(below(locate(directory).url, self.names.build_name(step)))
+        with self._lock:
+            return self._core.where(step)
+
+    def metadata(self) -> dict[str, Any]:
+        """The run's own."""
+        stored = _values.from_json(self._core.metadata(), "the run's metadata") or {}
+        return stored.get("custom_metadata") or {}
+
+    def reload(self) -> None:
+        """Lists the steps again, once the save has ended."""
+        self.wait()
+        with self._lock:
+            self._steps = self._stored(self._core.steps())
+
+    def is_saving(self) -> bool:
+        """Whether a save of this process is under way."""
+        return bool((running := self._running) and not running.done())
+
+    def is_preempted_at(self, step: int) -> bool:
+        """True at one step, the same on every process, however often each asks about it."""
+        if not self._hears_notices:
+            return False
+        if step not in (self._asked_at, self._preempted_at):
+            self._asked_at = step
+            with self._lock:
+                if self._writer().take_notice():
+                    self._preempted_at = step
+        return step == self._preempted_at
+
+    def is_due(self, step: int, *, replacing: bool = False) -> bool:
+        """Whether the policy wants this step, which is after the latest."""
+        previous = [each for each in self._steps if each.step != step] if replacing else self._steps
+        if self._options.read_only or (previous and previous[-1].step >= step):
+            return False
+        preempted = self.is_preempted_at(step)
+        if self._rules is not None:
+            for rule in self._rules:  # noqa: SIM110 (this is the cost of a step that saves nothing)
+                if rule(step, previous, preempted):
+                    return True
+            return False
+        saving = self._options.enable_should_save_is_saving_in_progress_check and self.is_saving()
+        context = DecisionContext(
+            is_saving_in_progress=saving,
+            in_progress_step=self._saving_step if saving else None,
+            reached_preemption=preempted,
+            multiprocessing_options=self._options.multiprocessing_options,
+        )
+        due = self._schedule.should_save(NewStep(step), previous_steps=previous, context=context)
+        return self._job.decide("deciding whether to save", lambda: bool(due))
+
+    def save(self, step: int, request: Request, metrics: Any) -> Running:
+        """Starts a save, after the one before it has ended."""
+        if self._options.read_only or step < 0:
+            why = "this manager is read-only" if step >= 0 else "its number is negative"
+            raise ArgumentError(f"cannot save step {step}: {why}")
+        self._job.check_may_save()
+        new = NewStep(step, metrics)
+
+        def others() -> list[Any]:
+            return [each for each in self._steps if each.step != step]
+
+        unwanted = self._job.decide(
+            "choosing the steps to keep", lambda: self._unwanted([*others(), new]), self.wait
+        )
+        if len(others()) < len(self._steps) and not request.overwrite:
+            where = _core.printable(self.location.url)
+            raise StepAlreadyExistsError(f"{where} already has step {step}. Delete it first.")
+        begin = functools.partial(request.begin, shared=self._shared)
+        try:
+            with self._lock, request.explained():
+                pending = self._writer().start_save(step, _core.Due.YES, begin, unwanted)
+                self._before, self._saving_step = self._steps, step
+                self._steps = [each for each in (*others(), new) if each.step not in unwanted]
+                running = Running(request, pending, self._waits.post_finalization_callback)
+                self._running = running
+        except DestinationExistsError as error:
+            what = str(error).partition(". Save somewhere else")[0]
+            raise StepAlreadyExistsError(f"cannot save step {step}: {what}") from None
+        if not request.background:
+            self.wait()
+        return running
+
+    def _unwanted(self, steps: list[Any]) -> list[int]:
+        kept = self._preservation.should_preserve(steps, context=PreservationContext())
+        return [each.step for each, stays in zip(steps, kept, strict=True) if not stays]
+
+    def delete(self, step: int) -> None:
+        """Collective."""
+        self.wait()
+        with self._lock:
+            self._writer().delete(step)
+            self._steps = [each for each in self._steps if each.step != step]
+
+    def wait(self) -> None:
+        """Returns once the save is durable and old steps are gone, or raises its error, once."""
+        if (running := self._running) is None:
+            return
+        running.settle()
+        with self._lock:
+            if self._running is not running:
+                return
+            self._steps, self._running = self.steps, None
+            with running.request.explained():
+                self._core.wait()
+        running.wait()
+
+    def check(self) -> None:
+        """Raises the error of a save that has already failed."""
+        if not self.is_saving():
+            self.wait()
+
+    def close(self) -> None:
+        """Waits, and gives the signal back. It needs no other process."""
+        try:
+            self.wait()
+        finally:
+            if self._hears_notices:
+                atexit.unregister(self._release)
+                self._release()

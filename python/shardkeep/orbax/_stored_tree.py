@@ -1,0 +1,278 @@
+"""Restores a tree by Orbax's rules, in which a target gives the containers and `RestoreArgs` the
+rest."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jax.experimental.layout import Format
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from shardkeep import _core, _distributed, _reading, _shardings, _values
+from shardkeep._core import ArrayForm, ContainerKind, LeafKind
+from shardkeep._errors import MismatchError
+from shardkeep._placing import Placer
+from shardkeep._tree import FlatTree
+from shardkeep.orbax import _metadata
+from shardkeep.orbax._errors import unsupported
+from shardkeep.orbax._flat import Texts, holds_nothing, plain_tree, texts_of
+from shardkeep.orbax._job import as_path
+from shardkeep.orbax._leaf_args import PLACEHOLDER, RestoreArgs
+
+_log = logging.getLogger("shardkeep")
+
+_MOST_LISTED = 6
+_WITHOUT_DATA = (LeafKind.NONE, LeafKind.EMPTY, LeafKind.STATIC)
+_EMPTY: dict[ContainerKind, Callable[[], Any]] = {
+    ContainerKind.DICT: dict,
+    ContainerKind.ORDERED_DICT: dict,
+    ContainerKind.LIST: list,
+    ContainerKind.TUPLE: tuple,
+}
+_AS_SAVED = RestoreArgs()
+
+ArgsFor: TypeAlias = Callable[[Texts, Any, _core.Leaf], Any]
+"""Gives the `RestoreArgs`, or None, from a leaf's keys, its value in the target, and the leaf."""
+
+
+class StoredTree:
+    """One opened tree."""
+
+    def __init__(self, checkpoint: _core.Checkpoint, fallback_sharding: Any = None) -> None:
+        self._checkpoint = checkpoint
+        self.leaves = checkpoint.leaves
+        self.index = {texts_of(leaf.path): i for i, leaf in enumerate(self.leaves)}
+        self._fallback_sharding = fallback_sharding
+        self._placer = Placer(None)
+        self._shardings: dict[_metadata.ShardingMetadata, Any] = {}
+        self._planned: list[int] = []
+        self._moved = False
+
+    def metadata(self, url: str) -> _metadata.TreeMetadata:
+        """Describes each leaf, reading none."""
+        directory = as_path(url)
+        tree = self.plain(
+            _metadata.describe(leaf, directory) if has_data(leaf) else _nothing(leaf)
+            for leaf in self.leaves
+        )
+        custom = _values.from_json(self._checkpoint.metadata, "the metadata")
+        return _metadata.TreeMetadata(tree, custom)
+
+    def plain(self, values: Iterable[Any]) -> Any:
+        """Lists and dicts around a value for each stored leaf."""
+        return plain_tree(zip((leaf.path for leaf in self.leaves), values, strict=True))
+
+    def restore(self, item: Any, args_for: ArgsFor, *, partial: bool = False) -> Any:
+        """The tree in the containers of `item`, or with no item in lists and dicts."""
+        if item is None:
+            names = (texts_of(leaf.path) for leaf in self.leaves)
+            return self.plain(
+                self.read(
+                    self.plan(index, args_for(name, None, self.leaves[index]))
+                    for index, name in enumerate(names)
+                )
+            )
+        flat = FlatTree(item, _distributed.rank_and_size()[0])
+        plan = []
+        for entry, (name, index) in zip(flat.entries, self._match(flat, partial), strict=True):
+            if index is None:
+                plan.append(entry.value)
+            else:
+                args = args_for(name, entry.value, self.leaves[index])
+                plan.append(self.plan(index, args, entry.value))
+        return flat.rebuild(self.read(plan))
+
+    def read(self, plan: Iterable[Any]) -> list[Any]:
+        """Replaces the results of `plan` by their values."""
+        plan = list(plan)
+        self._checkpoint.check_not_lost(self._planned)
+        values = _reading.run(self._checkpoint, plan)
+        self._checkpoint.warn_of_faults()
+        if self._moved:
+            _log.warning(
+                "%s was saved from other devices than are here, so arrays that were given no "
+                "sharding are whole on %s. Give shardings to lay them out.",
+                _core.printable(self._checkpoint.url),
+                "the default device" if jax.process_count() == 1 else "every device",
+            )
+        return values
+
+    def plan(self, index: int, args: Any, like: Any = None) -> Any:
+        """The value of a stored leaf, or the read that makes it."""
+        leaf, args = self.leaves[index], args or _AS_SAVED
+        kind = args.restore_type
+        if kind is type(PLACEHOLDER):
+            return PLACEHOLDER
+        self._planned.append(index)
+        if leaf.kind is not LeafKind.ARRAY:
+            return _values.from_text(leaf) if has_data(leaf) else _nothing(leaf)
+        if leaf.lost:
+            return None
+        if kind is None:
+            kind = {ArrayForm.JAX: jax.Array, ArrayForm.NUMPY: np.ndarray}.get(leaf.form)
+        if kind is jax.Array or (isinstance(kind, type) and issubclass(kind, jax.Array)):
+            return self._plan_jax(index, leaf, args, like)
+        return self._plan_host(index, leaf, kind, args.dtype)
+
+    def warn_of_kept(self, names: list[Texts]) -> None:
+        """Names the leaves of the target that the checkpoint did not fill."""
+        if names:
+            where = _core.printable(self._checkpoint.url)
+            _log.warning("%s did not fill these, kept from the target: %s", where, _listed(names))
+
+    def _match(self, flat: FlatTree, partial: bool) -> list[tuple[Texts, int | None]]:
+        matches: list[tuple[Texts, int | None]] = []
+        unclaimed = dict(self.index)
+        missing, skipped = [], []
+        for entry in flat.entries:
+            name = texts_of(entry.path)
+            index = unclaimed.pop(name, None)
+            if entry.value is PLACEHOLDER:
+                if index is None:
+                    unclaimed = {k: v for k, v in unclaimed.items() if k[: len(name)] != name}
+                index = None
+            elif holds_nothing(entry):
+                if index is not None and has_data(self.leaves[index]):
+                    skipped.append(name)
+                index = None
+            elif index is None:
+                missing.append(name)
+            elif self.leaves[index].kind is LeafKind.STATIC:
+                index = None
+            matches.append((name, index))
+        extra = [
+            name
+            for name, index in unclaimed.items()
+            if has_data(self.leaves[index]) and self.leaves[index].per_process_depth is None
+        ]
+        if not partial and (missing or extra):
+            sides = {"target": missing, "checkpoint": extra}
+            raise MismatchError(
+                f"the trees of {_core.printable(self._checkpoint.url)} and the target do not match."
+                + "".join(f"\nOnly in the {k}: {_listed(v)}" for k, v in sides.items() if v)
+                + "\nPyTreeRestore(..., partial_restore=True) restores what they have in common."
+            )
+        self.warn_of_kept(missing + skipped)
+        return matches
+
+    def _plan_host(self, index: int, leaf: _core.Leaf, kind: Any, dtype: Any) -> _reading.Read:
+        if kind is bytes or (kind is None and leaf.form is ArrayForm.BYTES):
+            return _reading.host_read(index, leaf, leaf.dtype, ArrayForm.BYTES)
+        if dtype is None or _shardings.key_type(_as_dtype(dtype)):
+            dtype = _values.dtype_named(leaf.dtype)
+        name = _values.dtype_name(np.dtype(dtype), tuple(leaf.path))
+        read = _casting(_reading.host_read(index, leaf, name, ArrayForm.NUMPY), leaf)
+        if kind is np.ndarray:
+            return read
+        if kind is not None and not issubclass(kind, int | float | complex | np.generic | str):
+            unsupported(f"restore_type={kind}", "Restore the leaf as an array, and convert it.")
+        if leaf.shape or kind is str:
+            raise MismatchError(
+                f"{_core.shown(leaf.path)} is an array of shape {tuple(leaf.shape)} in "
+                f"{_core.printable(self._checkpoint.url)}, and not a scalar or a string"
+            )
+        convert, make = kind or (lambda number: number), read.make
+        return dataclasses.replace(read, make=lambda whole: convert(make(whole).item()))
+
+    def _plan_jax(self, index: int, leaf: _core.Leaf, args: Any, like: Any) -> _reading.Read:
+        dtype = _values.dtype_named(leaf.dtype) if args.dtype is None else _as_dtype(args.dtype)
+        key_impl = leaf.key_impl or None
+        shape = stored = tuple(leaf.shape)
+        if (wanted := getattr(args, "global_shape", None)) is not None:
+            shape = tuple(wanted)
+        if key := _shardings.key_type(dtype):
+            dtype, key_impl = np.dtype("uint32"), key.impl
+        if key_impl and shape == stored[:-1]:
+            shape = stored
+        if shape != stored and (args.strict or len(shape) != len(stored)):
+            raise MismatchError(
+                f"{_core.shown(leaf.path)} has shape {stored} in "
+                f"{_core.printable(self._checkpoint.url)}, and {shape} was asked for. With "
+                "strict=False, an array of the same rank is padded with zeros or cut."
+            )
+        sharding, layout = self._sharding(leaf, args, like), None
+        if isinstance(sharding, Format):
+            layout, sharding = sharding.layout, sharding.sharding
+        dtype = jax.dtypes.canonicalize_dtype(dtype)
+        read = self._placer.exactly(index, leaf, shape, dtype, sharding, key_impl, layout)
+        return _casting(read, leaf)
+
+    def _sharding(self, leaf: _core.Leaf, args: Any, like: Any) -> Any:
+        sharding = getattr(args, "sharding", None)
+        if sharding is None and getattr(args, "mesh", None) is not None:
+            spec = args.mesh_axes or ()
+            spec = spec if isinstance(spec, PartitionSpec) else PartitionSpec(*spec)  # type: ignore[no-untyped-call]
+            return NamedSharding(args.mesh, spec)
+        if sharding is not None and not hasattr(sharding, "to_jax_sharding"):
+            return sharding
+        if sharding is not None and not isinstance(sharding, _metadata.ShardingMetadata):
+            return sharding.to_jax_sharding()
+        saved = sharding or _metadata.sharding_of(leaf)
+        if saved is not None and saved not in self._shardings:
+            self._shardings[saved] = _here(saved)
+        given = (
+            getattr(like, "sharding", None) if not isinstance(like, _metadata.Metadata) else None
+        )
+        found = self._shardings.get(saved) if saved else None
+        if (chosen := found or given or self._fallback_sharding) is not None:
+            return chosen
+        self._moved |= saved is not None
+        return _everywhere() if jax.process_count() > 1 else None
+
+
+def has_data(leaf: _core.Leaf) -> bool:
+    """False for None, an empty container or a static leaf."""
+    return leaf.kind not in _WITHOUT_DATA or bool(leaf.lost)
+
+
+def _nothing(leaf: _core.Leaf) -> Any:
+    make = _EMPTY.get(leaf.empty.kind) if leaf.kind is LeafKind.EMPTY else None
+    return make() if make else None
+
+
+def _here(saved: _metadata.ShardingMetadata) -> Any:
+    """None if there are too few devices, or if it would leave some process without a part."""
+    try:
+        sharding = saved.to_jax_sharding()
+    except MismatchError:
+        return None
+    if isinstance(sharding, NamedSharding):
+        processes = {device.process_index for device in sharding.mesh.devices.flat}
+        return sharding if len(processes) == jax.process_count() else None
+    return sharding
+
+
+def _everywhere() -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.devices()), ("devices",)), PartitionSpec())  # type: ignore[no-untyped-call]
+
+
+def _as_dtype(dtype: Any) -> Any:
+    is_dtype = isinstance(dtype, np.dtype) or jax.numpy.issubdtype(dtype, jax.dtypes.extended)
+    return dtype if is_dtype else np.dtype(dtype)
+
+
+@functools.cache
+def _class_of(name: str) -> Any:
+    dtype = _values.dtype_named(name)
+    classes = (np.floating, np.integer, np.complexfloating)
+    return next((each for each in classes if jax.numpy.issubdtype(dtype, each)), None)
+
+
+def _casting(read: _reading.Read, leaf: _core.Leaf) -> _reading.Read:
+    """The core casts within a class of types. Orbax also casts between them, as NumPy does."""
+    if _class_of(read.dtype) is _class_of(leaf.dtype):
+        return read
+    dtype, make = _values.dtype_named(read.dtype), read.make
+    return dataclasses.replace(
+        read, dtype=leaf.dtype, make=lambda shards: make([each.astype(dtype) for each in shards])
+    )
+
+
+def _listed(names: list[Texts]) -> str:
+    shown = ", ".join(_core.printable(".".join(name)) for name in names[:_MOST_LISTED])
+    more = len(names) - _MOST_LISTED
+    return f"{shown} and {more} more" if more > 0 else shown

@@ -1,0 +1,247 @@
+"""`training.Checkpointer` of Orbax's v1 API."""
+
+import copy
+import dataclasses
+import datetime as dt
+from typing import Any, Self
+
+from shardkeep import _values
+from shardkeep._arguments import step_number
+from shardkeep.orbax import _v1
+from shardkeep.orbax._errors import StepAlreadyExistsError, StepNotFoundError, refuse_given
+from shardkeep.orbax._job import as_path, below
+from shardkeep.orbax._options import CheckpointManagerOptions
+from shardkeep.orbax._preservation import AnyPreservationPolicy, EveryNSteps, LatestN, PreserveAll
+from shardkeep.orbax._run import Run
+from shardkeep.orbax._saving import Running
+from shardkeep.orbax._schedule import ContinuousCheckpointingPolicy
+from shardkeep.orbax._v1 import STATE, AsyncResponse, also_spelt
+
+
+@dataclasses.dataclass(kw_only=True)
+class CheckpointMetadata(_v1.CheckpointMetadata):
+    """A step."""
+
+    step: int
+    metrics: Any = None
+
+    @property
+    def time(self) -> dt.datetime | None:
+        """When it was committed."""
+        return self.commit_timestamp
+
+
+@dataclasses.dataclass(kw_only=True)
+class RootMetadata:
+    """A run as a whole."""
+
+    directory: Any
+    custom_metadata: Any = None
+
+
+class Checkpointer:
+    """The steps of a run. By default it saves whenever no save is running, and keeps them all.
+
+    >>> import numpy as np, tempfile
+    >>> from shardkeep.orbax import v1 as ocp
+    >>> with ocp.training.Checkpointer(tempfile.mkdtemp()) as run:
+    ...     run.save(0, {"w": np.ones(2)}), run.latest.step, run.load()
+    (True, 0, {'w': array([1., 1.])})
+    """
+
+    def __init__(
+        self,
+        directory: Any,
+        *,
+        context: Any = None,
+        save_decision_policy: Any = None,
+        preservation_policy: Any = None,
+        step_name_format: Any = None,
+        custom_metadata: Any = None,
+        cleanup_tmp_directories: bool = False,
+        lightweight_initialize: bool = False,
+        logger: Any = None,
+    ) -> None:
+        advice = "Leave it out, or use shardkeep.Manager."
+        refuse_given("training.Checkpointer", advice, context=context, logger=logger)
+        schedule = save_decision_policy or ContinuousCheckpointingPolicy()
+        options = CheckpointManagerOptions(
+            save_decision_policy=schedule,
+            preservation_policy=preservation_policy or _usual_preservation(schedule),
+            step_name_format=step_name_format,
+            cleanup_tmp_directories=cleanup_tmp_directories,
+        )
+        self._run = Run(directory, options, custom_metadata)
+
+    @property
+    def directory(self) -> Any:
+        """The run's folder."""
+        return as_path(self._run.location.url)
+
+    @property
+    def checkpoints(self) -> list[CheckpointMetadata]:
+        """The steps by ascending number, with the one that is being saved."""
+        return [self._summary(each) for each in sorted(self._run.steps, key=lambda x: x.step)]
+
+    @property
+    def latest(self) -> CheckpointMetadata | None:
+        """The last of `checkpoints`, if there is any."""
+        return self._summary(self._find(None)) if self._run.steps else None
+
+    def should_save(self, step: Any) -> bool:
+        """Whether a save of this step is due."""
+        return self._run.is_due(_number(step))
+
+    def save(
+        self, step: int, state: Any, *, checkpointable_name: str = STATE, **options: Any
+    ) -> bool:
+        """Saves one tree if that is due, and waits. See `save_checkpointables`."""
+        return self.save_checkpointables(step, {checkpointable_name: state}, **options)
+
+    def save_async(
+        self, step: int, state: Any, *, checkpointable_name: str = STATE, **options: Any
+    ) -> AsyncResponse[bool] | None:
+        """Starts to save one tree, if that is due. See `save_checkpointables`."""
+        return self.save_checkpointables_async(step, {checkpointable_name: state}, **options)
+
+    def save_checkpointables(self, step: int, checkpointables: Any, **options: Any) -> bool:
+        """Saves several items if that is due, waits, and returns whether it was.
+
+        The options are `force`, `overwrite`, `metrics` and `custom_metadata`.
+        """
+        return self._start(step, checkpointables, False, **options) is not None
+
+    def save_checkpointables_async(
+        self, step: int, checkpointables: Any, **options: Any
+    ) -> AsyncResponse[bool] | None:
+        """Like `save_checkpointables`, but returns once they are captured; None if none is due."""
+        running = self._start(step, checkpointables, True, **options)
+        if running is None:
+            return None
+
+        def finish() -> bool:
+            running.wait()
+            return True
+
+        return AsyncResponse(finish)
+
+    def load(
+        self, step: Any = None, abstract_state: Any = None, *, checkpointable_name: str = "AUTO"
+    ) -> Any:
+        """Loads the tree of a step, by default the latest."""
+        return _v1.load(self._url(step), abstract_state, checkpointable_name=checkpointable_name)
+
+    def load_checkpointables(
+        self, step: Any = None, abstract_checkpointables: Any = None
+    ) -> dict[str, Any]:
+        """Loads the items of a step, by default the latest."""
+        return _v1.load_checkpointables(self._url(step), abstract_checkpointables)
+
+    def metadata(self, step: Any = None) -> CheckpointMetadata:
+        """Describes the tree of a step."""
+        return self._with_step(step, _v1.metadata(self._url(step)))
+
+    def checkpointables_metadata(self, step: Any = None) -> CheckpointMetadata:
+        """Describes every item of a step."""
+        return self._with_step(step, _v1.checkpointables_metadata(self._url(step)))
+
+    def root_metadata(self) -> RootMetadata:
+        """Describes the run."""
+        return RootMetadata(directory=self.directory, custom_metadata=self._run.metadata())
+
+    def delete(
+        self, step: Any, *, checkpointable_name: str | None = None, missing_ok: bool = False
+    ) -> bool:
+        """Deletes a step, and returns whether it was there."""
+        refuse_given("delete", "Delete the whole step.", checkpointable_name=checkpointable_name)
+        if missing_ok and all(each.step != _number(step) for each in self._run.steps):
+            return False
+        self._run.delete(self._find(step).step)
+        return True
+
+    def reload(self) -> None:
+        """Lists the folder again, to see what others have saved or deleted."""
+        self._run.reload()
+
+    def is_saving_in_progress(self) -> bool:
+        """Whether `wait` would wait."""
+        return self._run.is_saving()
+
+    def wait(self) -> None:
+        """Returns once the last save is durable and old steps are gone, or raises its error."""
+        self._run.wait()
+
+    def close(self) -> None:
+        """Waits for the last save."""
+        self._run.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    save_pytree = also_spelt(save, pytree="state")
+    save_pytree_async = also_spelt(save_async, pytree="state")
+    load_pytree = also_spelt(load, abstract_pytree="abstract_state")
+    pytree_metadata = also_spelt(metadata)
+
+    def _start(
+        self,
+        step: int,
+        checkpointables: Any,
+        background: bool,
+        *,
+        force: bool = False,
+        overwrite: bool = False,
+        metrics: Any = None,
+        custom_metadata: Any = None,
+    ) -> Running | None:
+        number = step_number(step)
+        if not overwrite and any(each.step == number for each in self._run.steps):
+            raise StepAlreadyExistsError(f"the run already has step {number}. Pass overwrite=True.")
+        if not force and not self._run.is_due(number, replacing=overwrite):
+            return None
+        request = _v1.request_for(
+            checkpointables,
+            background=background,
+            overwrite=overwrite,
+            custom_metadata=custom_metadata,
+        )
+        request.metrics = "" if metrics is None else _values.to_json(metrics, "the metrics")
+        return self._run.save(number, request, copy.copy(metrics))
+
+    def _find(self, step: Any) -> Any:
+        found = [each for each in self._run.steps if step is None or each.step == _number(step)]
+        if not found:
+            raise StepNotFoundError(
+                f"{self.directory} has no step {'yet' if step is None else step}"
+            )
+        return max(found, key=lambda each: each.step)
+
+    def _url(self, step: Any) -> str:
+        return self._run.where(self._find(step).step).url
+
+    def _summary(self, info: Any) -> CheckpointMetadata:
+        return CheckpointMetadata(
+            as_path(below(self._run.location.url, self._run.names.build_name(info.step))),
+            commit_timestamp_nsecs=int(info.time.timestamp() * 1e9),
+            step=info.step,
+            metrics=info.metrics,
+        )
+
+    def _with_step(self, step: Any, described: _v1.CheckpointMetadata) -> CheckpointMetadata:
+        info = self._find(step)
+        return CheckpointMetadata(**vars(described), step=info.step, metrics=info.metrics)
+
+
+def _number(step: Any) -> int:
+    return step_number(step.step if isinstance(step, CheckpointMetadata) else step)
+
+
+def _usual_preservation(schedule: Any) -> Any:
+    """A schedule with target steps keeps those, and two others to recover from."""
+    parts = getattr(schedule, "policies", [schedule])
+    targets = [getattr(each, "target_interval_steps", None) for each in parts]
+    kept: list[Any] = [EveryNSteps(interval) for interval in targets if interval]
+    return AnyPreservationPolicy([LatestN(2), *kept]) if kept else PreserveAll()

@@ -1,0 +1,131 @@
+#include "checkpoint/items.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/thread_pool.h"
+#include "checkpoint/folder.h"
+#include "checkpoint/load.h"
+#include "checkpoint/orbax/findings.h"
+#include "checkpoint/orbax/layout.h"
+#include "checkpoint/orbax/side_files.h"
+#include "checkpoint/recorded.h"
+#include "checkpoint/save/derived.h"
+#include "checkpoint/save/pending.h"
+#include "checkpoint/styles.h"
+
+namespace shardkeep {
+namespace {
+
+// Early releases of Orbax did not say which handler wrote an item.
+std::string GuessHandler(const Folder& item) {
+  Leaf leaf{.kind = LeafKind::kString};
+  if (!item.HasRecord() && !item.HoldsTree()) {
+    if (!item.HasFile(orbax::kJsonItemName) && !item.HasFile(orbax::kMetricsName)) return "";
+    leaf.kind = LeafKind::kJson;
+  }
+  return OrbaxHandler({&leaf, 1});
+}
+
+}  // namespace
+
+Items::Items(Location top) : top_(std::move(top)) {
+  WaitForSavesAt(top_);
+  const std::optional<FileInfo> info = top_.store->Stat(top_.path);
+  if (!info) {
+    Fail(ErrorCode::kNotFound, "there is no checkpoint at {}: nothing has that name", top_.Shown());
+  }
+  if (!info->is_directory) return;
+  try {
+    std::vector<Problem> reported_when_a_tree_is_opened;
+    record_ = ReadRecord(top_, reported_when_a_tree_is_opened);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt) throw;
+  }
+  record_ ? ListRecorded() : ListFolders();
+}
+
+void Items::ListRecorded() {
+  const Record& record = record_.value();  // NOLINT(bugprone-unchecked-optional-access)
+  started_ns = record.started_ns;
+  committed_ns = record.committed_ns;
+  metadata = record.metadata;
+  metrics = record.metrics;
+  handlers = HandlersOf(record);
+  if (record.has_items || !StyleOf(record, "").custom) return;
+  // A custom handler may have saved items of its own, through a composite one.
+  const Folder folder(top_);
+  for (const FileInfo& entry : folder.entries()) {
+    if (entry.is_directory) handlers[entry.name] = GuessHandler(Folder(top_ / entry.name));
+  }
+}
+
+void Items::ListFolders() {
+  orbax::StepMetadata step;
+  const Folder folder(top_);
+  // Damage to it costs no values, and opening a tree reports it.
+  if (folder.HasFile(orbax::kStepMetadataName)) {
+    orbax::ParseFile(top_, orbax::kStepMetadataName,
+                     [&](auto json) { ParseStepMetadata(json, step); });
+  }
+  started_ns = step.started_ns;
+  committed_ns = step.committed_ns;
+  metadata = std::move(step.custom);
+  metrics = std::move(step.metrics);
+  handlers = std::move(step.handlers);
+  if (handlers.contains("")) return;
+  if (handlers.empty() && folder.HoldsTree()) {
+    handlers[""] = GuessHandler(folder);
+    return;
+  }
+  for (const FileInfo& entry : folder.entries()) {
+    if (!entry.is_directory || !handlers[entry.name].empty()) continue;
+    handlers[entry.name] = GuessHandler(Folder(top_ / entry.name));
+  }
+  const std::string name(orbax::kMetricsName);
+  if (folder.HasFolder(name) && Folder(top_ / name).HasFile(name)) metrics = ReadJson(name, name);
+}
+
+Checkpoint Items::OpenTree(const std::string& item) const {
+  const auto is_other = [&](const Leaf& leaf) { return leaf.path[0].text != item; };
+  if (!record_ || !record_->has_items || std::ranges::all_of(record_->leaves, is_other)) {
+    return OpenForLoad(top_ / item, {.skip_long_listing = true});
+  }
+  // Through the step's record, which is there from the commit on; the item's own follows it.
+  Checkpoint step = OpenForLoad(top_, {.skip_long_listing = true});
+  if (step.has_items) {
+    std::erase_if(step.leaves, is_other);
+    for (Leaf& leaf : step.leaves) leaf.path.erase(leaf.path.begin());
+    step.has_items = false;
+  }
+  return step;
+}
+
+std::string Items::ReadJson(const std::string& item, const std::string& file) const {
+  if (record_) {
+    if (item == orbax::kMetricsName && !metrics.empty()) return metrics;
+    for (const Leaf& leaf : record_->leaves) {
+      if (leaf.kind == LeafKind::kJson && ItemOf(*record_, leaf) == item) return leaf.text;
+    }
+  }
+  return top_.store->Get((top_ / item / file).path, orbax::kMaxJsonFileBytes);
+}
+
+void Items::CheckFiles(const std::string& item) const {
+  if (!record_) return;
+  std::vector<FileDigest> files = CustomFiles(*record_);
+  std::erase_if(files, [&](const FileDigest& file) {
+    return !item.empty() && !file.path.starts_with(item + "/");
+  });
+  ParallelFor(files.size(), top_.store->traits().parallelism, [&](size_t i, int /*worker*/) {
+    if (IsIntact(top_, files[i])) return;
+    Fail(ErrorCode::kCorrupt,
+         "cannot load {0} from {1}: the file is missing, or does not match its checksum.\n"
+         "Run `shardkeep verify {1}` to see what is still intact.",
+         Printable(files[i].path), top_.Shown());
+  });
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,125 @@
+"""What a handler writes itself is part of the step's one commit."""
+
+import asyncio
+import threading
+
+import numpy as np
+import pytest
+
+import shardkeep as sk
+import shardkeep.orbax as ocp
+from helpers import assert_same, flip_bit, snapshot
+from orbax_facade.both import plain, stock
+from orbax_facade.handlers import Annotated, Note, Notes, SlowNote
+
+TREE = {"w": np.arange(3.0)}
+
+
+def items(note):
+    return ocp.args.Composite(state=ocp.args.StandardSave(TREE), note=note)
+
+
+def test_the_commit_waits_for_a_handler_in_the_background(tmp_path):
+    gate = threading.Event()
+    with ocp.CheckpointManager(tmp_path) as manager:
+        assert manager.save(0, args=items(SlowNote("hello", gate)))
+        assert (manager.is_saving_in_progress(), manager.latest_step()) == (True, 0)
+        assert ocp.utils.checkpoint_steps(tmp_path) == []
+        gate.set()
+    fresh = ocp.CheckpointManager(tmp_path)
+    assert_same(plain(fresh.restore(0)), {"state": TREE, "note": "hello"})
+    assert fresh.item_metadata(0).note == "note-0"
+    wanted = stock.args.Composite(state=stock.args.StandardRestore())
+    assert_same(stock.CheckpointManager(tmp_path).restore(0, args=wanted).state, TREE)
+
+
+@pytest.mark.parametrize("kind", [Note, SlowNote])
+def test_a_handler_that_fails_leaves_no_step(tmp_path, kind):
+    with ocp.CheckpointManager(tmp_path, options=ocp.CheckpointManagerOptions(1, 1)) as manager:
+        manager.save(0, args=items(kind("fine")))
+        with pytest.raises(ZeroDivisionError):  # noqa: PT012
+            manager.save(1, args=items(kind("fail")))
+            manager.wait_until_finished()
+        assert manager.all_steps() == [0]
+    assert [path.name for path in tmp_path.iterdir()] == ["0"]
+
+
+@pytest.mark.parametrize("beside", [True, False])
+def test_a_handler_with_a_checkpoint_to_itself(tmp_path, beside):
+    checkpointer, path = ocp.Checkpointer(Notes()), tmp_path / "a"
+    checkpointer.save(path, Note("old"))
+    if beside:
+        (path / "mine").write_text("")
+    before = snapshot(tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        checkpointer.save(path, Note("fail"), force=True)
+    assert snapshot(tmp_path) == before
+    checkpointer.save(path, args=Note("new"), force=True)
+    assert (checkpointer.restore(path), (path / "mine").exists()) == ("new", beside)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_its_files_are_checked_and_a_native_load_names_them(tmp_path, logged):
+    with ocp.CheckpointManager(tmp_path) as manager:
+        manager.save(0, args=items(Note("hello")))
+    assert_same(sk.load(tmp_path, TREE, extra="ignore"), TREE)
+    assert (sk.verify(tmp_path).state, logged()) == ("healthy", [])
+    assert_same(sk.load(tmp_path), TREE)
+    (message,) = logged()
+    assert "0/note" in message
+
+    (tmp_path / "0/_CHECKPOINT_METADATA").unlink()
+    flip_bit(tmp_path / "0/note/note-0", 1)
+    assert sk.verify(tmp_path / "0").state == "damaged"
+    with pytest.raises(sk.CorruptError, match="note/note-0"):
+        manager.restore(0)
+
+
+def test_a_handler_that_wraps_the_one_for_trees(tmp_path, logged):
+    ocp.Checkpointer(Annotated()).save(tmp_path / "a", TREE)
+    assert_same(ocp.Checkpointer(Annotated()).restore(tmp_path / "a"), (2, TREE))
+    with ocp.CheckpointManager(tmp_path / "run", item_handlers=Annotated()) as manager:
+        manager.save(0, args=ocp.args.PyTreeSave(TREE))
+    assert_same(manager.restore(0), (2, TREE))
+    for path in (tmp_path / "a", tmp_path / "run/0/default"):
+        assert_same(sk.load(path), TREE)
+        assert_same(stock.PyTreeCheckpointer().restore(path), TREE)
+    assert logged() == []
+
+
+def test_a_handler_with_no_class_of_arguments(tmp_path):
+    class Text:
+        def save(self, directory, item, *, end=""):
+            (directory / "text").write_text(item + end)
+
+        def restore(self, directory, item=None):
+            return (directory / "text").read_text()
+
+    with ocp.CheckpointManager(tmp_path, {"text": ocp.Checkpointer(Text())}) as manager:
+        manager.save(0, {"text": "a"}, save_kwargs={"text": {"end": "!"}})
+        assert manager.restore(0).text == "a!"
+
+
+def test_inside_an_event_loop(tmp_path):
+    async def notebook_cell():
+        with ocp.CheckpointManager(tmp_path) as manager:
+            manager.save(0, args=SlowNote("hello"))
+        return manager.restore(0)
+
+    assert asyncio.run(notebook_cell()) == "hello"
+
+
+def test_objects_of_the_real_orbax(tmp_path):
+    from flax.training import orbax_utils
+
+    options = stock.CheckpointManagerOptions(
+        preservation_policy=stock.checkpoint_managers.LatestN(1),
+        save_decision_policy=stock.checkpoint_managers.FixedIntervalPolicy(1),
+    )
+    with ocp.CheckpointManager(tmp_path, stock.PyTreeCheckpointer(), options) as manager:
+        manager.save(0, TREE, save_kwargs={"save_args": orbax_utils.save_args_from_target(TREE)})
+        manager.save(1, args=stock.args.PyTreeSave(TREE))
+    args = stock.args.PyTreeRestore(TREE, orbax_utils.restore_args_from_target(TREE))
+    assert_same(manager.restore(1, args=args), TREE)
+    assert manager.all_steps() == [1]
+    assert sk.inspect(tmp_path).format == "shardkeep 1"
