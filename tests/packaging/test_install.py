@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
@@ -25,6 +26,20 @@ for compression in (None, "fast", "small", "zstd"):
     tree = sk.load(f"saved-{compression}")
     assert tree["step"] == 7 and tree["w"].tobytes() == weights.tobytes()
 print(pathlib.Path("/proc/self/maps").read_text())
+"""
+
+# Ray exports its native symbols to all, and TensorStore has a Blosc and a zstd of its own.
+BESIDE_OTHERS = """
+import os, sys
+os.environ["JAX_PLATFORMS"] = "cpu"
+sys.path.append(sys.argv[1])
+import jax, ray, tensorstore, orbax.checkpoint as ocp, numpy as np, shardkeep as sk
+
+assert sk.__file__.startswith(sys.prefix)
+path, w = os.path.abspath("beside"), np.arange(4096.0)
+sk.save(path, {"w": w}, compression="small")
+ocp.PyTreeCheckpointer().save(path + "-orbax", ocp.PyTreeCheckpointer().restore(path))
+assert np.array_equal(sk.load(path + "-orbax")["w"], w)
 """
 
 
@@ -94,6 +109,7 @@ def test_the_wheel_brings_its_own_libraries(source, python, tmp_path):
     for library in ("libblosc", "libisal", "libfmt", "libzstd"):
         folders = {path.parent.name for path in mapped if path.name.startswith(library)}
         assert "shardkeep.libs" in folders, library
+    run(python, "-c", BESIDE_OTHERS, sysconfig.get_path("purelib"), cwd=tmp_path)
 
 
 def test_a_missing_library_is_reported_with_the_command_that_installs_it(source, python):
