@@ -20,6 +20,8 @@ endif()
 
 # Options are designated initializers that name only the fields they set.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# GCC takes a source that a unit includes for a header.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 if(SHARDKEEP_SANITIZE)
   add_compile_options(-fsanitize=${SHARDKEEP_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
@@ -31,9 +33,19 @@ endif()
 
 include(cmake/Ccache.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Unity.cmake)
+
+# Optimising CLI11 would take longer than all the parsing that it will ever do.
+set_source_files_properties(src/cli/parse.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+# Chosen at run time.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(src/base/hash128_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.cc$")
+shardkeep_join_sources(core_sources "${PROJECT_SOURCE_DIR}/src")
 add_library(shardkeep STATIC ${core_sources})
 add_library(shardkeep::shardkeep ALIAS shardkeep)
 target_compile_features(shardkeep INTERFACE cxx_std_20)
@@ -43,14 +55,6 @@ target_include_directories(shardkeep PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_
 target_compile_definitions(shardkeep PUBLIC
                            $<BUILD_INTERFACE:SHARDKEEP_VERSION="${PROJECT_VERSION}">)
 target_link_libraries(shardkeep PUBLIC $<BUILD_INTERFACE:shardkeep_dependencies>)
-
-# Optimising CLI11 would take longer than all the parsing that it will ever do.
-set_source_files_properties(src/cli/parse.cc PROPERTIES COMPILE_OPTIONS -O0)
-
-# Chosen at run time.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(src/base/hash128_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
-endif()
 
 # A wheel has the console script instead.
 if(NOT SKBUILD)

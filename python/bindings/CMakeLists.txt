@@ -4,7 +4,9 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cc)
+shardkeep_join_sources(binding_sources "${CMAKE_CURRENT_SOURCE_DIR}")
 nanobind_add_module(_core NB_DOMAIN shardkeep NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
+target_include_directories(_core PRIVATE .)
 target_link_libraries(_core PRIVATE shardkeep)
 target_compile_options(nanobind-static PRIVATE -w)
 

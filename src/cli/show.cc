@@ -21,7 +21,7 @@ namespace {
 // A slice of up to this many elements is printed in full.
 constexpr int64_t kTextElements = 128;
 constexpr int64_t kJsonElements = 65'536;
-constexpr uint64_t kBarCells = 40;
+constexpr uint64_t kHistogramCells = 40;
 
 std::string ElementText(DType dtype, const std::byte* element, bool json) {
   if (ClassOf(dtype) == DTypeClass::kInteger)
@@ -77,7 +77,8 @@ std::string HistogramText(const Statistics& statistics, const Style& style) {
   for (size_t i = 0; i < statistics.bins.size(); ++i) {
     const uint64_t count = statistics.bins[i];
     std::string bar;
-    for (uint64_t cell = 0; cell < (count * kBarCells + fullest / 2) / fullest; ++cell) bar += "█";
+    for (uint64_t cell = 0; cell < (count * kHistogramCells + fullest / 2) / fullest; ++cell)
+      bar += "█";
     if (bar.empty() && count > 0) bar = "▏";
     table.Add({{fmt::format("{:.4g}", statistics.edges[i])}, {std::to_string(count)}, {bar}});
   }

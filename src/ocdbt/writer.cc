@@ -11,13 +11,14 @@ namespace shardkeep::ocdbt {
 namespace {
 
 // About what a node takes for each record, besides its key and its inline value.
-constexpr uint64_t kRecordBytes = 16;
+constexpr uint64_t kEncodedRecordBytes = 16;
 
 uint64_t Weight(const Entry& entry) {
-  return kRecordBytes + entry.key.size() + (entry.value.inline_bytes ? entry.value.size() : 0);
+  return kEncodedRecordBytes + entry.key.size() +
+         (entry.value.inline_bytes ? entry.value.size() : 0);
 }
 
-uint64_t Weight(const NodeRef& child) { return kRecordBytes + child.first_key.size(); }
+uint64_t Weight(const NodeRef& child) { return kEncodedRecordBytes + child.first_key.size(); }
 
 // Cuts `records` into the runs that become nodes. A run has two records or more wherever there are
 // two left, so each level of the tree is smaller than the one below.

@@ -21,7 +21,7 @@
 namespace shardkeep {
 namespace {
 
-constexpr size_t kNamesShown = 8;
+constexpr size_t kLeftOutNamesShown = 8;
 // A save to a bucket would take three times as much if it were let.
 constexpr uint64_t kBucketSaveBytes = 160 * kMiB;
 
@@ -187,7 +187,7 @@ std::vector<std::string> Omissions(const ConvertReport& report) {
   for (const Path& path : report.left_out) names.push_back(Shown(path));
   if (!names.empty()) {
     sentences.push_back("Left out, since safetensors holds only arrays: " +
-                        Abridged(names, kNamesShown));
+                        Abridged(names, kLeftOutNamesShown));
   }
   if (!report.other_items.empty()) {
     sentences.push_back("Left out, being in another format: " + FoldersText(report.other_items));

@@ -13,7 +13,7 @@ namespace shardkeep {
 namespace {
 
 // The sums of a window take up to eight times as much, and so may one of its terms.
-constexpr uint64_t kWindowBytes = 16 * kMiB;
+constexpr uint64_t kMeanWindowBytes = 16 * kMiB;
 constexpr uint64_t kPausedChunks = 24;  // Over all terms.
 constexpr size_t kTaskReals = 128 * kRealsBatch;
 
@@ -23,7 +23,7 @@ DType RealOf(DType dtype) { return PartsOf(dtype) == 2 ? PartOf(dtype) : dtype; 
 bool NeedsLongSums(DType dtype) { return RealOf(dtype) == DType::kFloat64; }
 
 // A run of real numbers of one part.
-struct Task {
+struct MeanTask {
   size_t part = 0;
   size_t first = 0;
   size_t count = 0;
@@ -32,8 +32,8 @@ struct Task {
 
 // Adds the term `number` of a mean. After the last, it writes the result.
 template <typename Sum>
-void AddTerm(const Mean& mean, size_t number, const Task& task, const std::byte* term, Sum* sums,
-             std::byte* result) {
+void AddTerm(const Mean& mean, size_t number, const MeanTask& task, const std::byte* term,
+             Sum* sums, std::byte* result) {
   const DType from = RealOf(mean.terms[number].source.leaf->array.zarr.dtype);
   const DType to = RealOf(mean.dtype);
   const Sum weight = mean.terms[number].weight;
@@ -58,7 +58,7 @@ class Averager final : public Feed {
     size_t terms = 0;
     for (const Mean& mean : leaves_) {
       terms = std::max(terms, mean.terms.size());
-      if (!mean.terms.empty() && ItemSize(mean.dtype) == 1) window_bytes_ = kWindowBytes / 2;
+      if (!mean.terms.empty() && ItemSize(mean.dtype) == 1) window_bytes_ = kMeanWindowBytes / 2;
     }
     for (size_t i = 0; i < terms; ++i) {
       readers_.push_back(std::make_unique<WindowReader>(window_bytes_, kPausedChunks / terms));
@@ -70,7 +70,7 @@ class Averager final : public Feed {
   void Fill(std::span<const LeafPart> parts) override {
     std::vector<WindowPart> copied;
     std::vector<LeafPart> averaged;
-    std::vector<Task> tasks;
+    std::vector<MeanTask> tasks;
     uint64_t sums_bytes = 0;
     for (const LeafPart& part : parts) {
       const Mean& mean = leaves_[part.leaf];
@@ -91,7 +91,7 @@ class Averager final : public Feed {
     for (size_t number = 0; number < readers_.size(); ++number) {
       const std::vector<WindowPart> terms = ReadTerms(averaged, number);
       ParallelFor(tasks.size(), ComputeThreads(), [&](size_t i, int /*worker*/) {
-        const Task& task = tasks[i];
+        const MeanTask& task = tasks[i];
         const Mean& mean = leaves_[averaged[task.part].leaf];
         const auto add = [&](auto* own_sums) {
           AddTerm(mean, number, task, terms[task.part].into.data, own_sums,
@@ -128,8 +128,8 @@ class Averager final : public Feed {
   }
 
   std::vector<Mean> leaves_;
-  uint64_t window_bytes_ = kWindowBytes;
-  WindowReader copier_{kWindowBytes};
+  uint64_t window_bytes_ = kMeanWindowBytes;
+  WindowReader copier_{kMeanWindowBytes};
   std::vector<std::unique_ptr<WindowReader>> readers_;  // One for each term.
   Buffer sums_;
   Buffer term_;

@@ -10,16 +10,16 @@
 namespace shardkeep {
 namespace {
 
-constexpr uint64_t kWindowBytes = 32 * kMiB;
+constexpr uint64_t kStatisticsWindowBytes = 32 * kMiB;
 constexpr size_t kBins = 10;
 constexpr int64_t kCornerExtent = 6;
 
 void ForEachWindow(const ArraySource& source, const Box& box,
                    const std::function<void(const ConstView&)>& visit) {
   const size_t item_size = ItemSize(source.leaf->array.zarr.dtype);
-  const Grid windows(box.shape,
-                     SlabShape(box.shape, static_cast<int64_t>(kWindowBytes / item_size)));
-  WindowReader reader(kWindowBytes);
+  const Grid windows(
+      box.shape, SlabShape(box.shape, static_cast<int64_t>(kStatisticsWindowBytes / item_size)));
+  WindowReader reader(kStatisticsWindowBytes);
   Buffer buffer;
   for (int64_t i = 0; i < windows.size(); ++i) {
     Box window = windows.ClippedCell(i);

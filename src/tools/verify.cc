@@ -20,7 +20,7 @@ namespace shardkeep {
 namespace {
 
 // Each holds a chunk or two, which keeps the whole within 256 MiB on a machine of any size.
-constexpr int kMaxReadThreads = 8;
+constexpr int kMaxVerifyThreads = 8;
 constexpr size_t kMaxDamageProblems = 10;
 
 bool HasChecksum(const Array& array, const Contents& contents) {
@@ -202,7 +202,7 @@ std::vector<NonFiniteLeaf> ReadEveryChunk(Checkpoint& checkpoint, const VerifyOp
     // The same one, whatever the order of the threads.
     if (++damage.chunks == 1 || error.what() < damage.example) damage.example = error.what();
   };
-  ReadArrays(checkpoint, requests, {.on_damage = on_damage, .max_threads = kMaxReadThreads});
+  ReadArrays(checkpoint, requests, {.on_damage = on_damage, .max_threads = kMaxVerifyThreads});
   NoteDamage(damaged, checkpoint.problems);
   return counter.OfWholeLeaves();
 }

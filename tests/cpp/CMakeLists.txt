@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cc)
+shardkeep_join_sources(test_sources "${CMAKE_CURRENT_SOURCE_DIR}")
 add_executable(shardkeep_tests ${test_sources})
 target_include_directories(shardkeep_tests PRIVATE .)
 target_compile_definitions(shardkeep_tests PRIVATE
