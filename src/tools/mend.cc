@@ -123,6 +123,10 @@ Mend PlanMend(const Checkpoint& checkpoint) {
         "a safetensors file has no index to replace. `shardkeep convert` writes a new one";
     return mend;
   }
+  if (HasProblem(checkpoint, "damaged_custom_file")) {
+    mend.obstacle = "a file that a custom handler wrote is damaged, and cannot be made again";
+    return mend;
+  }
   std::optional<Record> record;
   if (checkpoint.location.path == checkpoint.directory.path) {
     record = GoverningRecord(checkpoint.id, mend.directory);

@@ -186,7 +186,8 @@ void Attachments::Merge(const std::vector<std::string>& messages) {
          "one. Let the handler put the process's index into the name",
          Printable(all[i].path));
   }
-  all.erase(std::ranges::unique(all, {}, &FileDigest::path).begin(), all.end());
+  const auto same_path = [](const FileDigest& a, const FileDigest& b) { return a.path == b.path; };
+  all.erase(std::unique(all.begin(), all.end(), same_path), all.end());
 }
 
 void Attachments::PutInPlace(bool overwrite) {
