@@ -13,7 +13,7 @@ from shardkeep._tree import Entry
 from shardkeep.orbax import _futures
 from shardkeep.orbax._built_in import BuiltInHandler, as_args
 from shardkeep.orbax._errors import refuse_given
-from shardkeep.orbax._flat import holds_nothing, to_flat_dict
+from shardkeep.orbax._flat import args_by_keys, holds_nothing, to_flat_dict
 from shardkeep.orbax._job import Job, below, handler_path
 from shardkeep.orbax._leaf_args import ArrayRestoreArgs, args_like, layout_of
 from shardkeep.orbax._metadata import TreeMetadata, unwrapped
@@ -86,7 +86,7 @@ class _TreeHandler(BuiltInHandler):
 
 def restore_by_args(tree: StoredTree, item: Any, restore_args: Any, *, partial: bool) -> Any:
     """The values in `item` say nothing: each leaf is as `restore_args` has it, or as saved."""
-    given = to_flat_dict(restore_args)
+    given = args_by_keys(restore_args)
     if strays := given.keys() - tree.index.keys():
         strays -= to_flat_dict(item, keep_empty_nodes=True).keys()
     if strays and not partial:

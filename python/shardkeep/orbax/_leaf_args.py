@@ -1,12 +1,13 @@
 """Orbax's arguments for single leaves, and the functions that make them from a target."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import numpy as np
 
-from shardkeep import _shardings
+from shardkeep import _capture, _shardings
 from shardkeep._errors import ArgumentError
 from shardkeep.orbax._metadata import (
     ArrayMetadata,
@@ -72,7 +73,7 @@ def args_like(
     """How to restore a leaf so that it is like `value`, and laid out as `sharding`."""
     if isinstance(value, ScalarMetadata):
         return RestoreArgs(type(np.zeros((), value.dtype).item()), value.dtype)
-    if isinstance(value, jax.Array | jax.ShapeDtypeStruct | ArrayMetadata):
+    if isinstance(value, (jax.ShapeDtypeStruct, jax.Array, ArrayMetadata)):
         is_key = _shardings.key_type(value.dtype) is not None
         if sharding is None and not is_key and not isinstance(value, jax.Array):
             return RestoreArgs(np.ndarray, value.dtype)
@@ -106,11 +107,9 @@ def construct_restore_args(
     tree = unwrapped(target)
     if sharding_tree is None:
         sharding_tree = jax.tree.map(lambda x: layout_of(x, with_format=support_layout), tree)
-    args = jax.tree.map(
-        lambda value, layout: args_like(value, layout, strict=strict, set_shape=set_global_shape),
-        tree,
-        unwrapped(sharding_tree),
-    )
+    with _capture.collector_paused():
+        like = functools.partial(args_like, strict=strict, set_shape=set_global_shape)
+        args = jax.tree.map(like, tree, unwrapped(sharding_tree))
     return args if tree is target else TreeMetadata(args, target.custom_metadata)
 
 
