@@ -1,6 +1,8 @@
 """The folder of a Ray Train run, as one attempt of one worker sees it."""
 
 import collections
+import inspect
+import json
 import logging
 import posixpath
 import re
@@ -8,7 +10,7 @@ import threading
 from typing import Any
 
 from shardkeep import _core
-from shardkeep._errors import ArgumentError
+from shardkeep._errors import ArgumentError, MissingExtraError
 from shardkeep._paths import StorageOptions, locate_on
 
 _log = logging.getLogger("shardkeep")
@@ -30,7 +32,7 @@ class Run:
         self._train = train
         self.storage = storage
         self._queued: collections.deque[threading.Event] = collections.deque()
-        self._has_looked = False
+        self.has_reported = False
         self.own_names: set[str] = set()  # Each is added before its folder is made.
 
     def new_name(self) -> str:
@@ -45,31 +47,41 @@ class Run:
         return locate_on(filesystem, self._path(name), options, writable=writable)
 
     def registered(self, timeout: float) -> list[str]:
-        """The names, newest last, once Ray has taken this worker's reports or the time is up."""
+        """The names, once Ray has taken this worker's reports or the time is up."""
         committed = self._train.CheckpointConsistencyMode.COMMITTED
         reported = self._train.get_all_reported_checkpoints(committed, timeout_s=timeout)
-        names = [self._name_of(each.checkpoint) for each in reported]
-        # Ray lists them by score, if there is one.
-        if all(map(_DATED.match, names)):
-            names.sort()
-        latest = self._train.get_checkpoint()
-        return sorted(names, key=lambda name: latest is not None and name == self._name_of(latest))
+        return [self._name_of(each.checkpoint) for each in reported]
+
+    def oldest_first(self, names: list[str]) -> list[str]:
+        """Ray lists by score if there is one, and keeps the order of the reports in a file.
+
+        Nothing else is sure: users choose names, clocks are set back, and `get_checkpoint` misses
+        those that only other workers reported.
+        """
+        if len(names) < 2:
+            return names
+        try:
+            path = self.storage.checkpoint_manager_snapshot_path
+            with self.storage.storage_filesystem.open_input_stream(path) as file:
+                snapshot = json.loads(file.read())
+            listed = (each["checkpoint_dir_name"] for each in snapshot["checkpoint_results"])
+            places = dict(zip(listed, snapshot["checkpoint_report_indices"], strict=True))
+            return sorted(names, key=places.__getitem__)
+        except (AttributeError, LookupError, OSError, TypeError, ValueError):
+            # The file is being rewritten, or this release of Ray has another.
+            if all(map(_DATED.match, names)):
+                names = sorted(names)
+            latest = self._train.get_checkpoint()
+            return sorted(names, key=lambda name: bool(latest) and name == self._name_of(latest))
 
     def wait_for_room(self, timeout: float) -> None:
         while len(self._queued) >= _MOST_QUEUED_REPORTS:
-            self._queued.popleft().wait(timeout)
+            self._queued.popleft().wait(min(timeout, threading.TIMEOUT_MAX))
 
     def enqueue(self) -> threading.Event:
         """Counts a report until the event is set."""
         self._queued.append(threading.Event())
         return self._queued[-1]
-
-    def registered_before_first_report(self) -> list[str] | None:
-        """None after the first call."""
-        if self._has_looked:
-            return None
-        self._has_looked = True
-        return self.registered(timeout=0.001)
 
     def remove_leftovers(self, registered: list[str]) -> None:
         """Removes what earlier attempts saved and Ray never heard of, which nobody else would.
@@ -107,6 +119,12 @@ _current: Run | None = None
 def current_run(train: Any, worker: Any) -> Run:
     """The run of the worker whose context this is."""
     global _current  # noqa: PLW0603
+    listing = getattr(train, "get_all_reported_checkpoints", None)
+    if listing is None or "timeout_s" not in inspect.signature(listing).parameters:
+        raise MissingExtraError(
+            "shardkeep.ray.report and restore need Ray 2.56 or later. Upgrade Ray, or use sk.save "
+            "and sk.load with a folder."
+        )
     try:
         storage = worker.get_storage()
     except NotImplementedError:

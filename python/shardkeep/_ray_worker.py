@@ -10,10 +10,24 @@ from shardkeep._errors import ArgumentError
 def context() -> Any:
     """Ray Train's context for this worker, or None if this process is not one."""
     get_context = getattr(sys.modules.get("ray.train"), "get_context", None)
+    if get_context is None:
+        return None
     try:
-        return None if get_context is None else get_context()
+        worker = get_context()
+        if is_v2(worker):
+            worker.get_world_size()  # Older releases refuse only this outside a worker.
+            return worker
     except (RuntimeError, DeprecationWarning):  # Ray raises the second in a trial of Ray Tune.
         return None
+    # Train v1 has a context for any process that asks, and a session in trials of Ray Tune too.
+    sessions = sys.modules.get("ray.train._internal.session")
+    session = sessions and sessions.get_session()
+    return worker if getattr(session, "world_size", None) else None
+
+
+def is_v2(worker: Any) -> bool:
+    """Whether a context is one of Ray Train v2."""
+    return type(worker).__module__.startswith("ray.train.v2.")
 
 
 def is_shared(shared: bool | None, destination: _core.Location) -> bool:

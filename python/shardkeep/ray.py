@@ -17,6 +17,7 @@ import inspect
 import socket
 import sys
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -48,12 +49,12 @@ def initialize(**options: Any) -> None:
 
     address = broadcast_from_rank_zero(_free_address() if worker.get_world_rank() == 0 else None)
     settings: dict[str, Any] = {
-        "coordinator_address": address,
-        "coordinator_bind_address": address,
         "num_processes": worker.get_world_size(),
         "process_id": worker.get_world_rank(),
         "cluster_detection_method": "deactivate",
     }
+    if "coordinator_address" not in options:
+        settings |= {"coordinator_address": address, "coordinator_bind_address": address}
     jax.distributed.initialize(**settings | options)
 
 
@@ -99,7 +100,8 @@ def report(
         if not alone:
             _ray_worker.check_joined(every_worker_saves=True)
         run.wait_for_room(timeout)
-        earlier = run.registered_before_first_report() if worker.get_world_rank() == 0 else None
+        tidies = worker.get_world_rank() == 0 and not run.has_reported
+        earlier = run.registered(timeout=0.001) if tidies else None
     if alone:
         from ray.train.collective import broadcast_from_rank_zero
 
@@ -130,16 +132,21 @@ def report(
             committed.set()
 
     modes = train.CheckpointUploadMode
-    train.report(
-        metrics,
-        run.checkpoint(name),
-        checkpoint_dir_name=name,
-        checkpoint_upload_mode=modes.SYNC if wait else modes.ASYNC,
-        # What Ray takes for a local copy is the checkpoint itself.
-        delete_local_checkpoint_after_upload=False,
-        checkpoint_upload_fn=await_commit,
-        validation=validation,
-    )
+    try:
+        train.report(
+            metrics,
+            run.checkpoint(name),
+            checkpoint_dir_name=name,
+            checkpoint_upload_mode=modes.SYNC if wait else modes.ASYNC,
+            # What Ray takes for a local copy is the checkpoint itself.
+            delete_local_checkpoint_after_upload=False,
+            checkpoint_upload_fn=await_commit,
+            validation=validation,
+        )
+    except BaseException:
+        committed.set()  # Or a later report would wait for this one, which Ray has refused.
+        raise
+    run.has_reported = True
     if wait and name not in run.registered(timeout):
         raise PeerError(
             f"{name} is saved, but Ray has not registered it after {time.monotonic() - started:.0f}"
@@ -162,7 +169,7 @@ def restore(
     checkpoint is passed over with a warning, and left for Ray to delete.
 
     Args:
-        like: As for `load`. With a current mesh, shapes or `PartitionSpec`s are enough.
+        like: As for `load`. With a current mesh, `PartitionSpec`s are enough.
         alone: Load on this worker only, without agreeing on the checkpoint with the others.
         timeout: Seconds to wait for another worker, or for Ray, at any one point.
         storage_options: As for `report`.
@@ -179,7 +186,7 @@ def restore(
     with _capture.aborting(group):
         attempts = Attempts(like, load_options)
         folder = run.locate("", storage_options, writable=False)
-        names = run.registered(timeout)
+        names = run.oldest_first(run.registered(timeout))
     return attempts.tree if _core.load_newest_of(folder, names, group, attempts.load) else None
 
 
@@ -188,6 +195,11 @@ def _worker(function: str) -> Any:
         raise ArgumentError(
             f"shardkeep.ray.{function} is for a training function of Ray Train. Elsewhere, "
             "sk.load(result.checkpoint) reads a run's checkpoint."
+        )
+    if not _ray_worker.is_v2(worker):
+        raise ArgumentError(
+            f"shardkeep.ray.{function} needs Ray Train v2. Set RAY_TRAIN_V2_ENABLED=1, or use "
+            "sk.save and sk.load with a folder."
         )
     return worker
 
@@ -205,7 +217,7 @@ def _free_address() -> str:
 
 def _plain(value: Any) -> Any:
     """Ray pickles metrics later, when an array may have been donated, and then stores JSON."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]

@@ -17,7 +17,7 @@ import pytest
 import ray
 import ray_gpt2
 from ray.core.generated.autoscaler_pb2 import DrainNodeReason
-from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig, ValidationConfig
 from ray.train.v2.jax import JaxTrainer
 
 import shardkeep as sk
@@ -34,13 +34,14 @@ class Run:
         self.config = {"style": style, "notes": folder / "notes", "folder": folder}
         self.run_config = RunConfig("run", storage or str(folder), **run_config)
 
-    def fit(self, workers, function=loops.train, resources=None, **config):
+    def fit(self, workers, function=loops.train, resources=None, validation=None, **config):
         self.config["notes"].write_text("")
         return JaxTrainer(
             function,
             train_loop_config=self.config | config,
             scaling_config=ScalingConfig(num_workers=workers, resources_per_worker=resources),
             run_config=self.run_config,
+            validation_config=validation and ValidationConfig(validation),
         ).fit()
 
     def notes(self, kind, *fields):
@@ -171,9 +172,10 @@ def check_options_mistakes_mlflow_and_workers_that_are_not_joined(folder, _):
     files = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(Counting()))
     by_score = CheckpointConfig(checkpoint_score_attribute="score")
     run = Run(folder, "fast", storage_filesystem=files, checkpoint_config=by_score)
-    result = run.fit(2, loops.try_everything_else, address=servers.free_address())
-    checkpoint, metrics = result.best_checkpoints[1]
-    assert metrics == {"score": 1.0, "more": {"rank": [0, 0]}}
+    address = servers.free_address()
+    result = run.fit(2, loops.try_everything_else, validation=loops.validate, address=address)
+    checkpoint, metrics = result.best_checkpoints[-2]
+    assert metrics == {"score": 1.0, "more": {"rank": [0, 0]}, "last element": 6 * 2**20 - 1}
     assert sk.inspect(checkpoint).metadata == {"epoch": 3}
     assert sk.load(checkpoint)["position"].saved == ("of worker 1", "of worker 0")
 

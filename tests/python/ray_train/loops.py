@@ -7,6 +7,7 @@ import signal
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -19,7 +20,7 @@ from ray.train.collective import barrier, broadcast_from_rank_zero
 import shardkeep as sk
 import shardkeep.orbax as ocp
 import shardkeep.ray
-from shardkeep import _distributed
+from shardkeep import _distributed, _ray_run
 
 SHAPE = (12, 6)
 
@@ -183,7 +184,12 @@ def try_everything_else(config):
 
     _with_mistakes(rank, state)
     _with_options(rank, state, big)
+    _with_plain_reports(rank)
     _with_mlflow(rank, state, big, folder)
+
+
+def validate(checkpoint):
+    return {"last element": int(sk.load(checkpoint)["big"][-1, -1])}
 
 
 def files():
@@ -227,12 +233,16 @@ def _with_mistakes(rank, state):
     with pytest.raises(sk.MismatchError):
         shardkeep.ray.restore(state)
     assert len(ray.train.get_all_reported_checkpoints()) == 1
+    refusing = mock.patch.object(ray.train, "report", side_effect=ValueError("refused"))
+    with refusing, pytest.raises(ValueError, match="refused"):
+        shardkeep.ray.report({}, {"w": 0})
+    assert all(report.wait(60) for report in _ray_run._current._queued)
 
 
 def _with_options(rank, state, big):
     metrics = {"score": np.float32(1), "more": {"rank": jax.numpy.full(2, rank)}}
     options = {"metadata": {"epoch": 3}, "memory_limit": 2**24}
-    pending = shardkeep.ray.report(metrics, state, **options)
+    pending = shardkeep.ray.report(metrics, state, validation=True, **options)
     assert pending.wait().bytes >= big.nbytes / 2
 
     before = files().bytes_read
@@ -251,6 +261,17 @@ def _with_options(rank, state, big):
         files().rm(ray.train.get_checkpoint().path, recursive=True)
     barrier()
     assert "last" not in shardkeep.ray.restore()
+
+
+def _with_plain_reports(rank):
+    """The newest has the worst score and no date, and process 0 is not the worker that saves it."""
+    shardkeep.ray.report({"score": -1}, {"by": "us"})
+    ray.train.report({"score": 5})
+    with tempfile.TemporaryDirectory() as folder:
+        sk.save(folder, {"by": "worker 0"}, alone=True)
+        checkpoint = None if rank else ray.train.Checkpoint.from_directory(folder)
+        ray.train.report({"score": -2}, checkpoint, checkpoint_dir_name="a name")
+    assert shardkeep.ray.restore() == {"by": "worker 0"}
 
 
 def _with_mlflow(rank, state, big, folder):
