@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import struct
 
 import jax
@@ -107,6 +108,28 @@ def test_a_slice_reads_only_its_range(tmp_path, caplog):
         assert_same(sk.load(tmp_path, select="b"), {"b": table[:256]})
     assert "read 1.0 MiB" in caplog.text
     assert run_json("show", tmp_path, "a[2047, :2]")["values"] == table[2047, :2].tolist()
+
+
+def test_a_tensor_beyond_4_gib(tmp_path):
+    far, w = 2**32 + 8, WEIGHTS["h.0.w"]
+    header = {"hole": entry(0, far, [far]), "w": entry(far, far + w.nbytes, w.shape, "F32")}
+    file = write_raw(tmp_path / "m.safetensors", header)
+    with file.open("r+b") as sparse:
+        sparse.seek(far - 1, os.SEEK_END)
+        sparse.write(b"\7" + w.tobytes())
+    assert_same(sk.load(file, select="w"), {"w": w})
+    assert run_json("show", file, "hole[-2:]")["values"] == [0, 7]
+    sk.convert(file, tmp_path / "w.safetensors", select="w")
+    assert_same(load_file(tmp_path / "w.safetensors"), {"w": w})
+
+
+def test_metadata_in_any_script_is_exported_as_it_is(tmp_path):
+    texts = {"emoji": "\N{HUGGING FACE}", "korean": "\ud55c", "path": "C:\\udata"}
+    sk.save(tmp_path / "ckpt", WEIGHTS, metadata=texts | {"half": "\ud83e", "number": 3})
+    sk.convert(tmp_path / "ckpt", tmp_path / "a.safetensors")
+    sk.convert(tmp_path / "a.safetensors", tmp_path / "b.safetensors")
+    with safetensors.safe_open(tmp_path / "b.safetensors", "np") as file:
+        assert file.metadata() == texts | {"half": '"\\ud83e"', "number": "3"}
 
 
 def test_a_sharded_model_opens_by_any_of_its_names(sharded):

@@ -103,6 +103,17 @@ void Admit(std::string_view name, std::unordered_set<std::string>& names) {
   }
 }
 
+// Python writes a lone surrogate as an escape that a strict reader refuses.
+bool IsStrictString(std::string_view json) {
+  try {
+    JsonCursor(json).String();
+    return true;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt) throw;
+    return false;
+  }
+}
+
 JsonText AsStrings(const std::string& metadata) {
   JsonText fields;
   if (metadata.empty()) return fields;
@@ -113,9 +124,7 @@ JsonText AsStrings(const std::string& metadata) {
   }
   in.Object([&](std::string_view key) {
     const std::string_view value = in.Skip();
-    // Python writes a lone surrogate as an escape that a strict reader refuses.
-    const bool is_string = value.starts_with('"') && value.find("\\ud") == std::string_view::npos;
-    fields.Add(key, is_string ? std::string(value) : JsonQuoted(value));
+    fields.Add(key, IsStrictString(value) ? std::string(value) : JsonQuoted(value));
   });
   return fields;
 }
