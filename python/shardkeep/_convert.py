@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, SupportsFloat
 
 from shardkeep import _core, _selection
@@ -128,6 +128,13 @@ def average(
     options = _options(select, rename, dtype, compression, max_shard_size, overwrite)
     if isinstance(sources, str | bytes | os.PathLike | RayCheckpoint):
         sources = [sources]
+    if isinstance(sources, Mapping) or (
+        isinstance(sources, set | frozenset) and weights is not None
+    ):
+        raise ArgumentError(
+            f"sources must be a list, not a {type(sources).__name__}. Any weights go in `weights`, "
+            "in the same order."
+        )
     steps = count("last", last)
     if steps is not None and steps < 1:
         raise ArgumentError(f"last must be at least 1, not {steps}")
@@ -148,11 +155,12 @@ def _weights(weights: Iterable[SupportsFloat] | None) -> list[float]:
     if weights is None:
         return []
     try:
-        numbers = [] if isinstance(weights, str | bytes) else list(map(float, weights))
+        is_list = not isinstance(weights, str | bytes | Mapping | set | frozenset)
+        numbers = list(map(float, weights)) if is_list else []
     except (TypeError, ValueError):
         numbers = []
     if not numbers:
-        raise ArgumentError(f"weights must be a number for each checkpoint, not {weights!r}")
+        raise ArgumentError(f"weights must list a number for each checkpoint, not {weights!r}")
     return numbers
 
 

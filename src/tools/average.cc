@@ -68,22 +68,20 @@ std::optional<std::pair<std::string, int64_t>> StepOf(const Location& location) 
   return std::nullopt;
 }
 
-// Of equals, and if a time is unknown, the later in the list.
+// By step number if all are of one run, then by time if all have one, then by place in the list.
 size_t Newest(const std::vector<Checkpoint>& sources) {
-  std::set<std::string> runs;
-  std::vector<int64_t> numbers;
-  std::vector<int64_t> times;
+  std::set<std::optional<std::string>> runs;
   for (const Checkpoint& source : sources) {
-    if (const auto step = StepOf(source.location)) {
-      runs.insert(step->first);
-      numbers.push_back(step->second);
-    }
-    if (source.committed_ns != 0) times.push_back(source.committed_ns);
+    const auto step = StepOf(source.location);
+    runs.insert(step ? std::optional(step->first) : std::nullopt);
   }
-  const std::vector<int64_t>& ages =
-      runs.size() == 1 && numbers.size() == sources.size() ? numbers : times;
-  if (ages.size() < sources.size()) return sources.size() - 1;
-  return ages.rend() - std::max_element(ages.rbegin(), ages.rend()) - 1;
+  const bool has_times = std::ranges::count(sources, 0, &Checkpoint::committed_ns) == 0;
+  const auto age = [&](const Checkpoint& source) {
+    const auto step = StepOf(source.location);
+    return std::pair(runs.size() == 1 && step ? step->second : 0,
+                     has_times ? source.committed_ns : 0);
+  };
+  return sources.rend() - std::ranges::max_element(sources.rbegin(), sources.rend(), {}, age) - 1;
 }
 
 // What holds no data, or belongs to one process, need not be in every source.

@@ -63,10 +63,11 @@ def test_the_last_steps_of_a_run(steps, tmp_path):
 def test_the_newest_is_not_the_last_to_be_named(steps, tmp_path):
     run("average", steps / "10", steps / "2", "--weights", "0.25, 0.75", "--out", tmp_path / "mean")
     assert_same(sk.load(tmp_path / "mean"), mean_of([10, 2], [1, 3]))
-    for name, step in (("b", 5), ("a", 4)):
-        sk.save(tmp_path / name, state(step))
-    sk.average([tmp_path / "a", tmp_path / "b"], tmp_path / "other")
-    assert_same(sk.load(tmp_path / "other"), mean_of([4, 5], newest=4))
+    for folder in (tmp_path / "trial", tmp_path / "trial_1"):  # The second is named like a step.
+        for name, step in (("b", 5), ("a", 4)):
+            sk.save(folder / name, state(step))
+        sk.average([folder / "a", folder / "b"], folder / "other")
+        assert_same(sk.load(folder / "other"), mean_of([4, 5], newest=4))
 
 
 def test_sources_may_be_checkpoints_of_ray(steps, tmp_path):
@@ -138,8 +139,18 @@ def test_wrong_calls(steps, tmp_path, arguments, message):
 
 
 @pytest.mark.parametrize(
-    "options", [{"weights": []}, {"weights": "12"}, {"last": -1}, {"last": 1.5}]
+    "options",
+    [{"weights": []}, {"weights": "12"}, {"weights": {1: 5, 2: 5}}, {"last": -1}, {"last": 1.5}],
 )
 def test_bad_arguments_in_python(steps, tmp_path, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         sk.average([steps / "1", steps / "2"], tmp_path, **options)
+
+
+def test_weights_are_never_lost_or_shuffled_by_the_container_of_the_sources(steps, tmp_path):
+    weighted = {steps / "1": 1, steps / "2": 3}
+    for sources, weights in ((weighted, None), (set(weighted), [1, 3])):
+        with pytest.raises(ValueError, match="must be a list"):
+            sk.average(sources, tmp_path, weights=weights)
+    sk.average(weighted.keys(), tmp_path, weights=weighted.values())
+    assert_same(sk.load(tmp_path), mean_of([1, 2], [1, 3]))
