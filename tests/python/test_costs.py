@@ -66,6 +66,28 @@ def test_a_memory_limit_holds_within_one_array(tmp_path, function, compression):
     assert int(run_script(script, tmp_path).stdout) <= 2**24
 
 
+def test_a_memory_limit_holds_in_incremental_steps(tmp_path):
+    """The second manager has not resumed, so it also reads what it shares."""
+    script = """
+        import re, sys, numpy as np, shardkeep as sk
+        def peak():
+            return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+        options = dict(incremental=True, memory_limit=2**24)
+        with sk.Manager(sys.argv[1] + "/warm", **options) as run:
+            run.save(0, [0])
+        w = np.arange(2**23).reshape(2**11, 2**12).T
+        before = peak()
+        for steps in ((0, 1), (2,)):
+            with sk.Manager(sys.argv[1] + "/run", **options) as run:
+                for step in steps:
+                    w[step * 1000] += 1
+                    run.save(step, [w])
+        assert run.stats[2].reused_bytes > run.stats[2].bytes
+        print(peak() - before)
+    """
+    assert int(run_script(script, tmp_path).stdout) <= 2**24
+
+
 def test_arrays_in_reused_memory_are_whole_in_a_forked_child_and_beside_later_work(tmp_path):
     script = """
         import os, sys, numpy as np, shardkeep as sk
