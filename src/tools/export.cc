@@ -188,6 +188,7 @@ std::vector<std::string> ExportSafetensors(const Location& file, const Contents&
                                            Feed& feed, const ExportOptions& options) {
   const std::vector<Shard> shards = PlanShards(contents, options.max_shard_bytes);
   ModelCommit commit(file, options.max_shard_bytes ? shards.size() : 0, options.overwrite);
+  commit.Begin();
   const std::string work = "writing " + Printable(BaseName(file.path));
   const uint64_t total = ArrayBytes(contents.leaves);
   uint64_t done = 0;
@@ -196,10 +197,8 @@ std::vector<std::string> ExportSafetensors(const Location& file, const Contents&
   });
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::unique_ptr<FileWriter> written = writer.Write(commit.Draft(i), shards[i]);
-    // In a bucket, finishing a file is what publishes it.
     feed.Finish();
-    commit.CheckStillFree();
-    written->Finish();
+    commit.Finish(*written);
   }
   return commit.Publish(options.max_shard_bytes ? IndexOf(contents, shards, commit.names()) : "");
 }

@@ -19,6 +19,10 @@ std::string_view StemOf(const Location& file) {
   return name.substr(0, name.size() - safetensors::kSuffix.size());
 }
 
+std::string AnyStagingOf(const Location& file) {
+  return std::string(BaseName(StagingLocation(file, "").path));
+}
+
 std::vector<std::string> ShardNames(std::string_view stem, size_t count) {
   std::vector<std::string> names;
   names.reserve(count);
@@ -35,31 +39,62 @@ ModelCommit::ModelCommit(Location file, size_t shards, bool overwrite)
       is_sharded_(shards > 0),
       is_staged_(file_.store->traits().has_directories),
       overwrite_(overwrite),
+      turn_(StagingLocation(file_, "turn"), id_.text()),
       names_(is_sharded_ ? ShardNames(StemOf(file_), shards)
                          : std::vector{std::string(BaseName(file_.path))}) {
   CheckStillFree();
+  TryCleanUp(folder_, [&] { RemoveDeadStaging(folder_, AnyStagingOf(file_)); });
+}
+
+void ModelCommit::Begin() {
+  MakeDirectories(staging());
+  // Each shows itself before it looks, so at most one of several finds that it is alone.
+  ShowLife();
+  if (!is_sharded_) return;
+  const bool has_rival = !is_staged_ && HasRival();
   const auto is_taken = [&](const std::string& name) { return IsTaken(name); };
-  // With no way to move an object, the old model stays whole only if its shards are not touched.
-  if (is_sharded_ && std::ranges::count_if(names_, is_taken) > 0 && !is_staged_ &&
-      IsTaken(index_name_)) {
-    names_ = ShardNames(fmt::format("{}-{}", StemOf(file_), RandomHex(8)), shards);
+  const bool are_taken = !has_rival && std::ranges::count_if(names_, is_taken) > 0;
+  if (is_staged_) return;
+  // With no way to move an object, another model stays whole only if its shards are not touched.
+  if (has_rival || (are_taken && IsTaken(index_name_))) {
+    names_ = ShardNames(fmt::format("{}-{}", StemOf(file_), RandomHex(8)), names_.size());
   }
-  if (overwrite_) old_shards_ = IndexedShards();
-  if (is_staged_) {
-    const std::string prefix(BaseName(StagingLocation(file_, "").path));
-    TryCleanUp(folder_, [&] { RemoveDeadStaging(folder_, prefix); });
-    MakeDirectories(StagingLocation(file_, id_.text()));
-  } else if (is_sharded_) {
-    undone_on_failure_ = names_;
-  }
+  undone_on_failure_ = names_;
 }
 
 ModelCommit::~ModelCommit() {
   TryCleanUp(file_, [&] {
-    // Another writer may have published shards of the same names.
+    // An old index may name shards that were missing.
     if (!undone_on_failure_.empty()) RemoveShards(undone_on_failure_, IndexedShards());
-    if (is_staged_) file_.store->RemoveAll(StagingLocation(file_, id_.text()).path);
+    file_.store->RemoveAll(staging().path);
   });
+}
+
+Location ModelCommit::staging() const { return StagingLocation(file_, id_.text()); }
+
+// On a disk the drafts do that.
+void ModelCommit::ShowLife() const {
+  if (!is_staged_) file_.store->Put((staging() / "writing").path, "\n", PutMode::kUnseen);
+}
+
+bool ModelCommit::HasRival() const {
+  return std::ranges::any_of(file_.store->List(folder_.path, AnyStagingOf(file_)),
+                             [&](const FileInfo& entry) {
+                               return entry.is_directory && !entry.name.ends_with(id_.text());
+                             });
+}
+
+void ModelCommit::TakeTurn() {
+  turn_.Take();
+  CheckStillFree();
+  if (overwrite_) old_shards_ = IndexedShards();
+}
+
+void ModelCommit::Finish(FileWriter& draft) {
+  // In a bucket, finishing a single file is what publishes it.
+  is_staged_ || is_sharded_ ? CheckStillFree() : TakeTurn();
+  draft.Finish();
+  if (is_sharded_) ShowLife();
 }
 
 // Only with `overwrite_` does it return true.
@@ -102,12 +137,11 @@ void ModelCommit::RemoveShards(std::vector<std::string> names,
 }
 
 Location ModelCommit::Draft(size_t number) const {
-  return (is_staged_ ? StagingLocation(file_, id_.text()) : folder_) / names_[number];
+  return (is_staged_ ? staging() : folder_) / names_[number];
 }
 
 void ModelCommit::MoveDrafts() {
   Store& store = *file_.store;
-  CheckStillFree();
   // The old index must never lead to a mix of old and new shards.
   if (std::ranges::find_first_of(names_, old_shards_) != names_.end()) {
     store.Remove((folder_ / index_name_).path);
@@ -121,7 +155,10 @@ void ModelCommit::MoveDrafts() {
 }
 
 std::vector<std::string> ModelCommit::Publish(const std::string& index) {
-  if (is_staged_ || is_sharded_) CheckInterrupt();
+  if (is_staged_ || is_sharded_) {
+    TakeTurn();
+    CheckInterrupt();
+  }
   const InterruptScope shield(nullptr);
   Store& store = *file_.store;
   if (is_staged_) MoveDrafts();

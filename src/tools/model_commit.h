@@ -6,6 +6,7 @@
 
 #include "checkpoint/writer_id.h"
 #include "store/location.h"
+#include "tools/turn.h"
 
 namespace shardkeep {
 
@@ -13,6 +14,7 @@ namespace shardkeep {
 //
 // On a disk the files are drafted in a staging folder and moved out of it. In a bucket an object
 // appears whole, so they are written under their final names. Either way the index comes last.
+// Writers that race never share a file, and publish in turn.
 class ModelCommit {
  public:
   // `shards` is 0 for a single file. kExists if there is a model already, without `overwrite`.
@@ -22,20 +24,29 @@ class ModelCommit {
   ModelCommit(const ModelCommit&) = delete;
   ModelCommit& operator=(const ModelCommit&) = delete;
 
+  // Comes before the rest. It settles the names.
+  void Begin();
+
   // Of the single file, or of each shard.
   const std::vector<std::string>& names() const { return names_; }
 
   // Where to write that file.
   Location Draft(size_t number) const;
 
-  // kExists if another writer has made the model meanwhile, without `overwrite`.
-  void CheckStillFree() const;
+  // Completes a draft. Like Publish, kExists if another writer has made the model meanwhile,
+  // without `overwrite`.
+  void Finish(FileWriter& draft);
 
   // Call once the drafts are finished. The model is durable on return, and the one that it replaces
   // is gone. `index` is empty for a single file. Returns the names of all its files.
   std::vector<std::string> Publish(const std::string& index);
 
  private:
+  Location staging() const;
+  void ShowLife() const;
+  bool HasRival() const;
+  void TakeTurn();
+  void CheckStillFree() const;
   bool IsTaken(const std::string& name) const;
   std::vector<std::string> IndexedShards() const;
   void RemoveShards(std::vector<std::string> names, const std::vector<std::string>& spared) const;
@@ -48,6 +59,7 @@ class ModelCommit {
   bool is_staged_;
   bool overwrite_;
   WriterId id_;
+  Turn turn_;
   std::vector<std::string> names_;
   std::vector<std::string> old_shards_;
   std::vector<std::string> undone_on_failure_;

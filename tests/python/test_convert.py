@@ -27,6 +27,7 @@ from helpers import (
     shard,
     snapshot,
 )
+from racing_exports import RACING_SHARD_SIZES, race_exports
 
 PARAMS = {f"w{i}": np.full((64, 16), i / 3, np.float32) for i in range(4)}
 STATE = {"params": PARAMS, "opt": (np.arange(3), None), "step": 7, "name": "run a"}
@@ -176,6 +177,21 @@ def test_overwriting_needs_the_word_and_removes_the_old_model(source, tmp_path):
     assert_same(sk.load(tmp_path / "ckpt"), STATE)
     with pytest.raises(sk.ExistsError):
         sk.convert(source, out, overwrite=True)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("sizes", RACING_SHARD_SIZES)
+def test_exports_that_race(tmp_path, sizes, overwrite):
+    files = race_exports(tmp_path, tmp_path / "out/m.safetensors", sizes, overwrite)
+    assert set(names_in(tmp_path / "out")) == set(files)
+
+
+def test_a_writer_that_died_in_its_turn_holds_nobody_up(source, tmp_path):
+    turn = tmp_path / "m.safetensors.orbax-checkpoint-tmp-turn"
+    turn.write_text("0" * 32)
+    os.utime(turn, (0, 0))
+    sk.convert(source, tmp_path / "m.safetensors")
+    assert set(names_in(tmp_path)) == {"m.safetensors", "source"}
 
 
 def test_the_source_is_never_replaced(source, tmp_path):

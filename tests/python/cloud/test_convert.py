@@ -6,6 +6,7 @@ from safetensors.numpy import load
 
 import shardkeep as sk
 from helpers import assert_same
+from racing_exports import RACING_SHARD_SIZES, race_exports
 
 from . import proxy
 from .trees import QUICK, large, manager
@@ -45,3 +46,11 @@ def test_a_sharded_model_stays_whole_until_it_is_replaced(gcs):
     files = export(last=2).files
     assert sorted(gcs.names("out")) == sorted(f"out/{name}" for name in files)
     assert_same(sk.load(gcs / "out/m.safetensors"), tree(3))
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_exports_that_race(gcs, tmp_path, overwrite):
+    for number, sizes in enumerate(RACING_SHARD_SIZES):
+        folder = f"out{number}"
+        files = race_exports(tmp_path / folder, gcs / f"{folder}/m.safetensors", sizes, overwrite)
+        assert sorted(gcs.names(folder)) == sorted(f"{folder}/{name}" for name in files)

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+
+#include "store/location.h"
+
+namespace shardkeep {
+
+// Lets writers on any hosts do something short one at a time. Whoever made `file` has the turn.
+class Turn {
+ public:
+  // `id` is the text of a WriterId that outlives this.
+  Turn(Location file, std::string id);
+  ~Turn();
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+  // Waits for the writer before, unless that has died or has had two minutes on another host.
+  // Does nothing if it has been called already.
+  void Take();
+
+ private:
+  Location file_;
+  std::string id_;
+  bool is_asked_ = false;
+};
+
+}  // namespace shardkeep
