@@ -67,8 +67,8 @@ class FlatTree:
             rank: This process's index, under which its `PerProcess` values go.
             opaque: The keys' texts of subtrees that are to be one entry each.
             saved_by_others: Gives `PerProcess.saved` for the value at a path, in `rebuild`.
-            sort_keys: Visits plain dicts by key, so that processes that filled theirs in different
-                orders agree.
+            sort_keys: Visits and rebuilds plain dicts by key, as JAX does, so that processes that
+                filled theirs in different orders agree.
         """
         self._sort_keys = sort_keys
         self._opaque = opaque
@@ -158,6 +158,8 @@ def _dict_node(value: dict[Any, Any], path: Path, *, sort_keys: bool) -> _Node:
 
     def assemble(children: list[Any]) -> dict[Any, Any]:
         result = copy.copy(value)
+        if sort_keys:
+            result.clear()
         for name, child in zip(names, children, strict=True):
             result[name] = child
         return result

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "checkpoint/folder.h"
@@ -27,6 +28,24 @@ std::string GuessHandler(const Folder& item) {
     leaf.kind = LeafKind::kJson;
   }
   return OrbaxHandler({&leaf, 1});
+}
+
+// Whether a checkpointer has since saved into the item's folder, which the step's record cannot
+// know.
+bool IsSavedOnItsOwn(const Location& top, const std::string& item) {
+  const Location marker = top / item / std::string(orbax::kStepMetadataName);
+  return !item.empty() && top.store->Stat(marker.path).has_value();
+}
+
+// People edit such files, and Orbax would give them the edit. It cannot be told from damage.
+void WarnIfChanged(const Location& file, const std::string& saved) {
+  const std::optional<FileInfo> info = file.store->Stat(file.path);
+  if (!info || info->is_directory) return;
+  if (info->size == saved.size() && file.store->Get(file.path, saved.size()) == saved) return;
+  Log(LogLevel::kWarning,
+      fmt::format("{} has changed since it was saved, and the saved value is used. To change a "
+                  "JSON item, save a new step.",
+                  file.Shown()));
 }
 
 }  // namespace
@@ -90,7 +109,8 @@ void Items::ListFolders() {
 
 Checkpoint Items::OpenTree(const std::string& item) const {
   const auto is_other = [&](const Leaf& leaf) { return leaf.path[0].text != item; };
-  if (!record_ || !record_->has_items || std::ranges::all_of(record_->leaves, is_other)) {
+  if (!record_ || !record_->has_items || std::ranges::all_of(record_->leaves, is_other) ||
+      IsSavedOnItsOwn(top_, item)) {
     return OpenForLoad(top_ / item, {.skip_long_listing = true});
   }
   // Through the step's record, which is there from the commit on; the item's own follows it.
@@ -105,9 +125,12 @@ Checkpoint Items::OpenTree(const std::string& item) const {
 
 std::string Items::ReadJson(const std::string& item, const std::string& file) const {
   if (record_) {
+    if (IsSavedOnItsOwn(top_, item)) return Items(top_ / item).ReadJson("", file);
     if (item == orbax::kMetricsName && !metrics.empty()) return metrics;
     for (const Leaf& leaf : record_->leaves) {
-      if (leaf.kind == LeafKind::kJson && ItemOf(*record_, leaf) == item) return leaf.text;
+      if (leaf.kind != LeafKind::kJson || ItemOf(*record_, leaf) != item) continue;
+      WarnIfChanged(top_ / item / file, leaf.text);
+      return leaf.text;
     }
   }
   return top_.store->Get((top_ / item / file).path, orbax::kMaxJsonFileBytes);

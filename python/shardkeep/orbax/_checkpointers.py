@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 from shardkeep.orbax import _built_in
+from shardkeep.orbax._errors import Lacking
 from shardkeep.orbax._handlers import (
     PyTreeCheckpointHandler,
     StandardCheckpointHandler,
@@ -151,6 +152,8 @@ class AsyncCheckpointer(Checkpointer):
         """Waits for the last save, and closes the handler."""
         self.wait_until_finished()
         super().close()
+
+    cancel = Lacking()
 
 
 class PyTreeCheckpointer(Checkpointer):

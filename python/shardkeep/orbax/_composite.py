@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardkeep import _core
-from shardkeep._errors import ArgumentError
+from shardkeep._errors import ArgumentError, NotFoundError
 from shardkeep.orbax import _built_in, _registry
 from shardkeep.orbax._built_in import BuiltInHandler
 from shardkeep.orbax._errors import MissingItemError, unsupported
@@ -117,6 +117,8 @@ class CompositeCheckpointHandler(BuiltInHandler):
         return Composite(**{k: self._restore_item(items, k, v) for k, v in sorted(wanted.items())})
 
     def _restore_item(self, items: _core.Items, name: str, args: Any) -> Any:
+        if name not in items.handlers and args is not None and (added := _added(items, name)):
+            return _built_in.restore_with(self._handler_for(name, args), added, "", args)
         if name not in items.handlers:
             raise MissingItemError(
                 f"{_core.printable(items.url)} has no item {name!r}. It has "
@@ -177,6 +179,9 @@ class Composite(CheckpointArgs, Mapping[str, Any]):
 
     __hash__ = None  # type: ignore[assignment]
 
+    def __and__(self, other: Mapping[str, Any]) -> "Composite":
+        return Composite(**{name: value for name, value in self._items.items() if name in other})
+
     def __or__(self, other: Mapping[str, Any]) -> "Composite":
         return Composite(**{**self, **other})
 
@@ -193,6 +198,15 @@ def _checked(args: Any) -> Any:
     if not is_composite(args):
         raise ArgumentError(f"this takes ocp.args.Composite, not {type(args).__qualname__}")
     return args
+
+
+def _added(items: _core.Items, name: str) -> _core.Items | None:
+    """What a checkpointer has saved into a step's folder, after the step."""
+    try:
+        added = _built_in.open_items(below(items.url, name))
+    except NotFoundError:
+        return None
+    return added if "" in added.handlers else None
 
 
 def _default_args(handler: Any, name: str) -> Any:

@@ -1,7 +1,9 @@
 """The errors that programs written for Orbax catch, and those for what is not supported."""
 
+import dis
+import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from shardkeep._errors import Error, ExistsError, NotFoundError
 
@@ -25,6 +27,12 @@ _ADVICE = {
     "Context": "Use shardkeep.save and shardkeep.load, which take their options as arguments.",
     "partial": "Save the whole tree; shardkeep.load(select=...) reads a part of it.",
     "emergency": "Use shardkeep.Manager, which saves on preemption.",
+    "cancel": "Let the save finish, and then delete it.",
+    "delete_async": "Use `delete`.",
+    "find_step": "Use `build_name`, or utils.checkpoint_steps_paths.",
+    "find_all": "Use utils.checkpoint_steps_paths.",
+    "is_tmp_checkpoint": "Use utils.is_checkpoint_finalized.",
+    "wait_for_new_checkpoint": "Use checkpoint_utils.checkpoints_iterator.",
     "logging": "Set the level of the logger `shardkeep` to INFO.",
     "serialization": "Use shardkeep.save and shardkeep.load.",
     "msgpack_utils": "shardkeep.load reads msgpack files.",
@@ -38,6 +46,10 @@ class UnsupportedError(Error, NotImplementedError, ValueError):
 
 class UnsupportedNameError(Error, AttributeError, NotImplementedError):
     """shardkeep.orbax does not have this name."""
+
+
+class UnsupportedImportError(Error, ImportError, NotImplementedError):
+    """The same, for a name in an import statement."""
 
 
 class DestinationExistsError(ExistsError, ValueError):
@@ -78,7 +90,26 @@ def other_names(module: str) -> Callable[[str], NoReturn]:
     """The `__getattr__` of a public module."""
 
     def refuse(name: str) -> NoReturn:
-        advice = _ADVICE.get(name, _USUAL_ADVICE)
-        raise UnsupportedNameError(f"{module}.{name} is not supported. {advice}")
+        # `from module import name` would replace an AttributeError by a message of its own.
+        caller = sys._getframe(1)
+        if caller.f_code.co_code[caller.f_lasti] == dis.opmap["IMPORT_FROM"]:
+            raise UnsupportedImportError(_refusal(module, name))
+        raise UnsupportedNameError(_refusal(module, name))
 
     return refuse
+
+
+class Lacking:
+    """Stands in a class for a method that only Orbax has."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._message = _refusal(owner.__name__, name)
+
+    def __get__(self, instance: object, owner: type) -> Self:
+        if instance is None:
+            return self
+        raise UnsupportedNameError(self._message)
+
+
+def _refusal(owner: str, name: str) -> str:
+    return f"{owner}.{name} is not supported. {_ADVICE.get(name, _USUAL_ADVICE)}"

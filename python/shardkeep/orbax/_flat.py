@@ -22,7 +22,7 @@ def holds_nothing(entry: Entry) -> bool:
 
 def flatten(tree: Any) -> FlatTree:
     """Any tree, metadata included."""
-    return FlatTree(unwrapped(tree), rank=0)
+    return FlatTree(unwrapped(tree), rank=0, sort_keys=True)
 
 
 def to_flat_dict(
@@ -95,7 +95,7 @@ class _Branch(dict[str, Any]):
 
 
 def plain_tree(leaves: Iterable[tuple[Sequence[_core.Key], Any]]) -> Any:
-    """Lists where there were sequences, and elsewhere dicts whose keys are strings."""
+    """Lists where there were sequences, and elsewhere dicts with sorted strings for keys."""
     top = _Branch()
     for path, value in leaves:
         node, name = top, ""
@@ -113,7 +113,7 @@ def _finished(node: Any) -> Any:
         return node
     if node.is_list and all(str(i) in node for i in range(len(node))):
         return [_finished(node[str(i)]) for i in range(len(node))]
-    return {name: _finished(child) for name, child in node.items()}
+    return {name: _finished(node[name]) for name in sorted(node)}
 
 
 def _joined(texts: Texts, sep: str | None) -> Any:

@@ -121,6 +121,8 @@ def to_shape_dtype_struct(
         return arr if scalar_dtype is None else scalar_dtype(arr)
     if isinstance(arr, jax.Array) and _shardings.key_type(arr.dtype):
         arr = jax.random.key_data(arr)
+    if not hasattr(arr, "shape"):
+        raise ArgumentError(f"a value of type {type(arr).__qualname__} has no shape")
     sharding = layout_of(arr, with_format=support_format)
     if isinstance(sharding, ShardingMetadata):
         sharding = sharding.to_jax_sharding()

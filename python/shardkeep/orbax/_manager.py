@@ -12,7 +12,7 @@ from shardkeep._errors import ArgumentError, NotFoundError
 from shardkeep._items import DEFAULT_ITEM
 from shardkeep.orbax import _registry
 from shardkeep.orbax._composite import Composite, CompositeCheckpointHandler, is_composite
-from shardkeep.orbax._errors import refuse_given
+from shardkeep.orbax._errors import Lacking, refuse_given
 from shardkeep.orbax._job import as_path
 from shardkeep.orbax._metadata import RootMetadata, StepMetadata
 from shardkeep.orbax._options import CheckpointManagerOptions
@@ -166,7 +166,7 @@ class CheckpointManager:
             step = self.latest_step()
         if step is None:
             raise NotFoundError(f"{directory or self.directory} has no step yet")
-        stored = _core.Items.open(self._run.where(step_number(step), directory))
+        stored = _core.Items.open(self._run.where(_stored_step(step), directory))
         if "" in stored.handlers:
             raise NotFoundError(
                 f"{_core.printable(stored.url)} is a checkpoint with no items, as a checkpointer "
@@ -180,7 +180,7 @@ class CheckpointManager:
         """Of a step, or else of the run."""
         if step is None:
             return RootMetadata(custom_metadata=self._run.metadata())
-        stored = _core.Items.open(self._run.where(step_number(step)))
+        stored = _core.Items.open(self._run.where(_stored_step(step)))
         described = self._handler._metadata(stored, "")
         if not self._is_lone(stored):
             return described
@@ -188,12 +188,12 @@ class CheckpointManager:
 
     def item_metadata(self, step: SupportsIndex) -> Any:
         """The `item_metadata` of a step's metadata."""
-        described: Any = self.metadata(step_number(step))
+        described: Any = self.metadata(_stored_step(step))
         return described.item_metadata
 
     def metrics(self, step: SupportsIndex) -> Any:
         """The metrics that the step was saved with, if the manager had a `best_fn`."""
-        number = step_number(step)
+        number = _stored_step(step)
         return StoredStep(number, self._run.where(number)).metrics
 
     def delete(self, step: SupportsIndex) -> None:
@@ -219,6 +219,8 @@ class CheckpointManager:
         """Waits for the last save, and closes the handlers."""
         self._run.close()
         self._handler.close()
+
+    cancel = Lacking()
 
     def __enter__(self) -> Self:
         return self
@@ -251,6 +253,11 @@ class CheckpointManager:
             for name in (items if stored is None else {**items, **kwargs})
         }
         return Composite(**older), lone
+
+
+def _stored_step(step: Any) -> int:
+    """Orbax only makes a name of it, so programs also pass the text of a flag or of a folder."""
+    return int(step) if isinstance(step, str) and step.isdecimal() else step_number(step)
 
 
 def _handlers_of(checkpointers: Any) -> tuple[Any, bool]:

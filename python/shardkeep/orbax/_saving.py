@@ -15,7 +15,7 @@ from shardkeep._paths import PathArg, locate
 from shardkeep._save import PendingSave
 from shardkeep._tree import Entry, FlatTree
 from shardkeep.orbax import _futures
-from shardkeep.orbax._errors import DestinationExistsError
+from shardkeep.orbax._errors import DestinationExistsError, unsupported
 from shardkeep.orbax._flat import holds_nothing, texts_of, to_flat_dict
 from shardkeep.orbax._job import Job, handler_path
 
@@ -80,13 +80,12 @@ class Request:
                 background=self.background,
                 shared=shared,
             )
-            custom = self.metadata or next((x.metadata for x in items.values() if x.metadata), None)
             styles = {name: item.style for name, item in items.items()}
             save = capture.run(
                 location,
                 options,
                 group,
-                metadata=_capture.json_object(custom, "custom_metadata"),
+                metadata=_only_metadata([self.metadata, *(x.metadata for x in items.values())]),
                 metrics=self.metrics,
                 has_items="" not in items,
                 adjust=lambda inputs: inputs.follow_orbax(styles, self.among_others),
@@ -188,6 +187,17 @@ class Running:
             self._core.wait_until_done()
         if not self.failed():
             then()
+
+
+def _only_metadata(given: list[Any]) -> str:
+    """A checkpoint has one `custom_metadata`, which its items share."""
+    first, *others = [each for each in given if each] or [None]
+    if any(each != first for each in others):
+        unsupported(
+            "more than one `custom_metadata` in a checkpoint",
+            "Give one dict with all of it to `save`, or add a JsonSave item.",
+        )
+    return _capture.json_object(first, "custom_metadata")
 
 
 def _add(capture: _capture.Capture, name: str, item: Item, group: _core.Group) -> None:

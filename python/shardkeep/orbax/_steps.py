@@ -14,7 +14,7 @@ from shardkeep import _core, _values
 from shardkeep._errors import ArgumentError, NotFoundError
 from shardkeep._manager import Manager
 from shardkeep._paths import locate
-from shardkeep.orbax._errors import refuse_given, unsupported
+from shardkeep.orbax._errors import Lacking, refuse_given, unsupported
 from shardkeep.orbax._job import Job, as_path, below
 
 TMP_DIR_SUFFIX = ".orbax-checkpoint-tmp"
@@ -32,6 +32,8 @@ class NameFormat:
         """The name of a step's folder."""
         number = f"{step:0{self.step_format_fixed_length or 1}d}"
         return f"{self.step_prefix}_{number}" if self.step_prefix else number
+
+    find_step, find_all = Lacking(), Lacking()
 
 
 def standard_name_format(

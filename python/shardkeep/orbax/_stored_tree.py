@@ -76,7 +76,7 @@ class StoredTree:
                     for index, name in enumerate(names)
                 )
             )
-        flat = FlatTree(item, _distributed.rank_and_size()[0])
+        flat = FlatTree(item, _distributed.rank_and_size()[0], sort_keys=True)
         plan = []
         for entry, (name, index) in zip(flat.entries, self._match(flat, partial), strict=True):
             if index is None:
@@ -108,6 +108,11 @@ class StoredTree:
         if kind is type(PLACEHOLDER):
             return PLACEHOLDER
         self._planned.append(index)
+        if leaf.kind is LeafKind.STRING and not issubclass(kind or str, str):
+            raise MismatchError(
+                f"{_core.shown(leaf.path)} is a string in {_core.printable(self._checkpoint.url)}, "
+                "and cannot be restored as anything else"
+            )
         if leaf.kind is not LeafKind.ARRAY:
             return _values.from_text(leaf) if has_data(leaf) else _nothing(leaf)
         if leaf.lost:
@@ -214,9 +219,8 @@ class StoredTree:
         saved = sharding or _metadata.sharding_of(leaf)
         if saved is not None and saved not in self._shardings:
             self._shardings[saved] = _here(saved)
-        given = (
-            getattr(like, "sharding", None) if not isinstance(like, _metadata.Metadata) else None
-        )
+        has_own = not isinstance(like, (_metadata.Metadata, type))
+        given = getattr(like, "sharding", None) if has_own else None
         found = self._shardings.get(saved) if saved else None
         if (chosen := found or given or self._fallback_sharding) is not None:
             return chosen

@@ -109,6 +109,8 @@ def request_for(
         for name, value in checkpointables.items()
     ):
         raise ArgumentError("`checkpointables` must be a dict from names to what is to be saved")
+    if "metrics" in checkpointables:
+        raise ArgumentError("the name 'metrics' is kept for a step's metrics. Choose another.")
     return Request(
         lambda: {name: _item(value) for name, value in checkpointables.items()},
         background,

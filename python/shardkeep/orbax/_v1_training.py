@@ -8,7 +8,7 @@ from typing import Any, Self
 from shardkeep import _values
 from shardkeep._arguments import step_number
 from shardkeep.orbax import _v1
-from shardkeep.orbax._errors import StepAlreadyExistsError, StepNotFoundError, refuse_given
+from shardkeep.orbax._errors import Lacking, StepAlreadyExistsError, StepNotFoundError, refuse_given
 from shardkeep.orbax._job import as_path, below
 from shardkeep.orbax._options import CheckpointManagerOptions
 from shardkeep.orbax._preservation import AnyPreservationPolicy, EveryNSteps, LatestN, PreserveAll
@@ -185,6 +185,7 @@ class Checkpointer:
     save_pytree_async = also_spelt(save_async, pytree="state")
     load_pytree = also_spelt(load, abstract_pytree="abstract_state")
     pytree_metadata = also_spelt(metadata)
+    cancel, delete_async = Lacking(), Lacking()
 
     def _start(
         self,

@@ -18,6 +18,7 @@ from shardkeep.orbax._metadata import (
 )
 
 value = tree = sys.modules[__name__]  # Orbax has the same names in two submodules too.
+sys.modules[f"{__name__}.value"] = sys.modules[f"{__name__}.tree"] = value
 
 __all__ = [
     "ArrayMetadata",

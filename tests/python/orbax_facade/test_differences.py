@@ -145,6 +145,35 @@ def test_a_key_that_a_partial_restore_lacks_is_logged(tmp_path, logged):
     assert message.endswith("kept from the target: params.ww")
 
 
+def test_the_items_of_a_step_change_after_its_save(tmp_path, logged):
+    args, step = ocp.args, tmp_path / "1"
+    with manager(tmp_path) as run:
+        run.save(1, args=args.Composite(tree=args.PyTreeSave(LARGE), notes=args.JsonSave([1])))
+    assert (run.restore("1").notes, logged()) == ([1], [])
+    (step / "notes/metadata").write_text("[2]")
+    assert run.restore(1).notes == [1]
+    assert "has changed since it was saved" in logged()[-1]
+
+    ocp.Checkpointer(ocp.JsonCheckpointHandler()).save(step / "notes", [3], force=True)
+    ocp.PyTreeCheckpointer().save(step / "tree", {"new": 4}, force=True)
+    ocp.PyTreeCheckpointer().save(step / "added", {"more": 5})
+    assert run.restore(1) == {"notes": [3], "tree": {"new": 4}}
+    assert run.restore(1, args=args.Composite(added=args.PyTreeRestore())).added == {"more": 5}
+
+
+def test_v1_takes_classes_for_leaves_and_keeps_the_name_of_the_metrics(tmp_path):
+    ocp.v1.save(tmp_path / "a", {"w": np.ones(2, "float32")})
+    assert isinstance(ocp.v1.load(tmp_path / "a", {"w": jax.ShapeDtypeStruct})["w"], jax.Array)
+    with pytest.raises(ValueError, match="metrics"):
+        ocp.v1.save_checkpointables(tmp_path / "b", {"metrics": {"loss": 1}})
+
+
+def test_a_string_is_not_returned_for_an_array(tmp_path):
+    ocp.PyTreeCheckpointer().save(tmp_path, {"w": "text"})
+    with pytest.raises(ValueError, match="is a string"):
+        ocp.StandardCheckpointer().restore(tmp_path, {"w": np.ones(2)})
+
+
 def test_metadata_serves_both_spellings(tmp_path):
     checkpointer = ocp.StandardCheckpointer()
     checkpointer.save(tmp_path, {"params": {"w": np.ones((2, 3))}})
@@ -176,6 +205,15 @@ def test_without_ocdbt_a_name_never_leaves_the_checkpoint(tmp_path, name):
     [
         (lambda _: ocp.ProtoCheckpointHandler, "CheckpointHandler"),
         (lambda _: ocp.type_handlers.register_type_handler, "Convert"),
+        (lambda _: exec("from shardkeep.orbax.args import ProtoSave"), "CheckpointHandler"),
+        (lambda _: ocp.StandardCheckpointer().cancel(), "Let the save finish"),
+        (lambda _: ocp.step.standard_name_format().find_step, "build_name"),
+        (
+            lambda path: ocp.PyTreeCheckpointer().save(
+                path, ocp.args.PyTreeSave({"a": 1}, None, None, {"b": 1}), custom_metadata={"c": 1}
+            ),
+            "Give one dict",
+        ),
         (lambda _: ocp.v1.Context, "shardkeep.save"),
         (lambda _: ocp.utils.no_such_thing, "migration.md"),
         (lambda _: ocp.PyTreeCheckpointHandler(type_handler_registry=1), "Leave it out"),

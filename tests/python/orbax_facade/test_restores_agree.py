@@ -112,6 +112,9 @@ RESTORES = {
     "to numpy": only_w(lambda ocp: ocp.RestoreArgs(np.ndarray, np.int8)),
     "partial": tree(item=lambda _: {"step": 0, "new": 4}, partial_restore=lambda _: True),
     "placeholders": tree(item=lambda ocp: target(ocp.PLACEHOLDER, step=ocp.PLACEHOLDER)),
+    "the order of keys": lambda ocp, path: [
+        list(restore(ocp, path)) for restore in (tree(), standard(target))
+    ],
     "a key too many": tree(item=lambda _: target(new=1)),
     "a key too few": tree(item=lambda _: {"step": 0}),
     "transforms": transformed,
