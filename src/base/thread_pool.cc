@@ -45,11 +45,6 @@ void ThreadPool::Wait() {
   if (failure_) std::rethrow_exception(failure_);
 }
 
-void ThreadPool::ThrowIfFailed() {
-  const std::lock_guard lock(mutex_);
-  if (failure_) std::rethrow_exception(failure_);
-}
-
 void ThreadPool::Work() {
   const InterruptScope scope([this] {
     if (stopped_) Fail(ErrorCode::kCancelled, "the operation was stopped");

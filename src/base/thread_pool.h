@@ -33,9 +33,6 @@ class ThreadPool {
   // Waits for every task, open to interrupts, and rethrows the first failure.
   void Wait();
 
-  // Rethrows the first failure, if there has been one.
-  void ThrowIfFailed();
-
  private:
   void Work();
 

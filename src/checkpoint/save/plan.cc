@@ -149,7 +149,7 @@ std::vector<Window> SplitIntoWindows(const WritePlan& plan, const std::vector<Le
   for (size_t i = 0; i < plan.blocks.size(); ++i) {
     const Block& block = plan.blocks[i];
     if (windows.empty() || bytes + block.bytes > max_bytes) {
-      windows.push_back({.first_block = i});
+      windows.emplace_back();
       bytes = 0;
     }
     bytes += block.bytes;

@@ -86,9 +86,8 @@ struct Region {
   Box box;
 };
 
-// Consecutive blocks, and the parts of arrays that capturing them reads.
+// The blocks after those of the window before, and the parts of arrays that capturing them reads.
 struct Window {
-  size_t first_block = 0;
   size_t end_block = 0;
   std::vector<Region> regions;  // No chunk straddles two.
 };

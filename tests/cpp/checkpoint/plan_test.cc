@@ -153,7 +153,7 @@ TEST(SplitIntoWindows, RegionsCoverExactlyTheChunksOfTheirWindow) {
     const WritePlan plan = job.Plan(0);
     size_t next = 0;
     for (const Window& window : SplitIntoWindows(plan, job.contents.leaves, kMiB)) {
-      ASSERT_EQ(window.first_block, next);
+      const size_t first = next;
       int64_t uncovered = 0;
       uint64_t bytes = 0;
       for (; next < window.end_block; ++next) {
@@ -169,7 +169,7 @@ TEST(SplitIntoWindows, RegionsCoverExactlyTheChunksOfTheirWindow) {
       }
       for (const Region& region : window.regions) uncovered -= Volume(region.box.shape);
       EXPECT_EQ(uncovered, 0);
-      EXPECT_TRUE(bytes <= kMiB || window.end_block == window.first_block + 1);
+      EXPECT_TRUE(bytes <= kMiB || window.end_block == first + 1);
     }
     EXPECT_EQ(next, plan.blocks.size());
   }
