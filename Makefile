@@ -45,7 +45,7 @@ test-threads: setup
 	TSAN_OPTIONS=halt_on_error=1 setarch -R ctest --test-dir build/threads --output-on-failure --parallel $(JOBS)
 
 test-python: build
-	JAX_PLATFORMS=cpu $(PYTHON) -m pytest
+	JAX_PLATFORMS=cpu $(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile
 
 test-packaging: build
 	$(PYTHON) -m pytest tests/packaging

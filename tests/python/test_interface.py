@@ -57,7 +57,7 @@ def test_saving_inside_jit(tmp_path):
         {"memory_limit": -1},
         {"memory_limit": "1G"},
         {"metadata": "text"},
-        {"metadata": {"a": object()}},
+        {"metadata": {"a": object}},
         {"timeout": 0},
     ],
     ids=str,
