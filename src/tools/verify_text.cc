@@ -116,6 +116,10 @@ std::string Advice(const Verdict& verdict, const std::string& other_step) {
   if (verdict.lost.size() == verdict.leaves) {
     return "Nothing can be read from it. Copy it again from its source, or use another step.";
   }
+  if (verdict.lost.empty()) {
+    return "Every leaf is whole, but only its handler can write the damaged file. Copy that again "
+           "from its source, or use another step.";
+  }
   return fmt::format(
       "If this is a copy, copy it again. Otherwise save the leaves that are whole:\n"
       "  {0} --out NEW_FOLDER\nor take the lost ones from another step as well:\n"

@@ -70,7 +70,9 @@ def test_its_files_are_checked_and_a_native_load_names_them(tmp_path, logged):
 
     (tmp_path / "0/_CHECKPOINT_METADATA").unlink()
     flip_bit(tmp_path / "0/note/note-0", 1)
-    assert sk.verify(tmp_path / "0").state == "damaged"
+    report = sk.verify(tmp_path / "0")
+    assert report.state == "damaged"
+    assert "only its handler can write" in str(report)
     assert "custom handler" in str(sk.repair(tmp_path / "0", in_place=True))
     with pytest.raises(sk.CorruptError, match="note/note-0"):
         manager.restore(0)
