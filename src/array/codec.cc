@@ -3,6 +3,7 @@
 #include <blosc.h>
 #include <zstd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <new>
@@ -102,6 +103,11 @@ size_t MaxEncodedBytes(const Codecs& codecs, size_t raw_bytes) {
     if (codec.kind == Codec::Kind::kBlosc) size += BLOSC_MAX_OVERHEAD;
   }
   return size;
+}
+
+// Blosc keeps three of its blocks, of a mebibyte at most. zstd's tables at level 1 come on top.
+size_t EncoderScratchBytes(size_t raw_bytes) {
+  return 3 * std::min<size_t>(raw_bytes, kMiB) + std::min<size_t>(5 * raw_bytes, 640 * kKiB);
 }
 
 size_t EncodeChunk(const Codecs& codecs, size_t item_size, Bytes raw, MutableBytes out) {

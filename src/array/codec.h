@@ -41,6 +41,9 @@ Codecs CodecsFor(Compression compression, DType dtype);
 
 size_t MaxEncodedBytes(const Codecs& codecs, size_t raw_bytes);
 
+// The most memory that a compressor takes for itself, on each thread, to encode so many bytes.
+size_t EncoderScratchBytes(size_t raw_bytes);
+
 // Encodes with a result of CodecsFor into `out`, which has MaxEncodedBytes and does not overlap
 // `raw`. Returns the encoded size. Thread-safe.
 size_t EncodeChunk(const Codecs& codecs, size_t item_size, Bytes raw, MutableBytes out);

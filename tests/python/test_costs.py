@@ -51,7 +51,8 @@ def test_many_leaves_make_few_files(tmp_path):
 @pytest.mark.parametrize(
     ("function", "compression"), [("save", None), ("save", "small"), ("save_async", "fast")]
 )
-def test_a_memory_limit_holds_within_one_array(tmp_path, function, compression):
+@pytest.mark.parametrize("limit", [2**24, 2**25])
+def test_a_memory_limit_holds_within_one_array(tmp_path, function, compression, limit):
     script = f"""
         import re, sys, numpy as np, shardkeep as sk
         def peak():
@@ -59,11 +60,11 @@ def test_a_memory_limit_holds_within_one_array(tmp_path, function, compression):
         sk.save(sys.argv[1], 0, compression={compression!r})
         w = np.arange(2**23).reshape(2**11, 2**12).T
         before = peak()
-        sk.{function}(sys.argv[1], w, True, {compression!r}, memory_limit=2**24)
+        sk.{function}(sys.argv[1], w, True, {compression!r}, memory_limit={limit})
         sk.inspect(sys.argv[1])
         print(peak() - before)
     """
-    assert int(run_script(script, tmp_path).stdout) <= 2**24
+    assert int(run_script(script, tmp_path).stdout) <= limit
 
 
 def test_a_memory_limit_holds_in_incremental_steps(tmp_path):

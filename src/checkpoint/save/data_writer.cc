@@ -15,7 +15,8 @@ bool IsCompressed(const Leaf& leaf) { return leaf.array.zarr.codecs.size() > 1; 
 
 int WriterThreads(bool compressed, const MemoryPlan& memory, const StoreTraits& traits) {
   if (!compressed) return std::min(traits.parallelism, memory.most_writers);
-  const auto affordable = static_cast<int>(memory.encoding_bytes / memory.block_bytes);
+  const uint64_t each = memory.block_bytes + EncoderScratchBytes(memory.chunk_bytes);
+  const auto affordable = static_cast<int>(memory.encoding_bytes / each);
   return std::min(
       {affordable, memory.most_writers, std::max(traits.parallelism, ComputeThreads())});
 }

@@ -46,8 +46,9 @@ void AddRegion(std::vector<Region>& regions, Region region) {
 MemoryPlan Divide(std::optional<uint64_t> limit, uint64_t usual, bool background, bool encodes,
                   const StoreTraits& traits) {
   const uint64_t working = std::min(limit.value_or(usual), usual);
-  const uint64_t block_bytes = std::min(traits.block_bytes, working / 15);
-  const uint64_t encoding_bytes = encodes ? working * 3 / 10 : 0;
+  // Compression is bound by the processor, so it has smaller blocks and more threads.
+  const uint64_t block_bytes = std::min(traits.block_bytes, working / (encodes ? 30 : 15));
+  const uint64_t encoding_bytes = encodes ? working * 9 / 20 : 0;
   return {.chunk_bytes = std::min(kMaxChunkBytes, block_bytes),
           .block_bytes = block_bytes,
           .staging_bytes = background && !limit

@@ -30,7 +30,7 @@ struct MemoryPlan {
   uint64_t block_bytes = 0;
   uint64_t staging_bytes = 0;   // Blocks that are captured and not yet written.
   uint64_t window_bytes = 0;    // For the caller, who may hold two windows of input at once.
-  uint64_t encoding_bytes = 0;  // Compressed blocks on their way out.
+  uint64_t encoding_bytes = 0;  // The compressors, and their blocks on the way out.
   uint64_t file_bytes = 0;
   int most_writers = INT_MAX;  // So many can afford the copies that the store makes.
 };
