@@ -49,6 +49,11 @@ class Session:
             self._trees[workload] = WORKLOADS[workload](self.scale)
         return self._trees[workload]
 
+    def renew(self, workload):
+        """Replaces the arrays of a workload by equal ones that nothing has looked at."""
+        copies = jax.tree.map(jax.jit(jax.numpy.copy), self.tree(workload))
+        self._trees[workload] = jax.block_until_ready(copies)
+
     def new_path(self):
         return self.folder / f"tree{next(self._numbers)}"
 

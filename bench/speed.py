@@ -12,7 +12,14 @@ from bench.workloads import check_equal, shapes_of, target_for
 
 def save(session, names, workload):
     """The rows that load check what this wrote."""
-    return session.interleave(names, lambda name, _: session.save(workload, name))
+
+    def measure(name, _):
+        # JAX caches an object for each shard, which the result of a training step does not have.
+        if workload == "many":
+            session.renew(workload)
+        return session.save(workload, name)
+
+    return session.interleave(names, measure)
 
 
 def save_cpu(session, names):
