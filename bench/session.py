@@ -87,8 +87,12 @@ class Session:
     def repeat(self, names, measure):
         """Calls `measure(name, first)` on the contenders in turn, so that drift hits all alike."""
         samples = {name: [] for name in names}
+        spent = dict.fromkeys(names, 0.0)
         for repeat in range(self.repeats):
             for name in names:
-                if sum(samples[name]) < PATIENCE_SECONDS:
+                if spent[name] < PATIENCE_SECONDS:
+                    start = time.perf_counter()
                     samples[name].append(measure(name, repeat == 0))
+                    # The first round also builds the workload and checks the result.
+                    spent[name] += time.perf_counter() - start if repeat else 0
         return samples

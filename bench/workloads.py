@@ -73,7 +73,8 @@ def giant(scale):
     devices = jax.device_count()
     shape, placement = (_rows(131072 * scale), 8192), sharding("x")
     weights = _weights((shape[0] // devices, shape[1]))
-    return {"table": jax.make_array_from_callback(shape, placement, lambda _: next(weights))}
+    table = jax.make_array_from_callback(shape, placement, lambda _: next(weights))
+    return {"table": table.block_until_ready()}
 
 
 def replicated(scale):
