@@ -32,7 +32,7 @@ class Shardkeep:
 
 
 class Orbax:
-    """Orbax does not sync what it writes, so that is done here, and is timed with the save."""
+    """Orbax does not sync all that it writes, so that is done here, and is timed with the save."""
 
     def __init__(self, zstd):
         self._zstd = zstd

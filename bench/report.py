@@ -10,8 +10,8 @@ from bench.session import PATIENCE_SECONDS
 
 METHOD = f"""\
 Times are medians of interleaved repeats, which stop once a contender has spent {PATIENCE_SECONDS} s
-on a row. Memory is measured once. Orbax and safetensors do not sync, so their saves include an
-fsync of what they wrote."""
+on a row after the first. Memory is measured once. The saves of Orbax and safetensors include an
+fsync of all that they wrote."""
 
 
 def setting(session):

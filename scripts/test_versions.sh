@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: scripts/test_versions.sh NAME PYTHON_SPEC JAX_SPEC [PYTEST_ARGUMENTS...]
 # Runs the Python tests on another Python, from conda-forge, and another JAX. Every other package
-# is the newest that suits those two. It needs `make build` first, and micromamba.
+# is the newest that suits those two. The tests of Ray, Grain and Brax are left out, since those
+# packages lag behind new Pythons. It needs `make build` first, and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 build=$PWD/build/$1
@@ -10,12 +11,14 @@ python=$build/env/bin/python
 if [[ ! -e $build/env/ready ]]; then
   micromamba create --quiet --yes --prefix "$build/env" --override-channels \
     --channel conda-forge "$2" pip
-  "$python" -m pip install --quiet "$3" nanobind pytest equinox flax optax orbax-checkpoint \
-    safetensors obstore botocore 'google-auth[requests]' 'moto[s3]' flask flask-cors
+  "$python" -m pip install --quiet "$3" nanobind pytest pytest-xdist equinox flax optax \
+    orbax-checkpoint safetensors obstore botocore 'google-auth[requests]'
+  ln -sf "$PWD"/.venv/{minio,orbax-0.11} "$build/env"
   touch "$build/env/ready"
 fi
 cmake -S . -B "$build" -G Ninja -DSHARDKEEP_PYTHON=ON -DPython_EXECUTABLE="$python" \
   --log-level=WARNING
 cmake --build "$build"
 "$python" -c 'import jax, sys; print("JAX", jax.__version__, "on Python", sys.version)'
-JAX_PLATFORMS=cpu "$python" -m pytest "${@:4}"
+JAX_PLATFORMS=cpu "$python" -m pytest --numprocesses auto --dist loadfile \
+  --ignore tests/python/ray_train --ignore tests/python/orbax_facade/test_published_code.py "${@:4}"
