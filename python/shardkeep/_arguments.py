@@ -13,6 +13,13 @@ def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
         raise ArgumentError(f"{name} must be one of {choices}, not {value!r}")
 
 
+def compression_name(value: Any) -> str | None:
+    """A name for the core to look up, or None."""
+    if not isinstance(value, str | None):
+        raise ArgumentError(f'compression must be None, "fast", "small" or "zstd", not {value!r}')
+    return value
+
+
 def count(name: str, value: Any) -> int | None:
     """A whole number that the core can hold, or None."""
     try:

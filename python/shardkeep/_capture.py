@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shardkeep import _core, _values
+from shardkeep._arguments import compression_name
 from shardkeep._errors import ArgumentError
 from shardkeep._tree import Entry
 
@@ -25,10 +26,7 @@ def save_options(
     shared: bool,
 ) -> _core.SaveOptions:
     """Checks what Python's types leave open; the core checks the rest."""
-    if not isinstance(compression, str | None):
-        raise ArgumentError(
-            f'compression must be None, "fast", "small" or "zstd", not {compression!r}'
-        )
+    compression = compression_name(compression)
     if memory_limit is not None:
         if not isinstance(memory_limit, int | float | np.number) or not 0 <= memory_limit < 2**63:
             raise ArgumentError(f"memory_limit must be a number of bytes, not {memory_limit!r}")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, SupportsFloat
 
 from shardkeep import _core, _selection
-from shardkeep._arguments import check_choice, count
+from shardkeep._arguments import compression_name, count
 from shardkeep._errors import ArgumentError
 from shardkeep._paths import PathArg, RayCheckpoint, StorageOptions, locate_each
 from shardkeep._save import Compression
@@ -172,12 +172,10 @@ def _options(
     max_shard_size: int | str | None,
     overwrite: bool,
 ) -> _core.ConvertOptions:
-    if compression is not None:
-        check_choice("compression", compression, ("fast", "small", "zstd"))
     return _core.ConvertOptions(
         _selection.selection(select, rename),
         _selection.floating_dtype(dtype),
-        compression,
+        compression_name(compression),
         None if max_shard_size is None else str(max_shard_size),
         operator.truth(overwrite),
     )

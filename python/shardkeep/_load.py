@@ -4,6 +4,7 @@ import inspect
 from typing import Any, Literal
 
 from shardkeep import _core, _selection
+from shardkeep._arguments import check_choice
 from shardkeep._capture import collector_paused
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
 from shardkeep._paths import PathArg, StorageOptions, locate
@@ -79,8 +80,7 @@ def load_from(
 ) -> Any:
     """`load`, for a path that is already resolved."""
     for name, value, other in (("missing", missing, "keep"), ("extra", extra, "ignore")):
-        if value not in ("error", other):
-            raise ArgumentError(f'{name} must be "error" or "{other}", not {value!r}')
+        check_choice(name, value, ("error", other))
         if like is None and value != "error":
             raise ArgumentError(f'{name}="{value}" compares with `like`, but none was given')
     selection = _selection.selection(select, rename)
