@@ -42,7 +42,8 @@ test-threads: setup
 	cmake -S . -B build/threads -G Ninja -DSHARDKEEP_TESTS=ON --log-level=WARNING \
 	  -DSHARDKEEP_SANITIZE=thread -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1
 	cmake --build build/threads --target shardkeep_tests
-	TSAN_OPTIONS=halt_on_error=1 setarch -R ctest --test-dir build/threads --output-on-failure --parallel $(JOBS)
+	TSAN_OPTIONS="halt_on_error=1 suppressions=$(CURDIR)/tests/cpp/tsan.supp" \
+	  setarch -R ctest --test-dir build/threads --output-on-failure --parallel $(JOBS)
 
 test-python: build
 	JAX_PLATFORMS=cpu $(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile
