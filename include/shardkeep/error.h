@@ -28,11 +28,6 @@ class Error : public std::runtime_error {
   // The `errno` behind the failure, or 0.
   int error_number() const { return error_number_; }
 
-  // The same failure, with what only the calling layer knows added around the message.
-  Error Within(const std::string& before, const std::string& after = "") const {
-    return {code_, before + what() + after, error_number_};
-  }
-
  private:
   ErrorCode code_;
   int error_number_;

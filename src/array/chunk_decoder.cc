@@ -104,7 +104,7 @@ class InnerIndex {
         stream.Finish();
       }
     } catch (const Error& error) {
-      throw error.Within("in the index of its inner chunks, ");
+      throw Explained(error, "in the index of its inner chunks, ");
     }
   }
 

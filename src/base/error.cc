@@ -4,6 +4,10 @@
 
 namespace shardkeep {
 
+Error Explained(const Error& error, const std::string& before, const std::string& after) {
+  return {error.code(), before + error.what() + after, error.error_number()};
+}
+
 // Throws rather than aborts: the host process holds a training state that may still be saved.
 void CheckFailed(const char* condition, const char* file, int line) {
   throw std::logic_error(fmt::format("bug in shardkeep, please report it: `{}` is false at {}:{}",

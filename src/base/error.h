@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <string>
 #include <utility>
 
 #include "shardkeep/error.h"
@@ -13,6 +14,9 @@ template <typename... Args>
 [[noreturn]] void Fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
   throw Error(code, fmt::format(format, std::forward<Args>(args)...));
 }
+
+// The same failure, with what only the calling layer knows added around the message.
+Error Explained(const Error& error, const std::string& before, const std::string& after = "");
 
 [[noreturn]] void CheckFailed(const char* condition, const char* file, int line);
 

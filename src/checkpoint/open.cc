@@ -123,7 +123,7 @@ Checkpoint Explaining(const std::vector<Problem>& problems, Open open) {
     return open();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCorrupt || problems.empty()) throw;
-    throw error.Within(problems[0].message + ". But ");
+    throw Explained(error, problems[0].message + ". But ");
   }
 }
 
@@ -358,7 +358,7 @@ Checkpoint OpenCheckpoint(const Location& location, const OpenOptions& options) 
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCorrupt) throw;
     if (!location.store->traits().has_directories) RefuseUncommitted(place.location);
-    throw error.Within(fmt::format("cannot open {}: ", place.location.Shown()));
+    throw Explained(error, fmt::format("cannot open {}: ", place.location.Shown()));
   }
 }
 

@@ -94,8 +94,8 @@ struct Job {
       return options.on_damage(request, error);
     }
     const std::string where = checkpoint.location.Shown();
-    throw error.Within(
-        fmt::format("cannot load {} from {}: ", Shown(requests[request].leaf->path), where),
+    throw Explained(
+        error, fmt::format("cannot load {} from {}: ", Shown(requests[request].leaf->path), where),
         damage ? fmt::format("\nRun `shardkeep verify {}` to see what is still intact.", where)
                : "");
   }
@@ -183,7 +183,7 @@ class Worker {
       const bool missing = error.code() == ErrorCode::kNotFound;
       job_.Report(
           chunk.request,
-          (missing ? Error(ErrorCode::kCorrupt, error.what()) : error).Within(where + ": "));
+          Explained(missing ? Error(ErrorCode::kCorrupt, error.what()) : error, where + ": "));
     }
   }
 

@@ -55,7 +55,7 @@ std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>
         faults.push_back(
             WithCause(fmt::format("{} is damaged: {}", name, error.what()), file, bytes.size()));
       } else {
-        throw error.Within(fmt::format("cannot open {}: ", directory.Shown()));
+        throw Explained(error, fmt::format("cannot open {}: ", directory.Shown()));
       }
     }
   }

@@ -182,8 +182,9 @@ void ApplySelection(const Selection& selection, Checkpoint& checkpoint) {
   try {
     checkpoint.leaves = Regrouped(std::move(checkpoint.leaves), moves);
   } catch (const Error& error) {
-    throw error.Within(fmt::format("cannot rename the leaves of {}: ", checkpoint.location.Shown()),
-                       ". Rename both, or select only one.");
+    throw Explained(error,
+                    fmt::format("cannot rename the leaves of {}: ", checkpoint.location.Shown()),
+                    ". Rename both, or select only one.");
   }
   checkpoint.has_items &= std::ranges::includes(items, FirstKeys(checkpoint.leaves));
 }

@@ -89,9 +89,10 @@ void Bucket::RetryUpTo(int retries, std::string_view action, const std::string& 
       if (error.code() == RequestError::kUnreached)
         retries = std::min(retries, kRetriesIfUnreached);
       if (attempts > retries || failing->Seconds() + pause_s > policy_.patience_s) {
-        throw failure.Within(
-            "", fmt::format(". Gave up after {}: check the endpoint, the network and the service",
-                            Counted(attempts, "attempt", "attempts")));
+        throw Explained(
+            failure, "",
+            fmt::format(". Gave up after {}: check the endpoint, the network and the service",
+                        Counted(attempts, "attempt", "attempts")));
       }
       Log(attempts == kFailuresToWarn ? LogLevel::kWarning : LogLevel::kInfo,
           fmt::format("{}; trying again after attempt {}", failure.what(), attempts));

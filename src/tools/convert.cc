@@ -101,7 +101,7 @@ void Export(const Contents& contents, Feed& feed, const Location& out,
         out, contents, feed, {options.overwrite, options.max_shard_bytes, options.on_progress});
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kExists) throw;
-    throw error.Within(fmt::format("cannot write {}: ", out.Shown()));
+    throw Explained(error, fmt::format("cannot write {}: ", out.Shown()));
   }
   report.out = out.Parent() / report.files.back();
 }

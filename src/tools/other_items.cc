@@ -33,7 +33,8 @@ std::string FoldersText(const std::vector<std::string>& folders) {
 }
 
 std::string OtherItemsLine(const std::vector<std::string>& folders) {
-  return folders.empty() ? "" : "Not read, being in another format: " + FoldersText(folders) + "\n";
+  return folders.empty() ? ""
+                         : "Not loaded, being in another format: " + FoldersText(folders) + "\n";
 }
 
 }  // namespace shardkeep

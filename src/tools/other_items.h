@@ -14,7 +14,7 @@ std::vector<std::string> OtherItems(const Checkpoint& checkpoint);
 // "loader/, notes/".
 std::string FoldersText(const std::vector<std::string>& folders);
 
-// A line that says that these were not read, or "" if there are none.
+// A line that says that these were not loaded, or "" if there are none.
 std::string OtherItemsLine(const std::vector<std::string>& folders);
 
 }  // namespace shardkeep

@@ -68,8 +68,8 @@ void RepairInPlace(const Checkpoint& source, const RepairOptions& options, Repai
   try {
     Apply(mend);
   } catch (const Error& error) {
-    throw error.Within(fmt::format("cannot repair {} in place: ", source.location.Shown()),
-                       "\nIt is no worse than it was. Try again, or repair it to a new folder.");
+    throw Explained(error, fmt::format("cannot repair {} in place: ", source.location.Shown()),
+                    "\nIt is no worse than it was. Try again, or repair it to a new folder.");
   }
   report.changed = true;
   const Verification after = Verify(source.location, {.quick = true});

@@ -69,7 +69,8 @@ std::string Note(const Verdict& verdict) {
     notes.push_back(Counted(verdict.non_finite.size(), "leaf", "leaves") + " not finite");
   }
   if (verdict.checksums() != "all") notes.emplace_back("no checksums");
-  if (!verdict.other_items.empty()) notes.push_back(FoldersText(verdict.other_items) + " not read");
+  if (!verdict.other_items.empty())
+    notes.push_back(FoldersText(verdict.other_items) + " not loaded");
   return Abridged(notes, notes.size());
 }
 

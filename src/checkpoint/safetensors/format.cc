@@ -154,7 +154,7 @@ Header ParseHeader(std::string_view json) {
       in.Object([&](std::string_view key) { fields.Add(key, JsonQuoted(in.String())); });
       if (!fields.empty()) header.metadata = fields.Object();
     } catch (const Error& error) {
-      throw error.Within(fmt::format("in the entry {}, ", Printable(name)));
+      throw Explained(error, fmt::format("in the entry {}, ", Printable(name)));
     }
   });
   in.ExpectEnd();

@@ -118,7 +118,7 @@ void Save::Run(Stage stage) {
   } catch (const Error& error) {
     Abort(error.what());
     if (error.code() == ErrorCode::kExists) throw;
-    throw error.Within(fmt::format("cannot save to {}: ", destination_.Shown()));
+    throw Explained(error, fmt::format("cannot save to {}: ", destination_.Shown()));
   } catch (const std::exception& error) {
     Abort(fmt::format("it was stopped by {}", error.what()));
     throw;
