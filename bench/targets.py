@@ -13,7 +13,7 @@ class FasterThan:
     times: float
 
     def __str__(self):
-        return f"{self.times:g}x faster than {self.other}"
+        return f"{'' if self.times == 1 else f'{self.times:g}x '}faster than {self.other}"
 
     def judge(self, medians):
         if not {"shardkeep", self.other} <= medians.keys() or medians["shardkeep"] <= 0:
