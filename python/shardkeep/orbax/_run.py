@@ -13,7 +13,7 @@ from shardkeep._arguments import count
 from shardkeep._errors import ArgumentError
 from shardkeep._paths import locate
 from shardkeep.orbax._errors import DestinationExistsError, StepAlreadyExistsError, refuse_given
-from shardkeep.orbax._job import Job, below
+from shardkeep.orbax._job import Job, below, process_count
 from shardkeep.orbax._options import AsyncOptions, CheckpointManagerOptions, check_storage_options
 from shardkeep.orbax._preservation import PreservationContext, preservation_of
 from shardkeep.orbax._saving import Request, Running
@@ -136,7 +136,13 @@ class Run:
 
     def is_due(self, step: int, *, replacing: bool = False) -> bool:
         """Whether the policy wants this step, which is after the latest."""
-        previous = [each for each in self._steps if each.step != step] if replacing else self._steps
+        previous = self._steps
+        # A step whose save has failed is due again. Several processes learn of the failure at
+        # different times and must answer alike, so for them that takes a wait.
+        if previous and previous[-1].step >= step and (self._job.alone or process_count() == 1):
+            previous = self.steps
+        if replacing:
+            previous = [each for each in previous if each.step != step]
         if self._options.read_only or (previous and previous[-1].step >= step):
             return False
         preempted = self.is_preempted_at(step)

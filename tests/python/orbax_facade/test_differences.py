@@ -5,6 +5,7 @@ import importlib
 import math
 import pkgutil
 import tempfile
+import time
 
 import jax
 import numpy as np
@@ -229,6 +230,20 @@ def test_what_is_not_supported_says_what_to_use(tmp_path, use, advice):
         use(tmp_path / "run")
     assert not hasattr(ocp, "no_such_thing")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_saving_a_failed_step_again_does_not_pass_for_a_duplicate(tmp_path):
+    with manager(tmp_path) as run:
+        save(run, 1)
+        with file_size_limit(2**16):
+            save(run, 2, LARGE)
+            while run.is_saving_in_progress():
+                time.sleep(0.01)
+        assert (run.latest_step(), run.should_save(2)) == (1, True)
+        with pytest.raises(OSError, match="cannot save"):
+            save(run, 2)
+        assert save(run, 2)
+    assert run.all_steps() == [1, 2]
 
 
 def test_the_examples_in_the_docstrings(tmp_path, monkeypatch):
