@@ -1,6 +1,5 @@
 """`CheckpointManager`."""
 
-import copy
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
@@ -147,7 +146,7 @@ class CheckpointManager:
             metadata=custom_metadata,
             metrics="" if stored is None else _values.to_json(stored, "the metrics"),
         )
-        self._run.save(number, request, copy.copy(metrics))
+        self._run.save(number, request, metrics)
         return True
 
     def restore(

@@ -18,7 +18,7 @@ from shardkeep.orbax._options import AsyncOptions, CheckpointManagerOptions, che
 from shardkeep.orbax._preservation import PreservationContext, preservation_of
 from shardkeep.orbax._saving import Request, Running
 from shardkeep.orbax._schedule import DecisionContext, schedule_of, steady_rules
-from shardkeep.orbax._steps import NewStep, StoredStep, names_of
+from shardkeep.orbax._steps import NewStep, StoredStep, captured, names_of
 
 
 class Run:
@@ -167,7 +167,7 @@ class Run:
             why = "this manager is read-only" if step >= 0 else "its number is negative"
             raise ArgumentError(f"cannot save step {step}: {why}")
         self._job.check_may_save()
-        new = NewStep(step, metrics)
+        new = NewStep(step, captured(metrics))
 
         def others() -> list[Any]:
             return [each for each in self._steps if each.step != step]

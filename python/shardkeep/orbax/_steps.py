@@ -1,5 +1,6 @@
 """The names of steps, and looking at a run without a manager."""
 
+import copy
 import dataclasses
 import datetime as dt
 import functools
@@ -9,6 +10,9 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import jax
+import numpy as np
 
 from shardkeep import _core, _values
 from shardkeep._errors import ArgumentError, NotFoundError
@@ -91,6 +95,19 @@ class NewStep:
     step: int
     metrics: Any = None
     time: dt.datetime = dataclasses.field(default_factory=lambda: dt.datetime.now(dt.UTC))
+
+
+def captured(metrics: Any) -> Any:
+    """The metrics as they are now: the program may change them, or donate their arrays."""
+    if isinstance(metrics, jax.Array):
+        return np.array(metrics) if metrics.is_fully_replicated else metrics
+    copied = copy.copy(metrics)
+    if isinstance(copied, dict):
+        for key in copied:
+            copied[key] = captured(copied[key])
+    elif isinstance(copied, list):
+        copied[:] = map(captured, copied)
+    return copied
 
 
 def reader(directory: Any, names: NameFormat | None = None) -> Manager:

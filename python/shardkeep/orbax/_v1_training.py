@@ -1,6 +1,5 @@
 """`training.Checkpointer` of Orbax's v1 API."""
 
-import copy
 import dataclasses
 import datetime as dt
 from typing import Any, Self
@@ -210,7 +209,7 @@ class Checkpointer:
             custom_metadata=custom_metadata,
         )
         request.metrics = "" if metrics is None else _values.to_json(metrics, "the metrics")
-        return self._run.save(number, request, copy.copy(metrics))
+        return self._run.save(number, request, metrics)
 
     def _find(self, step: Any) -> Any:
         found = [each for each in self._run.steps if step is None or each.step == _number(step)]

@@ -246,6 +246,16 @@ def test_saving_a_failed_step_again_does_not_pass_for_a_duplicate(tmp_path):
     assert run.all_steps() == [1, 2]
 
 
+def test_steps_are_ranked_by_their_metrics_as_they_were_saved(tmp_path):
+    metrics = {"eval": {}}
+    with manager(tmp_path, best_fn=lambda each: each["eval"]["score"], max_to_keep=1) as run:
+        for step, score in enumerate([3.0, 2.0, 1.0]):
+            metrics["eval"]["score"] = jax.numpy.array(score)
+            save(run, step, metrics=metrics)
+            metrics["eval"]["score"].delete()
+    assert run.all_steps() == [0]
+
+
 def test_the_examples_in_the_docstrings(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     names = [found.name for found in pkgutil.iter_modules(ocp.__path__, "shardkeep.orbax.")]
