@@ -100,8 +100,8 @@ def adopted(handler: Any) -> Any:
     if isinstance(handler, type):
         raise ArgumentError(f"give an instance of {handler.__qualname__}, and not the class")
     if _registry.is_real(type(handler)):
-        ours = _registry.handler_named(_registry.typestr_of(handler))
-        if ours and issubclass(ours, BuiltInHandler):
+        ours: Any = _registry.handler_named(_registry.typestr_of(handler))
+        if hasattr(ours, "_like"):
             return ours._like(handler)
     return handler
 

@@ -143,7 +143,7 @@ class PyTreeCheckpointHandler(_TreeHandler):
 
     @classmethod
     def _like(cls, real: Any) -> BuiltInHandler:
-        return cls(use_ocdbt=getattr(real, "_use_ocdbt", None))
+        return cls(**_settings_of(real))
 
 
 class StandardCheckpointHandler(_TreeHandler):
@@ -171,6 +171,10 @@ class StandardCheckpointHandler(_TreeHandler):
             compression=use_compression,
         )
 
+    @classmethod
+    def _like(cls, real: Any) -> BuiltInHandler:
+        return cls(**_settings_of(getattr(real, "_impl", None)))
+
     def _items(self, args: Any) -> dict[str, Item]:
         if args.item is None or isinstance(args.item, jax.Array | numbers.Number):
             raise ArgumentError(
@@ -179,6 +183,19 @@ class StandardCheckpointHandler(_TreeHandler):
         items = super()._items(args)
         items[""].check = _standard_leaf
         return items
+
+
+def _settings_of(real: Any) -> dict[str, Any]:
+    """Of a real PyTree handler. One that is Orbax's default counts as not given."""
+    limits: Any = (
+        getattr(real, f"_save_{kind}concurrent_bytes", None) for kind in ("", "device_host_")
+    )
+    given = [each / _GB for each in limits if each not in (None, "auto", 96 * _GB)]
+    return {
+        "use_ocdbt": getattr(real, "_use_ocdbt", None),
+        "use_zarr3": getattr(real, "_use_zarr3", None) or None,
+        "save_concurrent_gb": min(given, default=None),
+    }
 
 
 def _refuse_others(handler: Any, others: dict[str, Any]) -> None:

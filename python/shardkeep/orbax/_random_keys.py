@@ -24,6 +24,10 @@ class _KeyHandler(CheckpointHandler):
         self._name = key_name or self._usual_name
 
     @classmethod
+    def _like(cls, real: Any) -> "_KeyHandler":
+        return cls(getattr(real, "_key_name", None))
+
+    @classmethod
     def typestr(cls) -> str:
         """The name that stock Orbax knows it by."""
         if cls.__module__ != __name__:

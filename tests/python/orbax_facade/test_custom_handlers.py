@@ -3,6 +3,7 @@
 import asyncio
 import threading
 
+import jax
 import numpy as np
 import pytest
 
@@ -126,3 +127,25 @@ def test_objects_of_the_real_orbax(tmp_path):
     assert_same(manager.restore(1, args=args), TREE)
     assert manager.all_steps() == [1]
     assert sk.inspect(tmp_path).format == "shardkeep 1"
+
+
+def test_the_settings_of_a_real_handler_are_followed(tmp_path):
+    handlers = {
+        "standard": stock.StandardCheckpointHandler(use_ocdbt=False),
+        "tree": stock.PyTreeCheckpointHandler(use_ocdbt=False, use_zarr3=True),
+        "key": stock.JaxRandomKeyCheckpointHandler("seed"),
+    }
+    tree, key = {"w": np.ones(2**18)}, jax.random.key(1)
+    items = ocp.args.Composite(
+        standard=ocp.args.StandardSave(tree),
+        tree=ocp.args.PyTreeSave(tree),
+        key=ocp.args.JaxRandomKeySave(key),
+    )
+    with ocp.CheckpointManager(tmp_path, item_handlers=handlers) as manager:
+        manager.save(0, args=items)
+    for name in ("standard/w/.zarray", "tree/w/zarr.json", "key/seed"):
+        assert (tmp_path / "0" / name).exists()
+    assert manager.restore(0).key == key
+    limited = stock.PyTreeCheckpointHandler(save_concurrent_gb=1e-6)
+    with pytest.raises(ValueError, match="memory_limit"):
+        ocp.Checkpointer(limited).save(tmp_path / "limited", tree)
