@@ -104,7 +104,13 @@ class CompositeCheckpointHandler(BuiltInHandler):
         for name, each in _checked(args).items():
             if not name or not _registry.is_args(each):
                 raise ArgumentError(f"the item {name!r} needs a name, and a class of ocp.args")
-            own = _built_in.items_of(self._handler_for(name, each), each, asynchronous=True)
+            handler = self._handler_for(name, each)
+            if (given := self._given.get(name, handler)) is not handler:
+                raise ArgumentError(
+                    f"the item {name!r} was given a {type(given).__qualname__}, which does not "
+                    f"take {type(each).__qualname__}. Use that handler's class of arguments."
+                )
+            own = _built_in.items_of(handler, each, asynchronous=True)
             if "" not in own:
                 unsupported("a Composite inside another", "Give each item a name in the outer one.")
             items[name] = own[""]

@@ -53,6 +53,7 @@ class _TreeHandler(BuiltInHandler):
         )
 
     def _items(self, args: Any) -> dict[str, Item]:
+        _check_args(self, args, "save", "save_args")
         if unwrapped(args.item) is not args.item:
             raise ArgumentError("this is the metadata of a tree. Save the tree itself.")
         item = Item(
@@ -65,6 +66,7 @@ class _TreeHandler(BuiltInHandler):
         return {"": item}
 
     def _restore(self, items: _core.Items, name: str, args: Any) -> Any:
+        _check_args(self, args, "restore", "strict", "transforms")
         with _capture.collector_paused():
             tree = StoredTree(items.open_tree(name), getattr(args, "fallback_sharding", None))
             item = unwrapped(args.item)
@@ -82,6 +84,16 @@ class _TreeHandler(BuiltInHandler):
 
     def _metadata(self, items: _core.Items, name: str) -> TreeMetadata:
         return StoredTree(items.open_tree(name)).metadata(below(items.url, name))
+
+
+def _check_args(handler: _TreeHandler, args: Any, verb: str, *any_of: str) -> None:
+    """Goes by their fields, since they may be the real Orbax's."""
+    if not any(hasattr(args, name) for name in any_of):
+        kind = handler._own_class().__name__.removesuffix("CheckpointHandler")
+        raise ArgumentError(
+            f"{type(handler).__qualname__} cannot {verb} with {type(args).__qualname__}. "
+            f"Use ocp.args.{kind}{verb.title()}."
+        )
 
 
 def restore_by_args(tree: StoredTree, item: Any, restore_args: Any, *, partial: bool) -> Any:
@@ -176,11 +188,11 @@ class StandardCheckpointHandler(_TreeHandler):
         return cls(**_settings_of(getattr(real, "_impl", None)))
 
     def _items(self, args: Any) -> dict[str, Item]:
+        items = super()._items(args)
         if args.item is None or isinstance(args.item, jax.Array | numbers.Number):
             raise ArgumentError(
                 "StandardSave takes a tree. For one array or number, use ArraySave."
             )
-        items = super()._items(args)
         items[""].check = _standard_leaf
         return items
 

@@ -256,6 +256,20 @@ def test_steps_are_ranked_by_their_metrics_as_they_were_saved(tmp_path):
     assert run.all_steps() == [0]
 
 
+def test_arguments_that_do_not_suit_the_handler_are_refused(tmp_path):
+    args, tree = ocp.args, {"a": 1}
+    with ocp.CheckpointManager(tmp_path, ocp.PyTreeCheckpointer(use_ocdbt=False)) as run:
+        with pytest.raises(ValueError, match="does not take StandardSave"):
+            run.save(0, args=args.StandardSave(tree))
+        with pytest.raises(ValueError, match=r"Use ocp\.args\.PyTreeSave"):
+            run.save(0, args=args.PyTreeRestore(tree))
+        assert run.save(0, args=args.PyTreeSave(tree))
+        with pytest.raises(ValueError, match=r"Use ocp\.args\.StandardRestore"):
+            run.restore(0, args=args.StandardSave(tree))
+    with pytest.raises(ValueError, match="cannot save with Composite"):
+        ocp.StandardCheckpointer().save(tmp_path / "a", args.Composite(a=args.PyTreeSave(tree)))
+
+
 def test_the_examples_in_the_docstrings(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     names = [found.name for found in pkgutil.iter_modules(ocp.__path__, "shardkeep.orbax.")]
