@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import logging
 from typing import Any, ClassVar
 
 from shardkeep import _core
@@ -12,6 +13,7 @@ from shardkeep.orbax._job import Job, below, handler_path
 from shardkeep.orbax._registry import AsyncCheckpointHandler, CheckpointArgs
 from shardkeep.orbax._saving import Item, Request
 
+_log = logging.getLogger("shardkeep")
 _ORBAX_HANDLERS = "orbax.checkpoint._src.handlers"
 
 
@@ -113,12 +115,19 @@ def as_args(handler: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, for_
         raise ArgumentError(f"`args` must be a class of ocp.args, not {type(given).__qualname__}")
     given = given if given is not None else next(filter(_registry.is_args, args), None)
     if given is not None:
+        warn_of_unused({name: value for name, value in kwargs.items() if name != "args"})
         return given
     kwargs = {name: value for name, value in kwargs.items() if name != "args"}
     kind = _registry.args_class(handler, for_save=for_save)
     if kind is None and _inherits(handler, *(("save", "async_save") if for_save else ("restore",))):
         kind = _registry.args_class(handler._own_class(), for_save=for_save)
     return _Loose(args, kwargs) if kind is None else kind(*args, **kwargs)
+
+
+def warn_of_unused(beside: dict[str, Any]) -> None:
+    """Orbax ignores what a call has beside its `CheckpointArgs`, so that cannot be an error."""
+    if names := [f"`{name}`" for name, value in beside.items() if value is not None]:
+        _log.warning("%s: ignored beside `args`, which alone says what to do", ", ".join(names))
 
 
 def is_loose(args: Any) -> bool:

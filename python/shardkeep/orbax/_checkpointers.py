@@ -207,6 +207,8 @@ class StandardCheckpointer(AsyncCheckpointer):
         args: Any = None,
     ) -> None:
         """Starts to save `state`. `force` replaces a checkpoint."""
+        if args is not None or is_args(state):
+            _built_in.warn_of_unused({"save_args": save_args})
         args = args or (state if is_args(state) else StandardSave(state, save_args))
         super().save(directory, args=args, force=force, custom_metadata=custom_metadata)
 
@@ -214,5 +216,7 @@ class StandardCheckpointer(AsyncCheckpointer):
         self, directory: Any, target: Any = None, *, strict: bool = True, args: Any = None
     ) -> Any:
         """Restores like `target`. With `strict=False`, arrays are padded with zeros or cut."""
+        if not strict and (args is not None or is_args(target)):
+            _built_in.warn_of_unused({"strict": strict})
         args = args or (target if is_args(target) else StandardRestore(target, strict))
         return super().restore(directory, args=args)

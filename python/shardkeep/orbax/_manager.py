@@ -9,7 +9,7 @@ from shardkeep import _core, _values
 from shardkeep._arguments import step_number
 from shardkeep._errors import ArgumentError, NotFoundError
 from shardkeep._items import DEFAULT_ITEM
-from shardkeep.orbax import _registry
+from shardkeep.orbax import _built_in, _registry
 from shardkeep.orbax._composite import Composite, CompositeCheckpointHandler, is_composite
 from shardkeep.orbax._errors import Lacking, refuse_given
 from shardkeep.orbax._job import as_path
@@ -139,7 +139,10 @@ class CheckpointManager:
         # A JSON item of that name is the metrics, in Orbax's layout.
         if len(given) > 1 and type(given.get("metrics")).__name__ in ("JsonSave", "JsonSaveArgs"):
             as_item = given.pop("metrics").item
-            stored = as_item if stored is None else stored
+            if stored is None:
+                stored = as_item
+            elif as_item is not stored:
+                _log.warning("the item 'metrics' is not saved: `metrics=` takes its place")
         request = Request(
             lambda: self._handler._items(Composite(**given)),
             self._background,
@@ -243,6 +246,8 @@ class CheckpointManager:
             wanted = "the arguments of one item" if self._lone else "ocp.args.Composite"
             raise ArgumentError(f"this manager takes {wanted}, not {type(args).__qualname__}")
         if args is not None:
+            older_name = "save_kwargs" if stored is None else "restore_kwargs"
+            _built_in.warn_of_unused({"items": items, older_name: kwargs or None})
             return Composite(**{DEFAULT_ITEM: args}) if lone else args, lone
         if lone:
             items, kwargs = {DEFAULT_ITEM: items}, {DEFAULT_ITEM: kwargs}

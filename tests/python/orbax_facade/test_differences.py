@@ -270,6 +270,22 @@ def test_arguments_that_do_not_suit_the_handler_are_refused(tmp_path):
         ocp.StandardCheckpointer().save(tmp_path / "a", args.Composite(a=args.PyTreeSave(tree)))
 
 
+def test_what_orbax_drops_in_silence_is_logged(tmp_path, logged):
+    args, tree = ocp.args, {"a": 1}
+    items = args.Composite(state=args.PyTreeSave(tree), metrics=args.JsonSave({"history": [1]}))
+    with manager(tmp_path, best_fn=lambda each: each["loss"]) as run:
+        run.save(0, {"more": tree}, args=items, metrics={"loss": 1})
+    path = tmp_path / "0/state"
+    ocp.PyTreeCheckpointer().restore(path, args=args.PyTreeRestore(), partial_restore=True)
+    ocp.StandardCheckpointer().restore(path, args.StandardRestore(), strict=False)
+    assert [message.partition(":")[0] for message in logged()] == [
+        "`items`",
+        "the item 'metrics' is not saved",
+        "`partial_restore`",
+        "`strict`",
+    ]
+
+
 def test_the_examples_in_the_docstrings(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     names = [found.name for found in pkgutil.iter_modules(ocp.__path__, "shardkeep.orbax.")]
