@@ -85,6 +85,8 @@ class Checkpointer:
         """Closes the handler."""
         _built_in.close(self._handler)
 
+    structure = Lacking()
+
     def __enter__(self) -> Self:
         return self
 

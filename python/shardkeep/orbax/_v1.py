@@ -68,8 +68,16 @@ class CheckpointMetadata:
     @property
     def commit_timestamp(self) -> dt.datetime | None:
         """When it was committed."""
-        nanoseconds = self.commit_timestamp_nsecs
-        return dt.datetime.fromtimestamp(nanoseconds / 1e9, dt.UTC) if nanoseconds else None
+        return _time(self.commit_timestamp_nsecs)
+
+    @property
+    def init_timestamp(self) -> dt.datetime | None:
+        """When its save began."""
+        return _time(self.init_timestamp_nsecs)
+
+
+def _time(nanoseconds: int | None) -> dt.datetime | None:
+    return dt.datetime.fromtimestamp(nanoseconds / 1e9, dt.UTC) if nanoseconds else None
 
 
 @dataclasses.dataclass
@@ -209,6 +217,10 @@ def _args_for(name: Texts, value: Any, leaf: _core.Leaf) -> Any:
     return ArrayRestoreArgs() if is_jax else RestoreArgs(value)
 
 
+def _target(given: Any) -> Any:
+    return given.metadata if isinstance(given, CheckpointMetadata) else given
+
+
 def _load_item(items: _core.Items, name: str, target: Any) -> Any:
     items.check_files(name)
     if _is_stateful(target):
@@ -229,7 +241,7 @@ def _load_item(items: _core.Items, name: str, target: Any) -> Any:
 def load(path: Any, abstract_state: Any = None, *, checkpointable_name: str | None = _AUTO) -> Any:
     """Loads one tree: like `abstract_state`, or else in lists and dicts."""
     items = _open(path)
-    return _load_item(items, _tree_name(items, checkpointable_name), abstract_state)
+    return _load_item(items, _tree_name(items, checkpointable_name), _target(abstract_state))
 
 
 def load_checkpointables(path: Any, abstract_checkpointables: Any = None) -> dict[str, Any]:
@@ -237,7 +249,7 @@ def load_checkpointables(path: Any, abstract_checkpointables: Any = None) -> dic
     items = _open(path)
     if "" in items.handlers:
         raise InvalidLayoutError(f"{_core.printable(items.url)} is a single tree. Use `load`.")
-    targets = abstract_checkpointables or dict.fromkeys(_names(items))
+    targets = _target(abstract_checkpointables) or dict.fromkeys(_names(items))
     return {name: _load_item(items, _checked(items, name), each) for name, each in targets.items()}
 
 

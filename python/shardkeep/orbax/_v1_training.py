@@ -185,6 +185,7 @@ class Checkpointer:
     load_pytree = also_spelt(load, abstract_pytree="abstract_state")
     pytree_metadata = also_spelt(metadata)
     cancel, delete_async = Lacking(), Lacking()
+    load_async, load_pytree_async, load_checkpointables_async = Lacking(), Lacking(), Lacking()
 
     def _start(
         self,

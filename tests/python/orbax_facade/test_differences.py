@@ -215,6 +215,7 @@ def test_without_ocdbt_a_name_never_leaves_the_checkpoint(tmp_path, name):
             ),
             "Give one dict",
         ),
+        (lambda _: ocp.PyTreeCheckpointer().structure, "metadata"),
         (lambda _: ocp.v1.Context, "shardkeep.save"),
         (lambda _: ocp.utils.no_such_thing, "migration.md"),
         (lambda _: ocp.PyTreeCheckpointHandler(type_handler_registry=1), "Leave it out"),
@@ -284,6 +285,18 @@ def test_what_orbax_drops_in_silence_is_logged(tmp_path, logged):
         "`partial_restore`",
         "`strict`",
     ]
+
+
+def test_v1_takes_the_whole_metadata_as_a_target(tmp_path):
+    tree = {"w": np.ones(2), "step": 3}
+    with ocp.v1.training.Checkpointer(tmp_path) as run:
+        run.save(0, tree)
+        described = run.metadata(0)
+        assert described.init_timestamp <= described.commit_timestamp
+        assert_same(run.load(0, described), tree)
+        assert_same(run.load_checkpointables(0, run.checkpointables_metadata(0)), {"state": tree})
+        with pytest.raises(NotImplementedError, match="Use `load`"):
+            run.load_async(0)
 
 
 def test_the_examples_in_the_docstrings(tmp_path, monkeypatch):
