@@ -4,6 +4,9 @@ import datetime as dt
 import operator
 from typing import Any, SupportsIndex
 
+import numpy as np
+
+from shardkeep import _core, _values
 from shardkeep._errors import ArgumentError
 
 
@@ -44,3 +47,31 @@ def seconds(name: str, value: dt.timedelta | None) -> float | None:
     if value is not None and not isinstance(value, dt.timedelta):
         raise ArgumentError(f"{name} must be a datetime.timedelta, not {value!r}")
     return None if value is None else value.total_seconds()
+
+
+def save_options(
+    *,
+    overwrite: bool,
+    compression: str | None,
+    memory_limit: int | None,
+    background: bool,
+    shared: bool,
+) -> _core.SaveOptions:
+    """The options of a save, as the core takes them."""
+    compression = compression_name(compression)
+    if memory_limit is not None:
+        if not isinstance(memory_limit, int | float | np.number) or not 0 <= memory_limit < 2**63:
+            raise ArgumentError(f"memory_limit must be a number of bytes, not {memory_limit!r}")
+        memory_limit = int(memory_limit)
+    return _core.SaveOptions(
+        operator.truth(overwrite), compression, memory_limit, background, operator.truth(shared)
+    )
+
+
+def json_object(value: Any, what: str) -> str:
+    """The JSON text of a dict, or no text for None."""
+    if value is None:
+        return ""
+    if not isinstance(value, dict):
+        raise ArgumentError(f"{what} must be a dict, not {type(value).__name__}")
+    return _values.to_json(value, what)

@@ -2,47 +2,17 @@
 
 import contextlib
 import gc
-import operator
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from shardkeep import _core, _values
-from shardkeep._arguments import compression_name
-from shardkeep._errors import ArgumentError
+from shardkeep._distributed import aborting
 from shardkeep._tree import Entry
 
 if TYPE_CHECKING:
     import jax
-
-
-def save_options(
-    *,
-    overwrite: bool,
-    compression: str | None,
-    memory_limit: int | None,
-    background: bool,
-    shared: bool,
-) -> _core.SaveOptions:
-    """Checks what Python's types leave open; the core checks the rest."""
-    compression = compression_name(compression)
-    if memory_limit is not None:
-        if not isinstance(memory_limit, int | float | np.number) or not 0 <= memory_limit < 2**63:
-            raise ArgumentError(f"memory_limit must be a number of bytes, not {memory_limit!r}")
-        memory_limit = int(memory_limit)
-    return _core.SaveOptions(
-        operator.truth(overwrite), compression, memory_limit, background, operator.truth(shared)
-    )
-
-
-def json_object(value: Any, what: str) -> str:
-    """The JSON text of a dict, or no text for None."""
-    if value is None:
-        return ""
-    if not isinstance(value, dict):
-        raise ArgumentError(f"{what} must be a dict, not {type(value).__name__}")
-    return _values.to_json(value, what)
 
 
 @contextlib.contextmanager
@@ -55,16 +25,6 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-@contextlib.contextmanager
-def aborting(party: _core.Group | _core.Save) -> Iterator[None]:
-    """Tells the other processes of a failure here, so that they do not wait for this one."""
-    try:
-        yield
-    except BaseException as error:
-        party.abort(f"{type(error).__name__}: {error}")
-        raise
 
 
 class Capture:

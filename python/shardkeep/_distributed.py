@@ -1,8 +1,10 @@
 """Plugs the coordination service of `jax.distributed` into the core."""
 
+import contextlib
 import itertools
 import numbers
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from shardkeep import _core, _jax_private
@@ -55,3 +57,13 @@ def new_group(timeout: float, *, alone: bool = False) -> _core.Group:
         return _core.Group()
     exchange = _Exchange(_jax_private.coordination_client())
     return _core.Group(exchange, rank, size, str(next(_operations)), float(timeout))
+
+
+@contextlib.contextmanager
+def aborting(party: _core.Group | _core.Save) -> Iterator[None]:
+    """Tells the other processes of a failure here, so that they do not wait for this one."""
+    try:
+        yield
+    except BaseException as error:
+        party.abort(f"{type(error).__name__}: {error}")
+        raise

@@ -14,7 +14,14 @@ from types import TracebackType
 from typing import Any, Literal, Self, SupportsIndex
 
 from shardkeep import _capture, _core, _distributed, _ray_worker, _values
-from shardkeep._arguments import check_choice, count, seconds, step_number
+from shardkeep._arguments import (
+    check_choice,
+    count,
+    json_object,
+    save_options,
+    seconds,
+    step_number,
+)
 from shardkeep._errors import ArgumentError
 from shardkeep._items import DEFAULT_ITEM, capture_items
 from shardkeep._load import Attempts, load_from
@@ -118,7 +125,7 @@ class Manager:
         storage_options: StorageOptions = None,
     ) -> None:
         group = _distributed.new_group(timeout, alone=alone or read_only)
-        with _capture.aborting(group):
+        with _distributed.aborting(group):
             check_choice("best_mode", best_mode, ("min", "max"))
             check_choice("on_preemption", on_preemption, ("raise", "flag", "off"))
             if read_only and metadata is not None:
@@ -142,12 +149,12 @@ class Manager:
                     best_mode == "max",
                 ),
                 naming=_core.StepNaming(prefix, count("digits", digits)),
-                metadata=_capture.json_object(metadata, "metadata"),
+                metadata=json_object(metadata, "metadata"),
                 read_only=bool(read_only),
                 shared=bool(shared),
                 incremental=bool(incremental),
             )
-            self._save_options = _capture.save_options(
+            self._save_options = save_options(
                 overwrite=False,
                 compression=compression,
                 memory_limit=memory_limit,
@@ -348,14 +355,14 @@ class Manager:
         location: _core.Location,
         group: _core.Group,
     ) -> _core.Save:
-        with _capture.aborting(group), _capture.collector_paused():
+        with _distributed.aborting(group), _capture.collector_paused():
             self._check_is_not_one_of_many(group)
             return capture_items(items, group).run(
                 location,
                 self._save_options,
                 group,
-                metadata=_capture.json_object(metadata, "metadata"),
-                metrics=_capture.json_object(metrics, "metrics"),
+                metadata=json_object(metadata, "metadata"),
+                metrics=json_object(metrics, "metrics"),
                 has_items=True,
                 base=self._core.base(),
             )

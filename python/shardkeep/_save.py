@@ -8,6 +8,7 @@ import time
 from typing import Any, Literal, TypeAlias
 
 from shardkeep import _capture, _core, _distributed, _ray_worker
+from shardkeep._arguments import json_object, save_options
 from shardkeep._paths import PathArg, StorageOptions, locate
 from shardkeep._tree import FlatTree
 
@@ -180,7 +181,7 @@ def _begin(
     alone: bool,
     **options: Any,
 ) -> _core.Save:
-    with _capture.aborting(group), _capture.collector_paused():
+    with _distributed.aborting(group), _capture.collector_paused():
         if not alone:
             _ray_worker.check_joined()
         capture = _capture.Capture(group.size)
@@ -188,7 +189,7 @@ def _begin(
         destination = locate(path, storage_options)
         return capture.run(
             destination,
-            _capture.save_options(shared=_ray_worker.is_shared(shared, destination), **options),
+            save_options(shared=_ray_worker.is_shared(shared, destination), **options),
             group,
-            metadata=_capture.json_object(metadata, "metadata"),
+            metadata=json_object(metadata, "metadata"),
         )

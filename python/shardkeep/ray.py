@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkeep import _capture, _core, _distributed, _ray_run, _ray_worker, _values
+from shardkeep import _core, _distributed, _ray_run, _ray_worker, _values
 from shardkeep._errors import ArgumentError, PeerError
 from shardkeep._load import Attempts
 from shardkeep._paths import StorageOptions
@@ -92,7 +92,7 @@ def report(
     alone = save_options.get("alone", False)
 
     group = _distributed.new_group(timeout, alone=alone)
-    with _capture.aborting(group):
+    with _distributed.aborting(group):
         inspect.signature(save_async).bind("", tree, **save_options)
         if not isinstance(metrics, dict):
             raise ArgumentError(f"metrics must be a dict, not {type(metrics).__name__}")
@@ -183,7 +183,7 @@ def restore(
     worker = _worker("restore")
     run = _ray_run.current_run(sys.modules["ray.train"], worker)
     group = _distributed.new_group(timeout, alone=alone)
-    with _capture.aborting(group):
+    with _distributed.aborting(group):
         attempts = Attempts(like, load_options)
         folder = run.locate("", storage_options, writable=False)
         names = run.oldest_first(run.registered(timeout))

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-from shardkeep import _capture, _core, _distributed, _ray_worker
+from shardkeep import _core, _distributed, _ray_worker
 from shardkeep._errors import MissingExtraError
 from shardkeep.orbax._errors import refuse_given, unsupported
 from shardkeep.orbax._options import AsyncOptions, MultiprocessingOptions
@@ -57,7 +57,7 @@ class Job:
     ) -> _T:
         """Collective: every process runs `first`, and gets process 0's `decision` through JSON."""
         group = self.new_group()
-        with _capture.aborting(group):
+        with _distributed.aborting(group):
             first()
             if group.size == 1:
                 return decision()

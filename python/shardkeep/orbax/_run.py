@@ -8,7 +8,7 @@ import threading
 import weakref
 from typing import Any
 
-from shardkeep import _capture, _core, _jax_private, _values
+from shardkeep import _core, _distributed, _jax_private, _values
 from shardkeep._arguments import count
 from shardkeep._errors import ArgumentError
 from shardkeep._paths import locate
@@ -64,7 +64,7 @@ class Run:
 
     def _open(self, metadata: Any) -> None:
         given, group = self._options, self._job.new_group()
-        with _capture.aborting(group):
+        with _distributed.aborting(group):
             options = _core.ManagerOptions(
                 every_steps=None,
                 trigger=_core.TriggerOptions(

@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from shardkeep import _capture, _core, _values
+from shardkeep import _capture, _core, _distributed, _values
+from shardkeep._arguments import json_object, save_options
 from shardkeep._errors import ArgumentError, Error, ExistsError
 from shardkeep._paths import PathArg, locate
 from shardkeep._save import PendingSave
@@ -65,7 +66,7 @@ class Request:
 
     def begin(self, location: _core.Location, group: _core.Group, *, shared: bool) -> _core.Save:
         """Captures every item. The caller finishes or detaches the save."""
-        with _capture.aborting(group), _capture.collector_paused():
+        with _distributed.aborting(group), _capture.collector_paused():
             items = dict(sorted(self.describe().items()))
             if not items:
                 raise ArgumentError("there is no item to save")
@@ -73,7 +74,7 @@ class Request:
             for name, item in items.items():
                 _add(capture, name, item, group)
             limits = [each.memory_limit for each in items.values() if each.memory_limit]
-            options = _capture.save_options(
+            options = save_options(
                 overwrite=self.overwrite,
                 compression=None,
                 memory_limit=min(limits, default=None),
@@ -92,7 +93,7 @@ class Request:
             )
         # From here on nothing may hold the trees, which the program will want to free.
         self.describe = dict
-        with _capture.aborting(save):
+        with _distributed.aborting(save):
             self._start_writers(save, items)
         return save
 
@@ -197,7 +198,7 @@ def _only_metadata(given: list[Any]) -> str:
             "more than one `custom_metadata` in a checkpoint",
             "Give one dict with all of it to `save`, or add a JsonSave item.",
         )
-    return _capture.json_object(first, "custom_metadata")
+    return json_object(first, "custom_metadata")
 
 
 def _add(capture: _capture.Capture, name: str, item: Item, group: _core.Group) -> None:
