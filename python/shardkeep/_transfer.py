@@ -88,7 +88,7 @@ def capture_by_windows(
         arriving = list(_start(windows[number], on_devices)) if number < len(windows) else []
         while current:
             leaf, origin, piece = current.pop()
-            on_host.add(leaf, [origin], [np.asarray(piece)])
+            on_host.add(leaf, [origin], [np.asarray(piece).view(on_devices[leaf].dtype)])
         save.capture(on_host, window)
         on_host.remove([leaf for leaf, _, _ in window.regions if leaf in on_devices])
 
@@ -114,9 +114,20 @@ def _cut(shard: jax.Array, start: Any, size: list[int]) -> jax.Array:
     """Part of a shard as a new array, so that no host copy stays cached on the user's own."""
     if tuple(size) == shard.shape:
         return jax.make_array_from_single_device_arrays(shard.shape, shard.sharding, [shard])
-    # A dynamic slice is compiled once for each size, and not for each position.
     with _shardings.no_mesh():
-        return jax.lax.dynamic_slice(shard, [int(i) for i in start], size)
+        piece: jax.Array = _slice_bits(shard, [int(i) for i in start], tuple(size))
+    return piece
+
+
+# Compiled once for each size, and not for each position.
+@functools.partial(jax.jit, static_argnames="size")
+def _slice_bits(shard: jax.Array, start: list[int], size: tuple[int, ...]) -> jax.Array:
+    """Narrow floats come back as integers: XLA may widen them to slice, which rewrites NaNs."""
+    if jax.numpy.issubdtype(shard.dtype, np.floating):
+        bits = _values.bits_in(shard.dtype)
+        if bits in (8, 16):
+            shard = jax.lax.bitcast_convert_type(shard, f"uint{bits}")
+    return jax.lax.dynamic_slice(shard, start, size)
 
 
 def _to_host(piece: jax.Array) -> jax.Array:

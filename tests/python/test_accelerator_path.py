@@ -71,3 +71,12 @@ def test_donation_right_after_the_call(tmp_path, memory_limit):
     assert addresses([step(array) for array in tree]) == before
     pending.wait()
     assert_same(sk.load(tmp_path), [np.array(array) + 1 for array in large_arrays(1)])
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32"]
+)
+def test_a_shard_that_is_cut_keeps_the_bits_of_its_nans(tmp_path, dtype):
+    array = random_array(0, (2**20,), dtype)
+    sk.save(tmp_path, jax.device_put(array), memory_limit=2**20)
+    assert sk.load(tmp_path).tobytes() == array.tobytes()
