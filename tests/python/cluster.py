@@ -19,6 +19,16 @@ class Outcome:
     log: str
 
 
+def no_preemption_service():
+    """The `config` for a job without it. Skips the test on a JAX that always starts one."""
+    import jax
+    import pytest
+
+    if not hasattr(jax.config, "jax_enable_preemption_service"):
+        pytest.skip("this JAX cannot turn its preemption service off")
+    return {"jax_enable_preemption_service": False}
+
+
 def launch(function, processes, *args, devices=1, config=None, env=None, timeout=240):
     """Calls `function(rank, *args)` in each process, and returns the outcomes in order of rank.
 

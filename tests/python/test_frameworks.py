@@ -1,6 +1,7 @@
 """The training states of Flax, optax and Equinox."""
 
 import equinox as eqx
+import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -18,11 +19,9 @@ BATCH = jnp.ones((2, 4))
 
 
 class Net(nnx.Module):
-    def __init__(self, seed, **kernel_metadata):
+    def __init__(self, seed, **linear_options):
         rngs = nnx.Rngs(seed)
-        self.layers = nnx.List(
-            [nnx.Linear(4, 4, rngs=rngs, kernel_metadata=kernel_metadata) for _ in range(2)]
-        )
+        self.layers = nnx.List([nnx.Linear(4, 4, rngs=rngs, **linear_options) for _ in range(2)])
         self.norm = nnx.BatchNorm(4, rngs=rngs)
         self.dropout = nnx.Dropout(0.5, rngs=rngs)
 
@@ -53,16 +52,18 @@ def test_an_nnx_module_itself(tmp_path):
     assert_same(nnx.state(sk.load(tmp_path, Net(1))), nnx.state(model))
 
 
+@pytest.mark.skipif(flax.__version__ == "0.12.0", reason="its eval_shape gives no shardings")
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 def test_the_abstract_mesh_of_nnx_eval_shape(tmp_path, kind):
     state = nnx.state(Net(0))
     sk.save(tmp_path, state)
     mesh = make_mesh(kind, x=2, y=4)
     with jax.set_mesh(mesh):
-        like = nnx.state(nnx.eval_shape(lambda: Net(1, out_sharding=("x", "y"))))
+        init = nnx.with_partitioning(nnx.initializers.normal(), ("x", "y"))
+        like = nnx.state(nnx.eval_shape(lambda: Net(1, kernel_init=init)))
         loaded = sk.load(tmp_path, like)
     assert_same(jax.tree.leaves(loaded), jax.tree.leaves(state), shardings=False)
-    sharding = loaded["layers"][0]["kernel"].get_value().sharding
+    sharding = jax.tree.leaves(loaded["layers"][0]["kernel"])[0].sharding
     assert (sharding.mesh, sharding.spec) == (mesh, PartitionSpec("x", "y"))
 
 

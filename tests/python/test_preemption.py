@@ -180,7 +180,7 @@ def preempted_loop(rank, root, victim):
 
 @pytest.mark.parametrize(("service", "processes", "victim"), [(True, 3, 2), (False, 2, 0)])
 def test_a_signal_to_one_process_makes_all_save_one_step(tmp_path, service, processes, victim):
-    config = {"jax_enable_preemption_service": service}
+    config = {} if service else cluster.no_preemption_service()
     outcomes = cluster.launch(preempted_loop, processes, tmp_path, victim, config=config)
     assert [each.returncode for each in outcomes] == [143] * processes, outcomes[0].log
 

@@ -74,7 +74,7 @@ def without_the_preemption_service(rank, folder):
 
 
 def test_shared_and_private_folders(tmp_path):
-    config = {"jax_enable_preemption_service": False}
+    config = cluster.no_preemption_service()
     saved = cluster.run(without_the_preemption_service, 2, tmp_path, config=config)
     assert saved == [[True, False, True, False]] * 2
     assert sk.load(tmp_path / "plain") == {"x": 1}
