@@ -2,8 +2,11 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/interrupt.h"
 
@@ -21,6 +24,17 @@ class Unlocked {
   InterruptScope interrupts_;
   nb::gil_scoped_release release_;
 };
+
+// For a class whose destructor waits for threads of the core. Python drops objects while it holds
+// the GIL, and a KeyboardInterrupt can make it drop one before any code has had a chance to end it.
+template <typename T, typename... Arguments>
+std::shared_ptr<T> MakeDroppable(Arguments&&... arguments) {
+  return {new T(std::forward<Arguments>(arguments)...), [](const T* object) {
+            std::optional<nb::gil_scoped_release> release;
+            if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) release.emplace();
+            delete object;
+          }};
+}
 
 // Any Python string survives the round trip, lone surrogates included; any bytes become a string.
 std::string FromPython(const nb::str& text);

@@ -46,13 +46,11 @@ void BindOptions(nb::module_& module) {
 void BindManager(nb::module_& module) {
   BindOptions(module);
   const nb::call_guard<Unlocked> unlocked;
-  // The caller ends each with `close`, `abandon` or `release`, so that dropping it waits for no
-  // thread.
   nb::class_<Manager>(module, "Manager")
       .def_static(
           "open",
           [](const Location& directory, const ManagerOptions& options, Group& group) {
-            return std::make_shared<Manager>(directory, options, std::exchange(group, {}));
+            return MakeDroppable<Manager>(directory, options, std::exchange(group, {}));
           },
           unlocked)
       .def("check", &Manager::Check, unlocked)

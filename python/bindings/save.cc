@@ -153,8 +153,8 @@ void BindSave(nb::module_& module) {
           [](const Location& destination, SaveInput& input, const HeldSources& host_arrays,
              const SaveOptions& options, Group& group) {
             if (group.size() > 1) input.host_arrays = host_arrays.sources();
-            return std::make_shared<Save>(destination, std::move(input), options,
-                                          std::exchange(group, {}));
+            return MakeDroppable<Save>(destination, std::move(input), options,
+                                       std::exchange(group, {}));
           },
           nb::call_guard<Unlocked>(), "Uses up the input and the group.")
       .def("windows", [](const Save& self) { return self.Windows(); })

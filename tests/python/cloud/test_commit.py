@@ -171,6 +171,25 @@ def test_an_upload_that_is_stopped_halfway_leaves_no_parts(bucket, ending):
     assert len(writers_in(bucket)) == 1
 
 
+def test_a_save_that_is_dropped_during_its_upload_cleans_up(bucket):
+    """As when Ctrl-C arrives between the call that begins a save and the one that finishes it."""
+    script = """
+        import sys, numpy as np, shardkeep as sk
+        from shardkeep import _core
+        _core.Save.finish = lambda save: None
+        sk.save(sys.argv[1], {"w": np.ones(40 << 20, np.uint8)})
+    """
+
+    def delay(server, request):
+        time.sleep(0.5)
+        proxy.passed_on(server, request)
+
+    bucket.proxy.inject("partNumber=2", delay)
+    finish_script(start_script(script, bucket / "a"), timeout=60)
+    assert bucket.uploads() == []
+    assert bucket.names() == []
+
+
 @pytest.mark.parametrize("refused", ["partNumber=1", "partNumber=3", "^POST.*uploadId"])
 def test_a_failed_upload_is_aborted(bucket, refused):
     bucket.proxy.inject(refused, proxy.refusal(500, "InternalError"), times=1000)
