@@ -21,9 +21,10 @@ LEFT_OUT = ("-DNDEBUG", "-DNB_BUILD")  # The second is for nanobind's own source
 
 
 def preprocessor_flags() -> list[str]:
-    """The include paths and definitions of all targets of all builds."""
+    """The include paths and definitions of all targets of the builds that `make lint` sets up."""
     flags: dict[str, None] = {}
-    for database in sorted(ROOT.glob("build/*/compile_commands.json")):
+    for build in ("release", "sanitize"):
+        database = ROOT / "build" / build / "compile_commands.json"
         for entry in json.loads(database.read_text()):
             command = entry["command"].replace("-isystem ", "-isystem")
             for flag in shlex.split(command):
