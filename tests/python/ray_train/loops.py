@@ -277,9 +277,12 @@ def _with_plain_reports(rank):
 def _with_mlflow(rank, state, big, folder):
     from mlflow import MlflowClient
 
-    client = MlflowClient((folder / "mlflow").as_uri())
-    run = None if rank else client.create_run(client.create_experiment("training")).info.run_id
+    store, run = (folder / "mlflow").as_uri(), None
+    if rank == 0:  # Alone, since two clients race to set up a new store.
+        client = MlflowClient(store)
+        run = client.create_run(client.create_experiment("training")).info.run_id
     run = broadcast_from_rank_zero(run)
+    client = MlflowClient(store)
     for name, saved in (("shared", folder / "latest"), ("private", folder / f"latest{rank}")):
         for step in (1, 2):
             sk.save(saved, state | {"step": step}, overwrite=True)
