@@ -114,10 +114,10 @@ def as_args(handler: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, for_
     if given is not None and not _registry.is_args(given):
         raise ArgumentError(f"`args` must be a class of ocp.args, not {type(given).__qualname__}")
     given = given if given is not None else next(filter(_registry.is_args, args), None)
-    if given is not None:
-        warn_of_unused({name: value for name, value in kwargs.items() if name != "args"})
-        return given
     kwargs = {name: value for name, value in kwargs.items() if name != "args"}
+    if given is not None:
+        warn_of_unused(kwargs)
+        return given
     kind = _registry.args_class(handler, for_save=for_save)
     if kind is None and _inherits(handler, *(("save", "async_save") if for_save else ("restore",))):
         kind = _registry.args_class(handler._own_class(), for_save=for_save)
