@@ -59,15 +59,20 @@ def save_plain(path, tree):
 
 
 def seeded_tree(seed):
+    return random_tree(seed, leaves=8, dtypes=[*COMMON_DTYPES, "int4"])
+
+
+def tree_for_orbax_to_save(seed):
+    """Orbax slices replicated arrays, and a slice in JAX 0.12 rewrites the NaNs of float8_e5m2."""
+
     def without_nans(x):
-        """Orbax slices replicated arrays, and a slice in JAX 0.12 rewrites this type's NaNs."""
         if not isinstance(x, jax.Array) or x.dtype.name != "float8_e5m2":
             return x
         values = np.array(x)
         values[np.isnan(values)] = 0
         return jax.device_put(values, x.sharding)
 
-    return jax.tree.map(without_nans, random_tree(seed, leaves=8, dtypes=[*COMMON_DTYPES, "int4"]))
+    return jax.tree.map(without_nans, seeded_tree(seed))
 
 
 def resharded(tree, seed):
@@ -96,7 +101,7 @@ def it_restores_our_random_trees(folder):
 
 def we_load_its_random_trees(folder):
     for seed in range(8):
-        tree, path = seeded_tree(100 + seed), folder / f"seed{seed}"
+        tree, path = tree_for_orbax_to_save(100 + seed), folder / f"seed{seed}"
         [save_standard, save_zarr3, save_plain, v1.save_pytree][seed % 4](path, tree)
         assert_same(sk.load(path), on_host(tree))
         wanted = resharded(tree, seed)
@@ -153,7 +158,7 @@ def it_notices_a_flipped_bit_in_our_data(folder):
 
 
 def each_overwrites_the_others_checkpoint(folder):
-    old, new = seeded_tree(0), seeded_tree(1)
+    old, new = tree_for_orbax_to_save(0), seeded_tree(1)
     for number, save in enumerate([save_standard, save_plain, v1.save_pytree]):
         path = folder / f"c{number}"
         save(path, old)
