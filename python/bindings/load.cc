@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "checkpoint/array_loader.h"
 #include "checkpoint/match.h"
 #include "checkpoint/selection.h"
 
@@ -18,36 +19,46 @@ namespace {
 using nb::literals::operator""_a;
 
 using ByteArray = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
-using Wanted = std::tuple<size_t, std::string, std::optional<std::shared_ptr<const Shards>>>;
+using Wanted =
+    std::tuple<size_t, std::string, std::optional<std::shared_ptr<const Shards>>, Residence>;
 
-ByteArray ToNumpy(LoadedArray array) {
+// The part keeps nothing, so that the memory is free as soon as the NumPy array is.
+ByteArray TakeMemory(LoadedPart& part) {
   using Memory = std::shared_ptr<std::byte>;
-  std::byte* data = array.memory.get();
-  const nb::capsule owner(new Memory(std::move(array.memory)),
+  std::byte* data = part.memory.get();
+  const nb::capsule owner(new Memory(std::move(part.memory)),
                           [](void* memory) noexcept { delete static_cast<Memory*>(memory); });
-  return {data, {array.size}, owner};
+  return {data, {part.size()}, owner};
 }
 
-// For each array: its bytes, and the distance between its shards.
-std::vector<std::tuple<ByteArray, uint64_t>> Read(const Checkpoint& checkpoint,
-                                                  const std::vector<Wanted>& requests) {
+std::shared_ptr<ArrayLoader> StartLoading(const Checkpoint& checkpoint,
+                                          const std::vector<Wanted>& requests,
+                                          std::optional<uint64_t> batch_bytes, bool misalign) {
   std::vector<ArrayWanted> wanted;
   wanted.reserve(requests.size());
-  for (const auto& [leaf, dtype, shards] : requests) {
-    wanted.push_back({leaf, DTypeNamed(dtype).value(), shards.value_or(nullptr)});
+  for (const auto& [leaf, dtype, shards, residence] : requests) {
+    wanted.push_back({leaf, DTypeNamed(dtype).value(), shards.value_or(nullptr), residence});
   }
-  std::vector<LoadedArray> arrays;
-  {
-    const Unlocked unlocked;
-    arrays = LoadArrays(checkpoint, wanted);
-  }
-  std::vector<std::tuple<ByteArray, uint64_t>> result;
-  result.reserve(arrays.size());
-  for (LoadedArray& array : arrays) {
-    const uint64_t stride = array.shard_stride;
-    result.emplace_back(ToNumpy(std::move(array)), stride);
-  }
-  return result;
+  LoaderOptions options{.misalign = misalign};
+  options.batch_bytes = batch_bytes.value_or(options.batch_bytes);
+  return MakeDroppable<ArrayLoader>(checkpoint, std::move(wanted), options);
+}
+
+void BindLoader(nb::module_& module) {
+  nb::class_<Shards>(module, "Shards")
+      .def(nb::init<Dims, std::vector<Dims>>(), "shape"_a, "origins"_a);
+  nb::class_<LoadedPart>(module, "LoadedPart")
+      .def_ro("array", &LoadedPart::array)
+      .def_ro("shards", &LoadedPart::shards)
+      .def_ro("piece_shape", &LoadedPart::piece_shape)
+      .def_ro("piece_start", &LoadedPart::piece_start)
+      .def_ro("completes_shards", &LoadedPart::completes_shards)
+      .def_ro("stride", &LoadedPart::stride)
+      .def("take_memory", TakeMemory);
+  nb::class_<ArrayLoader>(module, "ArrayLoader")
+      .def_prop_ro("done", &ArrayLoader::done)
+      .def_prop_ro("next_is_oversized", &ArrayLoader::next_is_oversized)
+      .def("next", &ArrayLoader::Next, nb::call_guard<Unlocked>());
 }
 
 std::vector<std::optional<size_t>> Match(const Checkpoint& checkpoint, std::vector<Leaf> leaves,
@@ -89,9 +100,7 @@ void BindLoad(nb::module_& module) {
   });
   module.def("takes_floating_cast", TakesFloatingCast);
 
-  nb::class_<Shards>(module, "Shards")
-      .def(nb::init<Dims, std::vector<Dims>>(), "shape"_a, "origins"_a);
-
+  BindLoader(module);
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def_static(
           "open",
@@ -112,7 +121,8 @@ void BindLoad(nb::module_& module) {
       .def("match", Match, "targets"_a, "any_arrays"_a, "keep_missing"_a, "ignore_extra"_a)
       .def("check_not_lost", [](const Checkpoint& self,
                                 const std::vector<size_t>& leaves) { CheckNotLost(self, leaves); })
-      .def("read", Read)
+      .def("loader", StartLoading, "wanted"_a, "batch_bytes"_a.none(), "misalign"_a,
+           nb::keep_alive<0, 1>())
       .def("warn_of_faults", WarnOfFaults)
       .def("warn_of_custom_items", WarnOfCustomItems)
       .def(

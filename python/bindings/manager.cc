@@ -61,6 +61,8 @@ void BindManager(nb::module_& module) {
       .def("base", &Manager::Base)
       .def("wait", &Manager::Wait, unlocked)
       .def("resume", &Manager::Resume, "try_load"_a, "readers"_a.none(), unlocked)
+      .def("prepare_to_save", &Manager::PrepareToSave, "options"_a, "bytes"_a, "transfers"_a,
+           unlocked)
       .def("steps", &Manager::Steps, unlocked)
       .def("find", &Manager::Find, "step"_a.none(), unlocked)
       .def("best", &Manager::Best, unlocked)

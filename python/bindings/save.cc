@@ -9,8 +9,10 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <unordered_map>
 
+#include "base/error.h"
 #include "bindings.h"
 #include "checkpoint/save/pending.h"
 
@@ -27,31 +29,37 @@ class HeldSources {
   HeldSources& operator=(const HeldSources&) = delete;
   ~HeldSources() { Clear(); }
 
-  void Add(size_t leaf, const std::vector<Dims>& origins, const nb::list& arrays) {
-    std::vector<ConstView>& views = sources_[leaf];
-    for (size_t i = 0; i < arrays.size(); ++i) {
-      Py_buffer buffer;
-      // Without a format, which NumPy cannot give for the types of ml_dtypes.
-      if (PyObject_GetBuffer(nb::handle(arrays[i]).ptr(), &buffer, PyBUF_STRIDES) != 0) {
-        throw nb::python_error();
-      }
-      buffers_[leaf].push_back(buffer);
-      views.push_back({{origins.at(i), Dims(buffer.shape, buffer.shape + buffer.ndim)},
-                       static_cast<const std::byte*>(buffer.buf),
-                       Dims(buffer.strides, buffer.strides + buffer.ndim)});
-    }
+  // `array` starts at the origin of `box`. Without a shape, the box is all of it.
+  void Add(size_t leaf, Box box, nb::handle array) {
+    Py_buffer buffer;
+    // Without a format, which NumPy cannot give for the types of ml_dtypes.
+    if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDES) != 0) throw nb::python_error();
+    buffers_[leaf].push_back(buffer);
+    const Box all{box.origin, Dims(buffer.shape, buffer.shape + buffer.ndim)};
+    if (box.shape.empty()) box = all;
+    SK_CHECK(Contains(all, box));
+    sources_[leaf].push_back({std::move(box), static_cast<const std::byte*>(buffer.buf),
+                              Dims(buffer.strides, buffer.strides + buffer.ndim)});
   }
 
-  void Remove(const std::vector<size_t>& leaves) {
-    for (const size_t leaf : leaves) {
-      for (Py_buffer& buffer : buffers_[leaf]) PyBuffer_Release(&buffer);
-      buffers_.erase(leaf);
-      sources_.erase(leaf);
-    }
+  void Remove(const Region& region) {
+    std::vector<ConstView>& views = sources_.at(region.leaf);
+    std::vector<Py_buffer>& buffers = buffers_.at(region.leaf);
+    const auto position = std::ranges::find(views, region.box, &ConstView::box) - views.begin();
+    PyBuffer_Release(&buffers.at(position));
+    buffers.erase(buffers.begin() + position);
+    views.erase(views.begin() + position);
+    if (!views.empty()) return;
+    buffers_.erase(region.leaf);
+    sources_.erase(region.leaf);
   }
 
   void Clear() {
-    while (!buffers_.empty()) Remove({buffers_.begin()->first});
+    for (auto& [leaf, buffers] : buffers_) {
+      for (Py_buffer& buffer : buffers) PyBuffer_Release(&buffer);
+    }
+    buffers_.clear();
+    sources_.clear();
   }
 
   const Sources& sources() const { return sources_; }
@@ -64,14 +72,18 @@ class HeldSources {
 void BindInputs(nb::module_& module) {
   nb::class_<HeldSources>(module, "Sources")
       .def(nb::init<>())
-      .def("add", &HeldSources::Add, "leaf"_a, "origins"_a, "arrays"_a,
-           nb::sig("def add(self, leaf: int, origins: collections.abc.Sequence["
-                   "collections.abc.Sequence[int]], arrays: list[typing.Any]) -> None"))
-      .def("remove", &HeldSources::Remove, "leaves"_a)
+      .def(
+          "add",
+          [](HeldSources& self, size_t leaf, Dims origin, nb::handle array) {
+            self.Add(leaf, {std::move(origin)}, array);
+          },
+          "leaf"_a, "origin"_a, "array"_a)
       .def("clear", &HeldSources::Clear);
 
   nb::class_<Placement>(module, "Placement")
-      .def(nb::init<Dims, std::vector<std::vector<int>>>(), "shard_shape"_a, "holders"_a);
+      .def(nb::init<Dims, std::vector<std::vector<int>>, std::string, int, Residence, int>(),
+           "shard_shape"_a, "holders"_a, "numbering"_a, "own_number"_a, "residence"_a,
+           "local_replicas"_a);
 
   nb::class_<SaveOptions>(module, "SaveOptions")
       .def(
@@ -92,23 +104,26 @@ void BindInputs(nb::module_& module) {
            "json_name"_a = "", "custom"_a = false, "zarr2"_a = false, "chunk_files"_a = false,
            "v1"_a = false, "compressed"_a = false);
 
-  using Placements = std::vector<std::optional<std::shared_ptr<const Placement>>>;
   nb::class_<SaveInput>(module, "SaveInput")
+      .def(nb::init<>())
       .def(
-          "__init__",
-          [](SaveInput* self, std::vector<Leaf> leaves, const Placements& placements,
-             std::string metadata, std::string metrics, bool has_items,
-             std::optional<BaseStep> base) {
-            new (self) SaveInput{{.metadata = std::move(metadata),
-                                  .metrics = std::move(metrics),
-                                  .has_items = has_items,
-                                  .leaves = std::move(leaves)}};
-            self->base = std::move(base);
-            for (const auto& placement : placements) {
-              self->placements.push_back(placement.value_or(nullptr));
-            }
+          "add",
+          [](SaveInput& self, Leaf& leaf, std::shared_ptr<const Placement> placement) {
+            self.contents.leaves.push_back(std::exchange(leaf, {}));
+            self.placements.push_back(std::move(placement));
+            return self.placements.size() - 1;
           },
-          "leaves"_a, "placements"_a, "metadata"_a, "metrics"_a, "has_items"_a, "base"_a.none())
+          "leaf"_a, "placement"_a.none(), "Uses up the leaf, and returns its index.")
+      .def(
+          "complete",
+          [](SaveInput& self, std::string metadata, std::string metrics, bool has_items,
+             std::optional<BaseStep> base) {
+            self.contents.metadata = std::move(metadata);
+            self.contents.metrics = std::move(metrics);
+            self.contents.has_items = has_items;
+            self.base = std::move(base);
+          },
+          "metadata"_a, "metrics"_a, "has_items"_a, "base"_a.none())
       .def(
           "follow_orbax",
           [](SaveInput& self, const std::map<std::string, ItemStyle>& styles, bool among_others) {
@@ -133,18 +148,36 @@ void BindPending(nb::module_& module) {
   module.def("finish_pending_saves", FinishPendingSaves, nb::call_guard<Unlocked>());
 }
 
+void BindTransfers(nb::module_& module) {
+  nb::class_<Transfer>(module, "Transfer")
+      .def_ro("leaf", &Transfer::leaf)
+      .def_ro("shards", &Transfer::shards)
+      .def_ro("piece_shape", &Transfer::piece_shape)
+      .def_ro("starts", &Transfer::starts);
+  nb::class_<TransferStep>(module, "TransferStep")
+      .def_ro("to_start", &TransferStep::to_start)
+      .def_prop_ro("arriving", [](const TransferStep& self) { return self.arriving.size(); });
+}
+
+// Parts 2 to 4 of a TransferStep, once its pieces are there.
+void CaptureStep(Save& save, HeldSources& held, const TransferStep& step, const nb::list& pieces) {
+  SK_CHECK(pieces.size() == step.arriving.size());
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    held.Add(step.arriving[i].leaf, step.arriving[i].box, pieces[i]);
+  }
+  {
+    const Unlocked unlocked;
+    save.Capture(step.end_block, held.sources());
+  }
+  for (const Region& region : step.done) held.Remove(region);
+}
+
 }  // namespace
 
 void BindSave(nb::module_& module) {
   BindInputs(module);
   BindPending(module);
-
-  nb::class_<Window>(module, "Window").def_prop_ro("regions", [](const Window& self) {
-    std::vector<std::tuple<size_t, Dims, Dims>> regions;
-    regions.reserve(self.regions.size());
-    for (const Region& r : self.regions) regions.emplace_back(r.leaf, r.box.origin, r.box.shape);
-    return regions;
-  });
+  BindTransfers(module);
 
   // The caller ends each with `finish`, `detach` or `abort`, so that dropping it waits for nothing.
   nb::class_<Save>(module, "Save")
@@ -157,14 +190,11 @@ void BindSave(nb::module_& module) {
                                        std::exchange(group, {}));
           },
           nb::call_guard<Unlocked>(), "Uses up the input and the group.")
-      .def("windows", [](const Save& self) { return self.Windows(); })
-      .def(
-          "capture",
-          [](Save& self, const HeldSources& held, const Window* window) {
-            window != nullptr ? self.Capture(*window, held.sources())
-                              : self.Capture(held.sources());
-          },
-          "sources"_a, "window"_a.none() = nb::none(), nb::call_guard<Unlocked>())
+      .def_prop_ro("steps", [](const Save& self) { return self.transfers().steps(); })
+      .def("step", [](const Save& self, size_t step) { return self.transfers().Step(step); })
+      .def("capture", CaptureStep, "sources"_a, "step"_a, "pieces"_a,
+           nb::sig("def capture(self, sources: Sources, step: TransferStep, "
+                   "pieces: list[typing.Any]) -> None"))
       .def(
           "folder_of",
           [](Save& self, const std::string& item) { return self.attachments().FolderOf(item); },

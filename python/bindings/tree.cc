@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "checkpoint/residence.h"
 
 namespace shardkeep::python {
 namespace {
@@ -14,6 +15,10 @@ namespace {
 using nb::literals::operator""_a;
 
 void BindEnums(nb::module_& module) {
+  nb::enum_<Residence>(module, "Residence")
+      .value("HOST", Residence::kHost)
+      .value("DEVICE", Residence::kDevice)
+      .value("OFFLOADED", Residence::kOffloaded);
   nb::enum_<ContainerKind>(module, "ContainerKind")
       .value("DICT", ContainerKind::kDict)
       .value("LIST", ContainerKind::kList)
@@ -58,9 +63,9 @@ void BindPath(nb::module_& module) {
            [](Key* self, const nb::str& text, KeyType type, const Container& parent) {
              new (self) Key{FromPython(text), type, parent};
            })
-      .def_prop_ro("text", [](const Key& self) { return ToPython(self.text); })
-      .def_ro("type", &Key::type)
-      .def_ro("parent", &Key::parent);
+      .def_prop_ro("text", [](const Key& self) { return ToPython(self.text()); })
+      .def_prop_ro("type", &Key::type)
+      .def_prop_ro("parent", &Key::parent);
   module.def("shown", [](const Path& path) { return Shown(path); });
   module.attr("MAX_TREE_DEPTH") = kMaxTreeDepth;
 }
@@ -68,14 +73,16 @@ void BindPath(nb::module_& module) {
 void BindSharding(nb::module_& module) {
   using Names = std::vector<std::string>;
   nb::class_<Sharding>(module, "Sharding")
-      .def(nb::init<Dims, Names, Names, Dims, std::vector<Names>, std::string>(), "mesh_shape"_a,
-           "axis_names"_a, "axis_types"_a, "device_ids"_a, "spec"_a, "device"_a)
+      .def(nb::init<Dims, Names, Names, Dims, std::vector<Names>, std::string, std::string>(),
+           "mesh_shape"_a, "axis_names"_a, "axis_types"_a, "device_ids"_a, "spec"_a, "device"_a,
+           "memory_kind"_a)
       .def_ro("mesh_shape", &Sharding::mesh_shape)
       .def_ro("axis_names", &Sharding::axis_names)
       .def_ro("axis_types", &Sharding::axis_types)
       .def_ro("device_ids", &Sharding::device_ids)
       .def_ro("spec", &Sharding::spec)
-      .def_ro("device", &Sharding::device);
+      .def_ro("device", &Sharding::device)
+      .def_ro("memory_kind", &Sharding::memory_kind);
 }
 
 void BindLeaf(nb::module_& module) {

@@ -1,18 +1,23 @@
 """Describes a tree to the core, and hands over its elements."""
 
 import contextlib
+import functools
 import gc
+import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shardkeep import _core, _values
 from shardkeep._distributed import aborting
-from shardkeep._tree import Entry
+from shardkeep._errors import LeafTypeError
+from shardkeep._tree import Entry, FlatTree
 
 if TYPE_CHECKING:
     import jax
+
+    from shardkeep._transfer import Fetcher
 
 
 @contextlib.contextmanager
@@ -30,40 +35,41 @@ def collector_paused() -> Iterator[None]:
 class Capture:
     """The leaves of one save. Adding them names any that cannot be saved, and writes nothing."""
 
-    def __init__(self, processes: int) -> None:
-        self._processes = processes
-        self._leaves: list[_core.Leaf] = []
-        self._placements: list[_core.Placement | None] = []
-        self._on_host = _core.Sources()
-        self._to_view: dict[int, jax.Array] = {}
-        self._on_devices: dict[int, jax.Array] = {}
+    def __init__(self, group: _core.Group) -> None:
+        self._rank, self._processes = group.rank, group.size
+        self._input = _core.SaveInput()
+        self._sources = _core.Sources()
+        # JAX's arrays by their leaves: those that the processes share, and those that each has.
+        self._shared: dict[int, jax.Array] = {}
+        self._local: dict[int, jax.Array] = {}
 
-    def add(self, entries: list[Entry]) -> None:
-        """Adds the entries of a flattened tree."""
-        for entry in entries:
-            if _values.is_jax_array(entry.value):
-                self._add_jax(entry)
-            else:
-                self.add_leaf(*_values.describe(entry))
+    @functools.cached_property
+    def _fetcher(self) -> "Fetcher":
+        from shardkeep._transfer import Fetcher
+
+        return Fetcher()
+
+    def add_tree(self, tree: Any) -> None:
+        """Adds every leaf of a tree."""
+        FlatTree(tree, self._rank, sort_keys=self._processes > 1, on_entry=self.add)
+
+    def add(self, entry: Entry) -> None:
+        """Adds one entry of a flattened tree."""
+        if not _values.is_jax_array(entry.value):
+            self.add_leaf(*_values.describe(entry))
+            return
+        leaf, data, is_local = self._fetcher.describe(entry.path, entry.value, self._processes)
+        if is_local:
+            self._local[self._input.add(leaf, None)] = data
+        else:
+            placement = self._fetcher.placement(data, alone=self._processes == 1)
+            self._shared[self._input.add(leaf, placement)] = data
 
     def add_leaf(self, leaf: _core.Leaf, elements: _values.HostArray | None = None) -> None:
         """Adds a leaf that every process has in full."""
+        index = self._input.add(leaf, None)
         if elements is not None:
-            self._on_host.add(len(self._leaves), [(0,) * elements.ndim], [elements])
-        self._leaves.append(leaf)
-        self._placements.append(None)
-
-    def _add_jax(self, entry: Entry) -> None:
-        from shardkeep import _transfer
-
-        saved = _transfer.describe(entry.path, entry.value, self._processes)
-        if saved.placement is None:
-            self.add_leaf(saved.leaf, np.asarray(saved.data))
-            return
-        viewable = _transfer.in_host_memory(saved.data.sharding, saved.data.dtype)
-        (self._to_view if viewable else self._on_devices)[len(self._leaves)] = saved.data
-        self._leaves.append(saved.leaf)
-        self._placements.append(saved.placement)
+            self._sources.add(index, (0,) * elements.ndim, elements)
 
     def run(
         self,
@@ -77,25 +83,49 @@ class Capture:
         base: _core.BaseStep | None = None,
         adjust: Callable[[_core.SaveInput], None] = lambda _: None,
     ) -> _core.Save:
-        """Begins the save and captures every element. The caller finishes or detaches it."""
-        inputs = _core.SaveInput(self._leaves, self._placements, metadata, metrics, has_items, base)
-        adjust(inputs)
+        """Begins the save and captures every element. The caller finishes or detaches it.
+
+        Every transfer has ended on return, so the arrays may then be donated.
+        """
+        self._input.complete(metadata, metrics, has_items, base)
+        adjust(self._input)
         try:
-            save = _core.Save.begin(location, inputs, self._on_host, options, group)
-            with aborting(save):
-                self._capture(save)
+            with _values.transfers_allowed():
+                if self._local:
+                    self._fetcher.add_whole(self._local, self._sources)
+                save = _core.Save.begin(location, self._input, self._sources, options, group)
+                with aborting(save):
+                    for step in map(save.step, range(save.steps)):
+                        save.capture(self._sources, step, self._fetch(step))
         finally:
             # Even if a traceback keeps this object: a held view stops JAX from donating.
-            self._on_host.clear()
+            self._sources.clear()
+            vars(self).pop("_fetcher", None)
         return save
 
-    def _capture(self, save: _core.Save) -> None:
-        if self._to_view or self._on_devices:
-            from shardkeep import _transfer
+    def _fetch(self, step: _core.TransferStep) -> list[_values.HostArray]:
+        if not self._shared:
+            return []
+        self._fetcher.start(step.to_start, self._shared)
+        return self._fetcher.take(step.arriving)
 
-            for leaf, array in self._to_view.items():
-                _transfer.add_views(self._on_host, leaf, array)
-            if self._on_devices:
-                _transfer.capture_by_windows(save, self._on_devices, self._on_host)
-                return
-        save.capture(self._on_host)
+
+def forecast(tree: Any, processes: int) -> tuple[int, bool]:
+    """For a save of `tree`, or of the arrays that it stands for: about how many bytes this process
+    will write, and whether some must be transferred."""
+    try:
+        entries = FlatTree(tree, 0).entries
+    except LeafTypeError:
+        return 0, False  # The save will say what is wrong.
+    jax = sys.modules.get("jax")
+    of_jax = () if jax is None else (jax.Array, jax.ShapeDtypeStruct)
+    size = 0
+    for entry in entries:
+        if isinstance(entry.value, (np.ndarray, *of_jax)):
+            is_own = any(key.parent.kind is _core.ContainerKind.PER_PROCESS for key in entry.path)
+            size += entry.value.size * entry.value.dtype.itemsize // (1 if is_own else processes)
+    if not any(isinstance(entry.value, of_jax) for entry in entries):
+        return size, False
+    from shardkeep import _devices
+
+    return size, _devices.transfers_are_forced() or _devices.default_device().platform != "cpu"

@@ -24,17 +24,16 @@ def capture_items(items: Mapping[str, Any], group: _core.Group) -> _capture.Capt
     for name in items:
         if not isinstance(name, str):
             raise ArgumentError(f"an item's name must be a string, not {name!r}")
-    capture = _capture.Capture(group.size)
+    capture = _capture.Capture(group)
     many = group.size > 1
     for name in sorted(items) if many else items:
         item = items[name]
-        tree = {name: None if isinstance(item, Json) else item}
-        entries = FlatTree(tree, group.rank, sort_keys=many).entries
         if isinstance(item, Json):
             text = _values.to_json(item.value, f"the item {name!r}")
             if many:
                 text = json.dumps(json.loads(text), sort_keys=True)
-            capture.add_leaf(_core.Leaf.of_text(entries[0].path, _core.LeafKind.JSON, text))
+            (entry,) = FlatTree({name: None}, group.rank).entries
+            capture.add_leaf(_core.Leaf.of_text(entry.path, _core.LeafKind.JSON, text))
         else:
-            capture.add(entries)
+            capture.add_tree({name: item})
     return capture

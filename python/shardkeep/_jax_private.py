@@ -35,6 +35,19 @@ def weakly_typed(array: Any) -> Any:
     return _look_up("jax._src.lax.lax", "_convert_element_type")(array, weak_type=True)
 
 
+def stand_in(array: Any) -> Any:
+    """Another array on the same buffers, which takes whatever JAX caches on the one that is read."""
+    rewrap = getattr(array, "_rewrap_with_aval_and_sharding", None)
+    # Without it a save takes more memory, which is no reason to refuse one.
+    return array if rewrap is None else rewrap(array.aval, array.sharding)
+
+
+def x64_enabled() -> Any:
+    """A context in which JAX keeps 64-bit types."""
+    is_new = hasattr(sys.modules["jax"], "enable_x64")  # Not in JAX 0.7.
+    return _look_up("jax" if is_new else "jax.experimental", "enable_x64")(True)
+
+
 def current_mesh() -> Any:
     """The mesh of an enclosing `jax.set_mesh` or `with mesh:`, or None."""
     public = getattr(sys.modules["jax"].sharding, "get_mesh", None)  # Not in JAX 0.7.

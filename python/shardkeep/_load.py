@@ -6,6 +6,7 @@ from typing import Any, Literal
 from shardkeep import _core, _selection
 from shardkeep._arguments import check_choice
 from shardkeep._capture import collector_paused
+from shardkeep._donation import Donation
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
 from shardkeep._paths import PathArg, StorageOptions, locate
 from shardkeep._restore import Restorer
@@ -25,6 +26,7 @@ def load(
     dtype: Any = None,
     missing: Literal["error", "keep"] = "error",
     extra: Literal["error", "ignore"] = "error",
+    donate: bool = False,
     storage_options: StorageOptions = None,
 ) -> Any:
     """Loads a checkpoint that shardkeep, Orbax or Flax wrote, checking every checksum that it has.
@@ -36,8 +38,8 @@ def load(
             shardings the result has. Without it the result has NumPy arrays, in the containers that
             were saved.
         mesh: Without `like`, puts what were `jax.Array`s on this mesh, with their saved
-            `PartitionSpec`s. With `like`, serves its abstract meshes and bare `PartitionSpec`s,
-            in place of the current mesh.
+            `PartitionSpec`s and kinds of memory. With `like`, serves its abstract meshes and bare
+            `PartitionSpec`s, in place of the current mesh.
         select: Dotted prefixes or globs, such as "params" or "*.lora_*". Only those leaves are
             read, and they keep their nesting. A rule that matches nothing is an error.
         rename: A dict from prefixes of the stored names to new ones, of which a leaf takes the
@@ -46,6 +48,9 @@ def load(
         dtype: The type for every floating array, whatever is stored and whatever `like` has.
         missing: "keep" gives the value in `like` for a leaf that the checkpoint lacks.
         extra: "ignore" skips the stored leaves that `like` lacks.
+        donate: Free the `jax.Array`s of `like` that are replaced, so that a device never holds the
+            state twice. That happens once the checkpoint is known to fit, and before it is read: if
+            it then proves damaged, they are gone.
         storage_options: For a bucket: credentials and settings that override the environment.
 
     Raises:
@@ -63,7 +68,7 @@ def load(
     {'dense': {'kernel': array([1., 1.], dtype=float32)}}
     """
     location = locate(path, storage_options)
-    wanted: dict[str, Any] = {"select": select, "rename": rename, "dtype": dtype}
+    wanted: dict[str, Any] = {"select": select, "rename": rename, "dtype": dtype, "donate": donate}
     return load_from(location, like, mesh=mesh, missing=missing, extra=extra, **wanted)
 
 
@@ -77,12 +82,16 @@ def load_from(
     dtype: Any = None,
     missing: str = "error",
     extra: str = "error",
+    donate: bool | Donation = False,
 ) -> Any:
     """`load`, for a path that is already resolved."""
     for name, value, other in (("missing", missing, "keep"), ("extra", extra, "ignore")):
         check_choice(name, value, ("error", other))
         if like is None and value != "error":
             raise ArgumentError(f'{name}="{value}" compares with `like`, but none was given')
+    if donate:
+        _check_has_target(like)
+    donation = donate if isinstance(donate, Donation) else Donation() if donate else None
     selection = _selection.selection(select, rename)
     floating = _selection.floating_dtype(dtype)
 
@@ -92,7 +101,7 @@ def load_from(
         checkpoint.apply(selection)
         try:
             with collector_paused():
-                restorer = Restorer(checkpoint, mesh, floating)
+                restorer = Restorer(checkpoint, mesh, floating, donation)
                 if like is None:
                     tree = restorer.as_saved()
                 else:
@@ -110,19 +119,39 @@ def load_from(
 
 
 class Attempts:
-    """Loads each checkpoint that a resume tries. `tree` is the last one's, and at first `like`."""
+    """Loads each checkpoint that a resume tries."""
 
     def __init__(self, like: Any, options: dict[str, Any]) -> None:
         # A misspelt option must fail now, and not at the first restart that finds a checkpoint.
         inspect.signature(load_from).bind("", like, **options)
-        self._like = self.tree = like
+        self._like = self._tree = like
         self._options = options
+        self._donation = None
+        if options.get("donate"):
+            _check_has_target(like)
+            # An older checkpoint may lack leaves that a damaged one has, and need them kept. So
+            # nothing is freed until every process has read the one that it will load.
+            self._donation = Donation(checks_first=options.get("missing") == "keep")
+            self._options = options | {"donate": self._donation}
 
     def load(self, location: _core.Location) -> str | None:
         """Returns what is wrong with a damaged checkpoint."""
-        self.tree = None
+        self._tree = None
         try:
-            self.tree = load_from(location, self._like, **self._options)
+            self._tree = load_from(location, self._like, **self._options)
         except (CorruptError, NotFoundError) as error:
             return _core.printable(str(error).partition("\n")[0])
         return None
+
+    def result(self) -> Any:
+        """The tree of the last checkpoint that was tried, or `like` if none was."""
+        if self._donation is None or self._donation.finish is None:
+            return self._tree
+        finish, self._donation.finish = self._donation.finish, None
+        with collector_paused():
+            return finish()
+
+
+def _check_has_target(like: Any) -> None:
+    if like is None:
+        raise ArgumentError("donate=True frees the arrays of `like`, but none was given")

@@ -90,7 +90,7 @@ class Manager:
 
     >>> import numpy as np, shardkeep as sk, tempfile
     >>> with sk.Manager(tempfile.mkdtemp(), every=10, keep=2) as run:
-    ...     state, last = run.resume({"w": np.zeros(3)})
+    ...     state, last = run.resume({"w": np.zeros(3)}, donate=True)
     ...     for step in range(0 if last is None else last + 1, 35):
     ...         state = {"w": state["w"] + 1}
     ...         saving = run.save(step, state, metrics={"loss": 1 / (step + 1)})
@@ -224,11 +224,13 @@ class Manager:
         """Loads the newest intact step, the same on every process, and returns it with its number.
 
         A run with no step gives `(like, None)`. A damaged step is passed over with a warning, and
-        moved to `damaged.<name>.<id>` so that it can be saved again.
+        moved to `damaged.<name>.<id>` so that it can be saved again. The memory that saving such a
+        tree takes is then made ready in the background, which shortens the first pause.
 
         Args:
             like: As for `load`. For a step of several items, a dict of them.
-            **options: As for `load`.
+            **options: As for `load`. With `donate=True`, the arrays of `like` are freed once a step
+                is known to fit them, and stay if the run has no step.
 
         Raises:
             CorruptError: Every step is damaged. Nothing has been moved.
@@ -240,7 +242,11 @@ class Manager:
             _distributed.new_group(self._timeout, alone=self._alone) if self._read_only else None
         )
         step = self._core.resume(attempts.load, readers)
-        return attempts.tree, step
+        tree = attempts.result()
+        if not self._read_only:
+            processes = 1 if self._alone else _distributed.rank_and_size()[1]
+            self._core.prepare_to_save(self._save_options, *_capture.forecast(tree, processes))
+        return tree, step
 
     def load(self, step: SupportsIndex | None = None, like: Any = None, **options: Any) -> Any:
         """Loads one step, by default the newest. `like` and `options` are as for `load`."""

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import logging
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,11 +11,14 @@ import numpy as np
 from jax.experimental.layout import Format
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Sharding
 
-from shardkeep import _core, _jax_private, _shardings, _values
+from shardkeep import _core, _devices, _jax_private, _shardings, _values
+from shardkeep._assembly import Assembly
 from shardkeep._errors import ArgumentError, MismatchError
 from shardkeep._reading import Read
 from shardkeep._tree import Path
 from shardkeep._values import HostArray
+
+_log = logging.getLogger("shardkeep")
 
 ONLY_A_LAYOUT = (PartitionSpec, Sharding)
 TARGET_TYPES = (jax.Array, jax.ShapeDtypeStruct, *ONLY_A_LAYOUT)
@@ -42,10 +47,14 @@ class _Kind:
 class Placer:
     """Plans the reads that end in `jax.Array`s, for one load."""
 
-    def __init__(self, mesh: Any) -> None:
+    def __init__(self, mesh: Any, layouts: Mapping[int, Any] | None = None) -> None:
+        """`layouts` has those of the targets that have been freed, by their ids."""
         if mesh is not None and not isinstance(mesh, Mesh):
             raise ArgumentError(f"mesh must be a jax.sharding.Mesh with devices, not {mesh!r}")
         self._given_mesh = mesh
+        self._layouts = layouts or {}
+        self._forced = _devices.transfers_are_forced()
+        self._lacking: set[str] = set()  # Kinds of memory that have been warned of.
 
     @functools.cached_property
     def _mesh(self) -> Mesh | None:
@@ -56,27 +65,31 @@ class Placer:
     def like(self, index: int, leaf: _core.Leaf, like: Any, cast: str | None) -> Read:
         """The stored leaf with the sharding of `like`, and its dtype unless `cast` names one."""
         if isinstance(like, ONLY_A_LAYOUT):
-            return _read(index, leaf, _stored_kind(leaf, cast), self._resolve(like, leaf))
+            return self._read(index, leaf, _stored_kind(leaf, cast), self._resolve(like, leaf))
         if key := _shardings.key_type(like.dtype):
             kind = _Kind(np.dtype("uint32"), key.impl)
         elif cast and cast != like.dtype.name:
             kind = _stored_kind(leaf, cast)
         else:
-            kind = _Kind(like.dtype, weak=like.weak_type, layout=like.format.layout)
+            layout = self._layouts.get(id(like)) or like.format.layout
+            kind = _Kind(like.dtype, weak=like.weak_type, layout=layout)
         sharding = like.sharding
         # An array that is not committed to its one device must stay free to follow the others.
         if isinstance(like, jax.Array) and sharding.num_devices == 1 and not like.committed:
             sharding = None
-        return _read(index, leaf, kind, self._resolve(sharding, leaf))
+        return self._read(index, leaf, kind, self._resolve(sharding, leaf))
 
     def as_saved(self, index: int, leaf: _core.Leaf, cast: str | None) -> Read:
-        """The stored leaf with its saved `PartitionSpec`, on this load's mesh."""
+        """The stored leaf with its saved `PartitionSpec` and kind of memory, on this load's mesh."""
         saved = leaf.sharding
         parts = [tuple(axes) or None for axes in saved.spec] if saved else []
         # Each process's own value cannot be on a mesh that they share.
         own = leaf.per_process_depth is not None
         spec = None if own else PartitionSpec(*parts)  # type: ignore[no-untyped-call]
-        return _read(index, leaf, _stored_kind(leaf, cast), self._resolve(spec, leaf))
+        sharding = self._resolve(spec, leaf)
+        if saved and saved.memory_kind:
+            sharding = self._offloaded(sharding, saved.memory_kind, leaf)
+        return self._read(index, leaf, _stored_kind(leaf, cast), sharding)
 
     def exactly(
         self,
@@ -92,7 +105,51 @@ class Placer:
         sharding = self._resolve(sharding, leaf)
         if sharding is None and shape != tuple(leaf.shape):
             sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        return _read(index, leaf, _Kind(dtype, key_impl, layout=layout), sharding, shape)
+        return self._read(index, leaf, _Kind(dtype, key_impl, layout=layout), sharding, shape)
+
+    def _read(
+        self,
+        index: int,
+        leaf: _core.Leaf,
+        kind: _Kind,
+        sharding: Sharding | None,
+        shape: tuple[int, ...] | None = None,
+    ) -> Read:
+        shape, dtype = shape or tuple(leaf.shape), _jax_dtype(kind.dtype, leaf)
+        if sharding is None:
+            read = Read(index, dtype, shape, functools.partial(_on_default_device, kind))
+        else:
+            try:
+                shards = _shardings.local_shards(sharding, shape)
+            except (ValueError, IndexError, AssertionError) as error:
+                raise MismatchError(
+                    f"{_core.shown(leaf.path)} has shape {shape}, which {sharding} does not "
+                    f"divide. Give it another sharding in `like`. ({error})"
+                ) from None
+            make = functools.partial(_sharded, kind, shape, dtype, sharding, shards.numbers)
+            read = Read(index, dtype, shards.shape, make, shards.for_core, len(shards.origins))
+        placed = sharding or jax.sharding.SingleDeviceSharding(_devices.default_device())
+        read.residence = _devices.residence(placed, copies=self._forced)
+        if read.residence is not _core.Residence.HOST:
+            read.assemble = lambda: Assembly(shape, sharding, functools.partial(_typed, kind))
+            read.copies_on_cpu = self._forced and _devices.any_device(placed).platform == "cpu"
+        return read
+
+    def _offloaded(self, sharding: Sharding | None, kind: str, leaf: _core.Leaf) -> Sharding | None:
+        placed = sharding or jax.sharding.SingleDeviceSharding(_devices.default_device())
+        if not placed.addressable_devices or kind in _devices.memory_kinds(
+            _devices.any_device(placed)
+        ):
+            return placed.with_memory_kind(kind)
+        if kind not in self._lacking:
+            self._lacking.add(kind)
+            _log.warning(
+                "%s was saved from %s memory, which these devices lack. Such arrays are loaded "
+                "into the devices' own memory.",
+                _core.shown(leaf.path),
+                _core.printable(kind),
+            )
+        return sharding
 
     def _resolve(self, sharding: Any, leaf: _core.Leaf) -> Sharding | None:
         """A sharding with devices, or None for the default device."""
@@ -135,34 +192,6 @@ def _jax_dtype(dtype: np.dtype[Any], leaf: _core.Leaf) -> str:
             f"Turn on jax_enable_x64, or ask for {narrowed} or a NumPy array in `like`."
         )
     return _values.dtype_name(np.dtype(narrowed), ())
-
-
-def _read(
-    index: int,
-    leaf: _core.Leaf,
-    kind: _Kind,
-    sharding: Sharding | None,
-    shape: tuple[int, ...] | None = None,
-) -> Read:
-    shape, dtype = shape or tuple(leaf.shape), _jax_dtype(kind.dtype, leaf)
-    if sharding is None:
-        make = functools.partial(_on_default_device, kind)
-        return Read(index, dtype, shape, make, is_transferred=is_accelerator(jax.devices()[0]))
-    try:
-        shards = _shardings.local_shards(sharding, shape)
-    except (ValueError, IndexError, AssertionError) as error:
-        raise MismatchError(
-            f"{_core.shown(leaf.path)} has shape {shape}, which {sharding} does not divide. "
-            f"Give it another sharding in `like`. ({error})"
-        ) from None
-    make = functools.partial(_sharded, kind, shape, dtype, sharding, shards.numbers)
-    transferred = is_accelerator(next(iter(sharding.device_set)))
-    return Read(index, dtype, shards.shape, make, shards.for_core, len(shards.origins), transferred)
-
-
-def is_accelerator(device: Any) -> bool:
-    """Whether arrays on `device` live outside the host's memory."""
-    return bool(device.platform != "cpu")
 
 
 def _weakly_typed(kind: _Kind, array: HostArray) -> Any:

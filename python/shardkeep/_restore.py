@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardkeep import _containers, _core, _distributed, _reading, _values
 from shardkeep._core import ArrayForm, LeafKind
+from shardkeep._donation import Donation
 from shardkeep._tree import Entry, FlatTree, Path
 
 if TYPE_CHECKING:
@@ -20,10 +21,15 @@ class Restorer:
     """Plans and runs the reads of one load."""
 
     def __init__(
-        self, checkpoint: _core.Checkpoint, mesh: Any, floating: str | None = None
+        self,
+        checkpoint: _core.Checkpoint,
+        mesh: Any,
+        floating: str | None,
+        donation: Donation | None,
     ) -> None:
         """`floating` is the dtype that floating arrays get, in place of any other."""
         self._floating = floating
+        self._donation = donation
         self._checkpoint = checkpoint
         self._leaves = checkpoint.leaves
         self._mesh = mesh
@@ -33,7 +39,7 @@ class Restorer:
     def _placer(self) -> "Placer":
         from shardkeep._placing import Placer
 
-        return Placer(self._mesh)
+        return Placer(self._mesh, self._donation.layouts if self._donation else None)
 
     def as_saved(self) -> Any:
         """The tree in the containers that were saved."""
@@ -53,11 +59,32 @@ class Restorer:
             entry.value if index is None else self._plan_like(index, target, entry.value)
             for entry, target, index in zip(entries, targets, sources, strict=True)
         ]
-        values = _reading.run(self._checkpoint, plan)
         self._warn_of_other_counts()
-        return flat.rebuild(
-            _values.in_type_of(entry.value, v) for entry, v in zip(entries, values, strict=True)
-        )
+        if (donation := self._donation) is None:
+            return self._fill(flat, plan)
+
+        kept = [entry for entry, index in zip(entries, sources, strict=True) if index is None]
+        replaced = [entry for entry, i in zip(entries, sources, strict=True) if i is not None]
+        donation.check_can_keep(kept, self._checkpoint.url)
+
+        def finish() -> Any:
+            # Whether integers fit another type shows only when they are read, so they come first.
+            rest = _reading.run(self._checkpoint, plan, only=self._may_not_fit)
+            donation.free(replaced, kept)
+            return self._fill(flat, rest)
+
+        if not donation.checks_first:
+            return finish()
+        _reading.check(self._checkpoint, plan)
+        donation.finish = finish
+        return None
+
+    def _fill(self, flat: FlatTree, plan: list[Any]) -> Any:
+        values = zip(flat.entries, _reading.run(self._checkpoint, plan), strict=True)
+        return flat.rebuild(_values.in_type_of(entry.value, value) for entry, value in values)
+
+    def _may_not_fit(self, read: _reading.Read) -> bool:
+        return "int" in read.dtype and read.dtype != self._leaves[read.leaf].dtype
 
     def _json_items(self) -> set[tuple[str, ...]]:
         """They are loaded whole, whatever the target has in their place."""

@@ -10,7 +10,6 @@ from typing import Any, Literal, TypeAlias
 from shardkeep import _capture, _core, _distributed, _ray_worker
 from shardkeep._arguments import json_object, save_options
 from shardkeep._paths import PathArg, StorageOptions, locate
-from shardkeep._tree import FlatTree
 
 Compression: TypeAlias = Literal["fast", "small", "zstd"] | None
 
@@ -184,8 +183,8 @@ def _begin(
     with _distributed.aborting(group), _capture.collector_paused():
         if not alone:
             _ray_worker.check_joined()
-        capture = _capture.Capture(group.size)
-        capture.add(FlatTree(tree, group.rank, sort_keys=group.size > 1).entries)
+        capture = _capture.Capture(group)
+        capture.add_tree(tree)
         destination = locate(path, storage_options)
         return capture.run(
             destination,

@@ -10,18 +10,19 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, Sharding, SingleDeviceSharding
 
-from shardkeep import _core
+from shardkeep import _core, _devices
 
 Origin: TypeAlias = tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class LocalShards:
-    """The distinct shards that this process's devices hold. Replicas count once."""
+    """The distinct shards that this process's devices hold, in C order. Replicas count once."""
 
     shape: tuple[int, ...]
     origins: list[Origin]
-    positions: list[int]  # For each, a position among the array's addressable shards.
+    devices: list[Any]  # In the order of the array's addressable shards.
+    replicas: list[list[int]]  # For each shard, the positions in `devices` that have it.
     numbers: dict[Origin, int]  # The inverse of `origins`.
     for_core: _core.Shards
 
@@ -40,31 +41,47 @@ def origin_of(index: Any) -> Origin:
 def local_shards(sharding: Sharding, shape: tuple[int, ...]) -> LocalShards:
     """Raises ValueError if the sharding does not divide the shape."""
     shard_shape = sharding.shard_shape(shape)
-    first: dict[Origin, int] = {}
-    for position, index in enumerate(sharding.addressable_devices_indices_map(shape).values()):
-        first.setdefault(origin_of(index), position)
-    origins = list(first)
-    numbers = {origin: number for number, origin in enumerate(origins)}
-    for_core = _core.Shards(shard_shape, origins)
-    return LocalShards(shard_shape, origins, list(first.values()), numbers, for_core)
+    indices = sharding.addressable_devices_indices_map(shape)
+    positions: dict[Origin, list[int]] = {}
+    for position, index in enumerate(indices.values()):
+        positions.setdefault(origin_of(index), []).append(position)
+    origins = sorted(positions)
+    return LocalShards(
+        shard_shape,
+        origins,
+        list(indices),
+        [positions[origin] for origin in origins],
+        {origin: number for number, origin in enumerate(origins)},
+        _core.Shards(shard_shape, origins),
+    )
 
 
 @functools.lru_cache(maxsize=1024)
-def placement(sharding: Sharding, shape: tuple[int, ...], *, alone: bool) -> _core.Placement:
-    """Which processes hold each shard. One that is `alone` is process 0."""
+def placement(
+    sharding: Sharding, shape: tuple[int, ...], residence: _core.Residence, *, alone: bool
+) -> _core.Placement:
+    """Which processes hold each shard, as its backend numbers them. One that is `alone` is 0."""
     holders: dict[Origin, set[int]] = {}
     indices: Mapping[Any, Any] = sharding.devices_indices_map(shape)
     for device, index in indices.items():
         holders.setdefault(origin_of(index), set()).add(0 if alone else device.process_index)
-    in_order = [sorted(holders[origin]) for origin in sorted(holders)]
-    return _core.Placement(sharding.shard_shape(shape), in_order)
+    local, device = local_shards(sharding, shape), _devices.any_device(sharding)
+    return _core.Placement(
+        local.shape,
+        [sorted(holders[origin]) for origin in sorted(holders)],
+        numbering=device.platform,
+        own_number=0 if alone else device.process_index if local.devices else -1,
+        residence=residence,
+        local_replicas=min(map(len, local.replicas), default=1),
+    )
 
 
 @functools.lru_cache(maxsize=1024)
 def to_record(sharding: Sharding) -> _core.Sharding | None:
     """The sharding as a checkpoint keeps it, or None for a kind that has no lasting form."""
+    memory_kind = _devices.offloaded_to(sharding)
     if isinstance(sharding, SingleDeviceSharding):
-        return _core.Sharding([], [], [], [], [], str(next(iter(sharding.device_set))))
+        return _core.Sharding([], [], [], [], [], str(next(iter(sharding.device_set))), memory_kind)
     if not isinstance(sharding, NamedSharding):
         return None
     mesh: Any = sharding.mesh
@@ -75,6 +92,7 @@ def to_record(sharding: Sharding) -> _core.Sharding | None:
         device_ids=[device.id for device in mesh.devices.flat],
         spec=[_axis_names(part) for part in sharding.spec],
         device="",
+        memory_kind=memory_kind,
     )
 
 

@@ -1,145 +1,155 @@
 """Gets the elements of `jax.Array`s into host memory for a save. Importing it imports JAX."""
 
-import dataclasses
+import collections
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Sharding, SingleDeviceSharding
+from jax.sharding import SingleDeviceSharding
 
-from shardkeep import _core, _shardings, _values
+from shardkeep import _core, _devices, _jax_private, _pieces, _shardings, _values
+from shardkeep._core import Residence
 from shardkeep._errors import ArgumentError, LeafTypeError
-from shardkeep._shardings import Origin
 from shardkeep._tree import Path
+from shardkeep._values import HostArray
 
 
-@dataclasses.dataclass(slots=True)
-class SavedArray:
-    """A `jax.Array` of a tree that is being saved."""
+class Fetcher:
+    """Brings the shards of one save into host memory, in the order in which they are asked for.
 
-    leaf: _core.Leaf
-    data: jax.Array  # For typed keys, their key data.
-    placement: _core.Placement | None
-
-
-def describe(path: Path, array: jax.Array, processes: int) -> SavedArray:
-    """Checks that `array` can be saved, and says how it is spread over the processes."""
-    if isinstance(array, jax.core.Tracer):
-        raise LeafTypeError(f"{_core.shown(path)} is being traced. Save outside jit and vmap.")
-    if array.is_deleted():
-        raise ArgumentError(
-            f"{_core.shown(path)} has been deleted or donated. Save the state that the step "
-            "returned, not the one that it was given."
-        )
-    key = _shardings.key_type(array.dtype)
-    data = jax.random.key_data(array) if key else array
-    sharding, shape = data.sharding, data.shape
-    leaf = _core.Leaf.of_array(
-        path,
-        _values.dtype_name(data.dtype, path),
-        shape,
-        _core.ArrayForm.JAX,
-        key.name if key else "",
-        _shardings.to_record(array.sharding),
-    )
-    own = processes == 1 or leaf.per_process_depth is not None
-    if own and not sharding.is_fully_addressable:
-        raise ArgumentError(
-            f"{_core.shown(path)} has shards on other processes, so this one cannot save it by "
-            "itself. Call jax.distributed.initialize and save it from every process, outside "
-            "sk.PerProcess."
-        )
-    # Each process has an array of its own then, and they must agree like any host values.
-    if not own and sharding.is_fully_addressable:
-        return SavedArray(leaf, data, None)
-    return SavedArray(leaf, data, _shardings.placement(sharding, shape, alone=processes == 1))
-
-
-@functools.lru_cache(maxsize=1024)
-def in_host_memory(sharding: Sharding, dtype: np.dtype[Any]) -> bool:
-    """Whether NumPy can view the shards where they are. JAX packs types narrower than a byte."""
-    packed = dtype != np.bool_ and _values.bits_in(dtype) < 8
-    device: Any = next(iter(sharding.device_set))
-    return not packed and device.platform == "cpu"
-
-
-def add_views(sources: _core.Sources, leaf: int, array: jax.Array) -> None:
-    """Adds views of the shards. JAX does not donate a buffer while a view of it is held."""
-    shards = _shardings.local_shards(array.sharding, array.shape)
-    views = [np.asarray(array.addressable_data(position)) for position in shards.positions]
-    sources.add(leaf, shards.origins, views)
-
-
-def capture_by_windows(
-    save: _core.Save,
-    on_devices: dict[int, jax.Array],
-    on_host: _core.Sources,
-) -> None:
-    """Captures window by window, with the next one's transfers running meanwhile.
-
-    Every transfer has ended on return, so the arrays may then be donated.
+    It works on stand-ins for the user's arrays, so that nothing stays cached on those: neither a
+    host copy, nor JAX's object for each shard.
     """
-    windows = save.windows()
-    arriving = list(_start(windows[0], on_devices)) if windows else []
-    for number, window in enumerate(windows, 1):
-        current = arriving
-        arriving = list(_start(windows[number], on_devices)) if number < len(windows) else []
-        while current:
-            leaf, origin, piece = current.pop()
-            on_host.add(leaf, [origin], [np.asarray(piece).view(on_devices[leaf].dtype)])
-        save.capture(on_host, window)
-        on_host.remove([leaf for leaf, _, _ in window.regions if leaf in on_devices])
+
+    def __init__(self) -> None:
+        self._forced = _devices.transfers_are_forced()
+        self._started: collections.deque[jax.Array] = collections.deque()
+        self._bytes_from: collections.Counter[Any] = collections.Counter()  # By device.
+
+    @staticmethod
+    def describe(
+        path: Path, array: jax.Array, processes: int
+    ) -> tuple[_core.Leaf, jax.Array, bool]:
+        """Checks that `array` can be saved.
+
+        Returns its leaf, the array that has its elements, and whether each process has an array of its
+        own, which must then agree with the others' like any value on the host.
+        """
+        if isinstance(array, jax.core.Tracer):
+            raise LeafTypeError(f"{_core.shown(path)} is being traced. Save outside jit and vmap.")
+        if array.is_deleted():
+            raise ArgumentError(
+                f"{_core.shown(path)} has been deleted or donated. Save the state that the step "
+                "returned, not the one that it was given."
+            )
+        key = _shardings.key_type(array.dtype)
+        data = jax.random.key_data(array) if key else array
+        sharding = data.sharding
+        leaf = _core.Leaf.of_array(
+            path,
+            _values.dtype_name(data.dtype, path),
+            data.shape,
+            _core.ArrayForm.JAX,
+            key.name if key else "",
+            _shardings.to_record(array.sharding),
+        )
+        own = processes == 1 or leaf.per_process_depth is not None
+        if own and not sharding.is_fully_addressable:
+            raise ArgumentError(
+                f"{_core.shown(path)} has shards on other processes, so this one cannot save it by "
+                "itself. Call jax.distributed.initialize and save it from every process, outside "
+                "sk.PerProcess."
+            )
+        return leaf, data, not own and sharding.is_fully_addressable
+
+    def placement(self, array: jax.Array, *, alone: bool) -> _core.Placement:
+        """How `array` is spread over the processes, and how its shards are to be fetched."""
+        return _shardings.placement(
+            array.sharding, array.shape, self._residence(array), alone=alone
+        )
+
+    def add_whole(self, arrays: dict[int, jax.Array], sources: _core.Sources) -> None:
+        """Fetches all of these arrays side by side, for the processes to compare."""
+        shards = {leaf: _shardings.local_shards(x.sharding, x.shape) for leaf, x in arrays.items()}
+        for leaf, array in arrays.items():
+            self._start_shards(array, range(len(shards[leaf].origins)))
+        for leaf in arrays:
+            for origin in shards[leaf].origins:
+                sources.add(leaf, origin, *self.take(1))
+
+    def start(self, transfers: Iterable[_core.Transfer], arrays: dict[int, jax.Array]) -> None:
+        """Starts what the core has asked for, of the arrays by their leaves."""
+        for transfer in transfers:
+            if transfer.piece_shape:
+                self._start_pieces(arrays[transfer.leaf], transfer)
+            else:
+                self._start_shards(arrays[transfer.leaf], transfer.shards)
+
+    def take(self, count: int) -> list[HostArray]:
+        """Waits for the oldest pieces. JAX cannot donate a buffer while such a view of it lives."""
+        return [np.asarray(self._started.popleft()) for _ in range(count)]
+
+    def _residence(self, array: jax.Array) -> Residence:
+        copies = self._forced or _devices.is_packed(array.dtype)
+        return _devices.residence(array.sharding, copies=copies)
+
+    def _start_shards(self, array: jax.Array, numbers: Iterable[int]) -> None:
+        """Starts whole shards, each from the replica that has sent the least so far."""
+        local = _shardings.local_shards(array.sharding, array.shape)
+        residence = self._residence(array)
+        if residence is Residence.HOST:
+            self._started.extend(_shards_at(array, [local.replicas[n][0] for n in numbers]))
+            return
+        size, positions = math.prod(local.shape) * array.dtype.itemsize, []
+        for number in numbers:
+            position = min(local.replicas[number], key=lambda p: self._bytes_from[local.devices[p]])
+            self._bytes_from[local.devices[position]] += size
+            positions.append(position)
+        devices = [local.devices[position] for position in positions]
+        self._started.extend(to_host(_shards_at(array, positions), devices, residence))
+
+    def _start_pieces(self, array: jax.Array, transfer: _core.Transfer) -> None:
+        local = _shardings.local_shards(array.sharding, array.shape)
+        replicas = [iter(positions) for positions in local.replicas]
+        positions = [next(replicas[number]) for number in transfer.shards]
+        starts = transfer.starts
+        pieces = _pieces.cut(
+            _shards_at(array, positions),
+            [start or [0] * array.ndim for start in starts],
+            tuple(transfer.piece_shape),
+        )
+        wanted = [lane for lane, start in enumerate(starts) if start is not None]
+        devices = [local.devices[positions[lane]] for lane in wanted]
+        self._started.extend(to_host([pieces[lane] for lane in wanted], devices, Residence.DEVICE))
 
 
-def _start(
-    window: _core.Window, arrays: dict[int, jax.Array]
-) -> Iterator[tuple[int, Origin, jax.Array]]:
-    """Starts to transfer the part of each shard that the window needs."""
-    for leaf, begin, shape in window.regions:
-        if leaf not in arrays:
-            continue
-        array = arrays[leaf]
-        shards = _shardings.local_shards(array.sharding, array.shape)
-        for origin, position in zip(shards.origins, shards.positions, strict=True):
-            low = np.maximum(begin, origin).astype(int)
-            size = np.minimum(np.add(begin, shape), np.add(origin, shards.shape)).astype(int) - low
-            if (size > 0).all():
-                piece = _cut(array.addressable_data(position), low - origin, size.tolist())
-                yield leaf, tuple(low.tolist()), _to_host(piece)
+def _shards_at(array: jax.Array, positions: list[int]) -> list[jax.Array]:
+    array = _jax_private.stand_in(array)
+    # `addressable_data` gives the first replica of such an array, whichever is asked for.
+    if any(positions) and array.is_fully_replicated:
+        return [array.addressable_shards[position].data for position in positions]
+    return [array.addressable_data(position) for position in positions]
 
 
-def _cut(shard: jax.Array, start: Any, size: list[int]) -> jax.Array:
-    """Part of a shard as a new array, so that no host copy stays cached on the user's own."""
-    if tuple(size) == shard.shape:
-        return jax.make_array_from_single_device_arrays(shard.shape, shard.sharding, [shard])
-    with _shardings.no_mesh():
-        piece: jax.Array = _slice_bits(shard, [int(i) for i in start], tuple(size))
-    return piece
-
-
-# Compiled once for each size, and not for each position.
-@functools.partial(jax.jit, static_argnames="size")
-def _slice_bits(shard: jax.Array, start: list[int], size: tuple[int, ...]) -> jax.Array:
-    """Narrow floats come back as integers: XLA may widen them to slice, which rewrites NaNs."""
-    if jax.numpy.issubdtype(shard.dtype, np.floating):
-        bits = _values.bits_in(shard.dtype)
-        if bits in (8, 16):
-            shard = jax.lax.bitcast_convert_type(shard, f"uint{bits}")
-    return jax.lax.dynamic_slice(shard, start, size)
-
-
-def _to_host(piece: jax.Array) -> jax.Array:
-    (device,) = piece.devices()
-    if uses_pinned_memory(device):
-        pinned = SingleDeviceSharding(device, memory_kind="pinned_host")
-        moved: jax.Array = jax.device_put(piece, pinned)
-        return moved
-    piece.copy_to_host_async()
-    return piece
+def to_host(pieces: list[jax.Array], devices: list[Any], residence: Residence) -> list[jax.Array]:
+    """Starts the transfer of each piece from its device. `np.asarray` of a result awaits it."""
+    is_dense = not _devices.is_packed(pieces[0].dtype)
+    if residence is Residence.DEVICE and is_dense and uses_pinned_memory(devices[0]):
+        with _jax_private.x64_enabled():  # Or a 64-bit array might be narrowed on the way.
+            return jax.device_put(pieces, [_pinned(device) for device in devices])  # type: ignore[no-any-return]
+    for piece in pieces:
+        piece.copy_to_host_async()
+    return pieces
 
 
 def uses_pinned_memory(device: Any) -> bool:
-    """Whether transfers from `device` are only fast into pinned memory."""
-    return bool(device.platform == "gpu")
+    """A GPU's transfers are fast only into pinned memory, and the CPU rehearses the GPU's way."""
+    return device.platform in ("gpu", "cpu") and "pinned_host" in _devices.memory_kinds(device)
+
+
+@functools.cache
+def _pinned(device: Any) -> SingleDeviceSharding:
+    return SingleDeviceSharding(device, memory_kind="pinned_host")

@@ -4,6 +4,7 @@ import ast
 import collections
 import copy
 import dataclasses
+import functools
 import operator
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -27,6 +28,9 @@ _TUPLE = Container(ContainerKind.TUPLE)
 _OBJECT = Container(ContainerKind.OBJECT)
 _PER_PROCESS = Container(ContainerKind.PER_PROCESS)
 _PLAIN_LEAVES = (np.ndarray, np.generic, int, float, complex, str, bytes, type(None))
+
+# Layers repeat their names, and the leaves that get one key object share its memory in the core.
+_key = functools.lru_cache(maxsize=4096)(Key)
 
 
 @dataclasses.dataclass(slots=True)
@@ -59,6 +63,7 @@ class FlatTree:
         saved_by_others: Callable[[Path], tuple[Any, ...] | None] = lambda _: None,
         *,
         sort_keys: bool = False,
+        on_entry: Callable[[Entry], None] | None = None,
     ) -> None:
         """Flattens `tree`.
 
@@ -69,11 +74,14 @@ class FlatTree:
             saved_by_others: Gives `PerProcess.saved` for the value at a path, in `rebuild`.
             sort_keys: Visits and rebuilds plain dicts by key, as JAX does, so that processes that
                 filled theirs in different orders agree.
+            on_entry: Gets each entry in place of `entries`. Nothing is then kept for `rebuild`.
         """
         self._sort_keys = sort_keys
         self._opaque = opaque
         self._saved_by_others = saved_by_others
         self.entries: list[Entry] = []
+        self._emit = on_entry or self.entries.append
+        self._rebuilds = on_entry is None
         self._rank = rank
         self._jax = sys.modules.get("jax")
         self._module_type = getattr(sys.modules.get("equinox"), "Module", ())
@@ -86,15 +94,15 @@ class FlatTree:
 
     def _visit(self, value: Any, path: Path, *, in_module: bool) -> Builder:
         if self._opaque and tuple(key.text for key in path) in self._opaque:
-            self.entries.append(Entry(path, value, is_opaque=True))
+            self._emit(Entry(path, value, is_opaque=True))
             return next
         node = None if type(value) in self._leaf_types else self._open(value, path)
         if node is None:
             self._leaf_types.add(type(value))
-            self.entries.append(Entry(path, value, may_be_static=in_module))
+            self._emit(Entry(path, value, may_be_static=in_module))
             return next
         if not node.keys:
-            self.entries.append(Entry(path, value, empty=node.container))
+            self._emit(Entry(path, value, empty=node.container))
             return next
         if len(path) == _core.MAX_TREE_DEPTH:
             raise LeafTypeError(
@@ -106,6 +114,8 @@ class FlatTree:
             self._visit(child, (*path, key), in_module=in_module)
             for key, child in zip(node.keys, node.children, strict=True)
         ]
+        if not self._rebuilds:
+            return next
         assemble = node.assemble
         return lambda values: assemble([build(values) for build in builders])
 
@@ -121,7 +131,7 @@ class FlatTree:
             saved = self._saved_by_others
             return _Node(
                 _PER_PROCESS,
-                [Key(str(self._rank), KeyType.INDEX, _PER_PROCESS)],
+                [_key(str(self._rank), KeyType.INDEX, _PER_PROCESS)],
                 [value.value],
                 lambda parts: PerProcess(parts[0], saved=saved(path)),
             )
@@ -136,14 +146,19 @@ class FlatTree:
 
 def _sequence_node(value: list[Any] | tuple[Any, ...]) -> _Node:
     container = _LIST if isinstance(value, list) else _TUPLE
-    keys = [Key(str(i), KeyType.INDEX, container) for i in range(len(value))]
+    keys = [_key(str(i), KeyType.INDEX, container) for i in range(len(value))]
     return _Node(container, keys, value, type(value))
+
+
+@functools.lru_cache(maxsize=256)
+def _named_tuple(type_name: str) -> Container:
+    return Container(ContainerKind.NAMED_TUPLE, type_name)
 
 
 def _named_tuple_node(value: Any) -> _Node:
     kind = type(value)
-    container = Container(ContainerKind.NAMED_TUPLE, f"{kind.__module__}:{kind.__qualname__}")
-    keys = [Key(field, KeyType.STRING, container) for field in kind._fields]
+    container = _named_tuple(f"{kind.__module__}:{kind.__qualname__}")
+    keys = [_key(field, KeyType.STRING, container) for field in kind._fields]
     return _Node(container, keys, value, kind._make)
 
 
@@ -173,17 +188,17 @@ def _registered_node(jax: Any, value: Any, path: Path) -> _Node | None:
         return None
     keys = [_registered_key(jax.tree_util, steps[0], path) for steps, _ in pairs]
     if len(keys) > 1 and _has_twins(keys):
-        keys = [Key(str(i), KeyType.INDEX, _OBJECT) for i in range(len(keys))]
+        keys = [_key(str(i), KeyType.INDEX, _OBJECT) for i in range(len(keys))]
     return _Node(_OBJECT, keys, map(operator.itemgetter(1), pairs), treedef.unflatten)
 
 
 def _registered_key(tree_util: Any, step: Any, path: Path) -> Key:
     if isinstance(step, tree_util.GetAttrKey):
-        return Key(step.name, KeyType.STRING, _OBJECT)
+        return _key(step.name, KeyType.STRING, _OBJECT)
     if isinstance(step, tree_util.SequenceKey):
-        return Key(str(step.idx), KeyType.INDEX, _OBJECT)
+        return _key(str(step.idx), KeyType.INDEX, _OBJECT)
     if isinstance(step, tree_util.FlattenedIndexKey):
-        return Key(str(step.key), KeyType.INDEX, _OBJECT)
+        return _key(str(step.key), KeyType.INDEX, _OBJECT)
     return _dict_key(step.key if isinstance(step, tree_util.DictKey) else step, _OBJECT, path)
 
 
@@ -193,9 +208,9 @@ def _has_twins(keys: list[Key]) -> bool:
 
 def _dict_key(name: Any, container: Container, path: Path) -> Key:
     if type(name) is str:
-        return Key(name, KeyType.STRING, container)
+        return _key(name, KeyType.STRING, container)
     if isinstance(name, int | np.integer) and not isinstance(name, bool):
-        return Key(str(int(name)), KeyType.INTEGER, container)
+        return _key(str(int(name)), KeyType.INTEGER, container)
     text = str(name)
     if text == object.__repr__(name):
         raise LeafTypeError(
@@ -203,7 +218,7 @@ def _dict_key(name: Any, container: Container, path: Path) -> Key:
             "text. Use strings or integers as keys."
         )
     is_literal = not isinstance(name, str) and literal(text) == name
-    return Key(text, KeyType.LITERAL if is_literal else KeyType.STRING, container)
+    return _key(text, KeyType.LITERAL if is_literal else KeyType.STRING, container)
 
 
 def literal(text: str) -> Any:

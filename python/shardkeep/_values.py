@@ -1,5 +1,6 @@
 """Between Python's values and the core's leaves, for everything that needs no JAX."""
 
+import contextlib
 import enum
 import functools
 import json
@@ -51,6 +52,18 @@ def is_jax_array(value: Any) -> bool:
     """Whether `value` is a `jax.Array`, without importing JAX."""
     jax = sys.modules.get("jax")
     return jax is not None and isinstance(value, jax.Array)
+
+
+def transfers_allowed() -> contextlib.AbstractContextManager[Any]:
+    """Lifts `jax.transfer_guard`: the program has asked for the transfers of a save or a load."""
+    jax = sys.modules.get("jax")
+    return contextlib.nullcontext() if jax is None else jax.transfer_guard("allow")
+
+
+def on_host(value: Any) -> HostArray:
+    """A small value, such as a metric, as a NumPy array."""
+    with transfers_allowed():
+        return np.asarray(value)
 
 
 def describe(entry: Entry) -> tuple[Leaf, HostArray | None]:
@@ -128,7 +141,7 @@ def to_json(value: Any, what: str) -> str:
 
     def plain(other: Any) -> Any:
         if isinstance(other, np.ndarray | np.generic) or is_jax_array(other):
-            return np.asarray(other).tolist()
+            return on_host(other).tolist()
         raise TypeError(f"JSON has no {type(other).__name__}")
 
     try:

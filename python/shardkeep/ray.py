@@ -173,7 +173,8 @@ def restore(
         alone: Load on this worker only, without agreeing on the checkpoint with the others.
         timeout: Seconds to wait for another worker, or for Ray, at any one point.
         storage_options: As for `report`.
-        **load_options: As for `load`.
+        **load_options: As for `load`. With `donate=True`, the arrays of `like` are freed once a
+            checkpoint is known to fit them, and stay if there is none.
 
     Raises:
         CorruptError: Every checkpoint that Ray keeps is damaged.
@@ -187,7 +188,7 @@ def restore(
         attempts = Attempts(like, load_options)
         folder = run.locate("", storage_options, writable=False)
         names = run.oldest_first(run.registered(timeout))
-    return attempts.tree if _core.load_newest_of(folder, names, group, attempts.load) else None
+    return attempts.result() if _core.load_newest_of(folder, names, group, attempts.load) else None
 
 
 def _worker(function: str) -> Any:
@@ -222,4 +223,4 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     is_array = isinstance(value, np.ndarray | np.generic) or _values.is_jax_array(value)
-    return np.asarray(value).tolist() if is_array else value
+    return _values.on_host(value).tolist() if is_array else value

@@ -13,13 +13,13 @@ namespace shardkeep::api {
 
 inline Path ToPath(const KeyPath& keys) {
   Path path;
-  for (const std::string& key : keys) path.push_back({key});
+  for (const std::string& key : keys) path.emplace_back(key);
   return path;
 }
 
 inline KeyPath ToKeys(const Path& path) {
   KeyPath keys;
-  for (const Key& key : path) keys.push_back(key.text);
+  for (const Key& key : path) keys.push_back(key.text());
   return keys;
 }
 

@@ -32,6 +32,16 @@ void ByteWriter::SignedVarint(int64_t value) {
   Varint((static_cast<uint64_t>(value) << 1) ^ static_cast<uint64_t>(value >> 63));
 }
 
+void ByteWriter::Raw(std::string_view bytes) {
+  if (drain_ && out_.size() + bytes.size() > kMiB) {
+    drain_(out_);
+    drain_(bytes);
+    out_.clear();
+  } else {
+    out_.append(bytes);
+  }
+}
+
 void ByteWriter::String(std::string_view bytes) {
   Varint(bytes.size());
   Raw(bytes);

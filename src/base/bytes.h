@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,12 +34,17 @@ constexpr uint64_t RoundUp(uint64_t value, uint64_t unit) {
 // Appends little-endian integers, LEB128 varints and strings.
 class ByteWriter {
  public:
+  ByteWriter() = default;
+  // For output that is too large to hold: about every MiB it goes to `drain`, and view() is the
+  // rest.
+  explicit ByteWriter(std::function<void(std::string_view)> drain) : drain_(std::move(drain)) {}
+
   void U8(uint8_t value) { out_.push_back(static_cast<char>(value)); }
   void U32(uint32_t value);
   void U64(uint64_t value);
   void Varint(uint64_t value);
   void SignedVarint(int64_t value);
-  void Raw(std::string_view bytes) { out_.append(bytes); }
+  void Raw(std::string_view bytes);
   // A varint length and then the bytes.
   void String(std::string_view bytes);
 
@@ -47,6 +53,7 @@ class ByteWriter {
 
  private:
   std::string out_;
+  std::function<void(std::string_view)> drain_;
 };
 
 // Reads what ByteWriter wrote, from bytes that may be damaged. Running out of input is kCorrupt.

@@ -109,16 +109,29 @@ Json ParseJson(std::string_view text) {
   }
 }
 
-std::string JsonQuoted(std::string_view text) {
+void AppendJsonQuoted(std::string& out, std::string_view text) {
+  constexpr size_t kSliceBytes = 1 << 16;
   const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
-  if (!std::ranges::all_of(text, is_plain)) {
-    return Json(text).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  out += '"';
+  while (!text.empty()) {
+    size_t size = std::min(text.size(), kSliceBytes);
+    while (size < text.size() && (text[size] & 0xc0) == 0x80) ++size;  // Keeps a character whole.
+    const std::string_view slice = text.substr(0, size);
+    text.remove_prefix(size);
+    if (std::ranges::all_of(slice, is_plain)) {
+      out += slice;
+      continue;
+    }
+    const std::string quoted =
+        Json(slice).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+    out.append(quoted, 1, quoted.size() - 2);
   }
+  out += '"';
+}
+
+std::string JsonQuoted(std::string_view text) {
   std::string quoted;
-  quoted.reserve(text.size() + 2);
-  quoted += '"';
-  quoted += text;
-  quoted += '"';
+  AppendJsonQuoted(quoted, text);
   return quoted;
 }
 

@@ -17,5 +17,7 @@ Json ParseJson(std::string_view text);
 
 // `text` as a JSON string, quotes included. Bytes that are not UTF-8 become U+FFFD.
 std::string JsonQuoted(std::string_view text);
+// The same, added to `out` with no copy of the whole on the way.
+void AppendJsonQuoted(std::string& out, std::string_view text);
 
 }  // namespace shardkeep

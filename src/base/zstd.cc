@@ -5,17 +5,34 @@
 #include <algorithm>
 #include <memory>
 #include <new>
+#include <utility>
 
 #include "base/error.h"
 
 namespace shardkeep {
 
-std::string ZstdCompress(std::string_view raw) {
-  std::string out(ZSTD_compressBound(raw.size()), '\0');
-  const size_t size = ZSTD_compress(out.data(), out.size(), raw.data(), raw.size(), 1);
-  SK_CHECK(ZSTD_isError(size) == 0);
-  out.resize(size);
-  return out;
+ZstdCompressor::ZstdCompressor() : context_(ZSTD_createCCtx(), ZSTD_freeCCtx) {
+  if (!context_) throw std::bad_alloc();
+  ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_compressionLevel, 1);
+}
+
+void ZstdCompressor::Compress(std::string_view raw, bool ends) {
+  raw_bytes_ += raw.size();
+  ZSTD_inBuffer input{raw.data(), raw.size(), 0};
+  for (size_t unflushed = ends ? 1 : 0; input.pos < input.size || (ends && unflushed > 0);) {
+    const size_t filled = frame_.size();
+    frame_.resize(filled + std::min(ZSTD_compressBound(raw.size()), ZSTD_CStreamOutSize()));
+    ZSTD_outBuffer output{frame_.data(), frame_.size(), filled};
+    unflushed =
+        ZSTD_compressStream2(context_.get(), &output, &input, ends ? ZSTD_e_end : ZSTD_e_continue);
+    SK_CHECK(ZSTD_isError(unflushed) == 0);
+    frame_.resize(output.pos);
+  }
+}
+
+std::string ZstdCompressor::Finish(std::string_view raw) {
+  Compress(raw, /*ends=*/true);
+  return std::move(frame_);
 }
 
 std::string ZstdDecompress(std::string_view stored, uint64_t max_bytes) {

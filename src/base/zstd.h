@@ -1,13 +1,34 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
+struct ZSTD_CCtx_s;
+
 namespace shardkeep {
 
-// One zstd frame, at a level that suits metadata.
-std::string ZstdCompress(std::string_view raw);
+// Makes one zstd frame, at a level that suits metadata, from input that comes in parts.
+class ZstdCompressor {
+ public:
+  ZstdCompressor();
+
+  void Add(std::string_view raw) { Compress(raw, /*ends=*/false); }
+  // Adds the last part, and returns the frame.
+  std::string Finish(std::string_view raw);
+
+  uint64_t raw_bytes() const { return raw_bytes_; }
+
+ private:
+  void Compress(std::string_view raw, bool ends);
+
+  std::unique_ptr<ZSTD_CCtx_s, size_t (*)(ZSTD_CCtx_s*)> context_;
+  std::string frame_;
+  uint64_t raw_bytes_ = 0;
+};
+
+inline std::string ZstdCompress(std::string_view raw) { return ZstdCompressor().Finish(raw); }
 
 // Decodes frames that may omit their content size. Memory follows what is really decoded, and
 // damage or more than `max_bytes` of output is kCorrupt.

@@ -108,7 +108,7 @@ void Items::ListFolders() {
 }
 
 Checkpoint Items::OpenTree(const std::string& item) const {
-  const auto is_other = [&](const Leaf& leaf) { return leaf.path[0].text != item; };
+  const auto is_other = [&](const Leaf& leaf) { return leaf.path[0].text() != item; };
   if (!record_ || !record_->has_items || std::ranges::all_of(record_->leaves, is_other) ||
       IsSavedOnItsOwn(top_, item)) {
     return OpenForLoad(top_ / item, {.skip_long_listing = true});

@@ -65,29 +65,40 @@ Container ReadContainer(ByteReader& in) {
 }
 
 void WriteKey(ByteWriter& out, const Key& key) {
-  out.String(key.text);
-  WriteEnum(out, key.type);
-  WriteContainer(out, key.parent);
+  out.String(key.text());
+  WriteEnum(out, key.type());
+  WriteContainer(out, key.parent());
 }
 
-Key ReadKey(ByteReader& in) {
-  return {ReadText(in), ReadEnum(in, KeyType::kLiteral), ReadContainer(in)};
+// Shares the keys that it has in common with the path before it.
+Path ReadPath(ByteReader& in, const Path& before) {
+  const uint64_t depth = in.Bounded(kMaxTreeDepth);
+  Path path;
+  path.reserve(depth);
+  for (size_t i = 0; i < depth; ++i) {
+    Key key{ReadText(in), ReadEnum(in, KeyType::kLiteral), ReadContainer(in)};
+    path.push_back(i < before.size() && before[i] == key ? before[i] : std::move(key));
+  }
+  return path;
 }
 
-void WriteSharding(ByteWriter& out, const std::shared_ptr<const Sharding>& sharding) {
+void WriteSharding(ByteWriter& out, const std::shared_ptr<const Sharding>& sharding,
+                   uint64_t version) {
   WriteNumbers(out, sharding->mesh_shape);
   WriteTexts(out, sharding->axis_names);
   WriteTexts(out, sharding->axis_types);
   WriteNumbers(out, sharding->device_ids);
   WriteList(out, sharding->spec, WriteTexts);
   out.String(sharding->device);
+  if (version >= 2) out.String(sharding->memory_kind);
 }
 
-std::shared_ptr<const Sharding> ReadSharding(ByteReader& in) {
+std::shared_ptr<const Sharding> ReadSharding(ByteReader& in, uint64_t version) {
   constexpr uint64_t kMaxDevices = 1 << 24;
   Sharding sharding{
       ReadNumbers(in, kMaxRank),         ReadTexts(in), ReadTexts(in), ReadNumbers(in, kMaxDevices),
       ReadList(in, kMaxRank, ReadTexts), ReadText(in)};
+  if (version >= 2) sharding.memory_kind = in.String();
   CheckShape(sharding.mesh_shape, 1);
   if (sharding.axis_names.size() != sharding.mesh_shape.size() ||
       (!sharding.device_ids.empty() &&
@@ -172,10 +183,18 @@ uint64_t EndOf(const ChunkRef& chunk) { return chunk.offset + chunk.length + chu
 
 }  // namespace
 
-void WriteLeaves(ByteWriter& out, std::span<const Leaf> leaves) {
+uint64_t FormatVersionFor(std::span<const Leaf> leaves) {
+  const auto is_offloaded = [](const Leaf& leaf) {
+    return leaf.array.sharding && !leaf.array.sharding->memory_kind.empty();
+  };
+  return std::ranges::any_of(leaves, is_offloaded) ? 2 : 1;
+}
+
+void WriteLeaves(ByteWriter& out, std::span<const Leaf> leaves, uint64_t version) {
   ShardingTable shardings;
   for (const Leaf& leaf : leaves) shardings.NumberOf(leaf.array.sharding);
-  WriteList(out, shardings.distinct(), WriteSharding);
+  WriteList(out, shardings.distinct(),
+            [&](ByteWriter& to, const auto& sharding) { WriteSharding(to, sharding, version); });
   out.Varint(leaves.size());
   for (const Leaf& leaf : leaves) {
     WriteList(out, leaf.path, WriteKey);
@@ -190,11 +209,13 @@ void WriteLeaves(ByteWriter& out, std::span<const Leaf> leaves) {
   }
 }
 
-std::vector<Leaf> ReadLeaves(ByteReader& in) {
-  const Shardings shardings = ReadList(in, kMaxRecordedLeaves, ReadSharding);
+std::vector<Leaf> ReadLeaves(ByteReader& in, uint64_t version) {
+  const Shardings shardings = ReadList(
+      in, kMaxRecordedLeaves, [&](ByteReader& from) { return ReadSharding(from, version); });
+  Path path;
   return ReadList(in, kMaxRecordedLeaves, [&](ByteReader& from) {
     Leaf leaf;
-    leaf.path = ReadList(from, kMaxTreeDepth, ReadKey);
+    leaf.path = path = ReadPath(from, path);
     leaf.kind = ReadEnum(from, LeafKind::kJson);
     if (leaf.kind == LeafKind::kArray) {
       leaf.array = ReadArray(from, shardings);

@@ -14,8 +14,15 @@ namespace shardkeep {
 
 inline constexpr uint64_t kMaxRecordedLeaves = 1 << 22;
 
-void WriteLeaves(ByteWriter& out, std::span<const Leaf> leaves);
-std::vector<Leaf> ReadLeaves(ByteReader& in);
+// Version 2 adds the memory kind of a sharding.
+inline constexpr uint64_t kNewestFormatVersion = 2;
+
+// The oldest version of the format that can hold these leaves.
+uint64_t FormatVersionFor(std::span<const Leaf> leaves);
+
+void WriteLeaves(ByteWriter& out, std::span<const Leaf> leaves,
+                 uint64_t version = kNewestFormatVersion);
+std::vector<Leaf> ReadLeaves(ByteReader& in, uint64_t version = kNewestFormatVersion);
 
 void WriteChunks(ByteWriter& out, std::span<const ChunkRef> chunks);
 std::vector<ChunkRef> ReadChunks(ByteReader& in);

@@ -1,68 +1,17 @@
 #include "checkpoint/load.h"
 
 #include <algorithm>
-#include <cstring>
-#include <new>
 #include <utility>
 
-#include "base/arena.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "base/thread_pool.h"
-#include "checkpoint/read.h"
 #include "checkpoint/save/pending.h"
 #include "checkpoint/writer_id.h"
 
 namespace shardkeep {
 namespace {
-
-constexpr uint64_t kArrayAlignment = 64;
-// From this size on, rounding up to pages wastes little, and allows direct I/O and huge pages.
-constexpr uint64_t kMinPagedBytes = 64 * kKiB;
-
-std::shared_ptr<std::byte> AllocateSmall(uint64_t size) {
-  constexpr std::align_val_t kAlignment{kArrayAlignment};
-  return {static_cast<std::byte*>(operator new(size, kAlignment)),
-          [](std::byte* memory) { operator delete(memory, kAlignment); }};
-}
-
-// Large arrays are slices of one arena, since most are too small for huge pages of their own.
-std::shared_ptr<Arena> Allocate(std::vector<LoadedArray>& arrays) {
-  uint64_t total = 0;
-  for (const LoadedArray& array : arrays) {
-    if (array.size < kMinPagedBytes) continue;
-    if (__builtin_add_overflow(total, RoundUp(array.size, kPageBytes), &total)) {
-      throw std::bad_alloc();
-    }
-  }
-  auto arena = std::make_shared<Arena>(total);
-  for (LoadedArray& array : arrays) {
-    array.memory = array.size < kMinPagedBytes ? AllocateSmall(array.size)
-                                               : arena->Take(RoundUp(array.size, kPageBytes));
-  }
-  return arena;
-}
-
-Shards WholeArray(const Dims& shape) { return {shape, {Dims(shape.size(), 0)}}; }
-
-// Fills the views that overhang the array with zeros, and cuts them down to what is stored.
-void PadOverhang(ReadRequest& request) {
-  const Box whole = Box::Whole(request.leaf->array.zarr.shape);
-  std::vector<View> inside;
-  inside.reserve(request.into.size());
-  for (View& view : request.into) {
-    if (!Contains(whole, view.box)) {
-      std::memset(view.data, 0, Volume(view.box.shape) * ItemSize(request.dtype));
-      const std::optional<Box> stored = Intersect(whole, view.box);
-      if (!stored) continue;
-      view.box = *stored;
-    }
-    inside.push_back(std::move(view));
-  }
-  request.into = std::move(inside);
-}
 
 // A checkpoint that is overwritten while it is opened seems absent or damaged, so a fault counts
 // only once two attempts in a row have shown it.
@@ -142,42 +91,6 @@ void CheckNotLost(const Checkpoint& checkpoint, std::span<const size_t> leaves) 
 bool WasReplaced(const Location& location, const Checkpoint& opened) {
   const Checkpoint now = OpenSteadily(location, {.skip_long_listing = true});
   return now.id != opened.id || now.location.path != opened.location.path;
-}
-
-std::vector<LoadedArray> LoadArrays(const Checkpoint& checkpoint,
-                                    std::span<const ArrayWanted> wanted) {
-  const Stopwatch stopwatch;
-  std::vector<ReadRequest> requests;
-  std::vector<LoadedArray> arrays;
-  for (const ArrayWanted& array : wanted) {
-    const Leaf& leaf = checkpoint.leaves.at(array.leaf);
-    SK_CHECK(leaf.kind == LeafKind::kArray);
-    const Shards shards = array.shards ? *array.shards : WholeArray(leaf.array.zarr.shape);
-    ReadRequest& request = requests.emplace_back(ReadRequest{.leaf = &leaf, .dtype = array.dtype});
-    SK_CHECK(shards.shape.size() == leaf.array.zarr.shape.size());
-    for (const Dims& origin : shards.origins) {
-      request.into.push_back(
-          DenseView<std::byte>({origin, shards.shape}, nullptr, ItemSize(array.dtype)));
-    }
-    const uint64_t bytes = Volume(shards.shape) * ItemSize(array.dtype);
-    const uint64_t stride = RoundUp(bytes, bytes < kMinPagedBytes ? kArrayAlignment : kPageBytes);
-    arrays.push_back({.shard_stride = stride, .size = stride * shards.origins.size()});
-  }
-
-  const std::shared_ptr<Arena> arena = Allocate(arrays);
-  ThreadPool ahead(1);
-  ahead.Submit([&] { arena->FaultIn(); });
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    std::vector<View>& views = requests[i].into;
-    for (size_t k = 0; k < views.size(); ++k) {
-      views[k].data = arrays[i].memory.get() + k * arrays[i].shard_stride;
-    }
-    PadOverhang(requests[i]);
-  }
-  const uint64_t fetched = ReadArrays(checkpoint, requests);
-  Log(LogLevel::kInfo, fmt::format("read {} from {} in {:.2f} s", HumanBytes(fetched),
-                                   checkpoint.location.Shown(), stopwatch.Seconds()));
-  return arrays;
 }
 
 }  // namespace shardkeep

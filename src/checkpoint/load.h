@@ -1,10 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <memory>
 #include <span>
-#include <vector>
 
 #include "checkpoint/contents.h"
 #include "checkpoint/open.h"
@@ -27,29 +24,5 @@ void CheckNotLost(const Checkpoint& checkpoint, std::span<const size_t> leaves);
 // Whether `location` now holds another checkpoint than `opened`, so that a failed read only means
 // that it was overwritten, or its step deleted, meanwhile.
 bool WasReplaced(const Location& location, const Checkpoint& opened);
-
-// Equal boxes of an array, such as the distinct shards that this process's devices need. What lies
-// beyond the end of the array reads as zeros.
-struct Shards {
-  Dims shape;
-  std::vector<Dims> origins;
-};
-
-struct ArrayWanted {
-  size_t leaf = 0;
-  DType dtype = DType::kFloat32;
-  std::shared_ptr<const Shards> shards;  // Null for the whole array.
-};
-
-// The shards of one array, each dense and aligned to 64 bytes, so that JAX adopts it with no copy.
-struct LoadedArray {
-  std::shared_ptr<std::byte> memory;  // Released by itself, whatever becomes of the other arrays.
-  uint64_t shard_stride = 0;
-  uint64_t size = 0;
-};
-
-// Allocates the arrays and reads straight into them.
-std::vector<LoadedArray> LoadArrays(const Checkpoint& checkpoint,
-                                    std::span<const ArrayWanted> wanted);
 
 }  // namespace shardkeep

@@ -23,7 +23,7 @@ bool HoldsData(const Leaf& leaf) {
 // Equal exactly where the texts of the keys are.
 std::string Identity(std::span<const Key> keys) {
   ByteWriter out;
-  for (const Key& key : keys) out.String(key.text);
+  for (const Key& key : keys) out.String(key.text());
   return out.Take();
 }
 
@@ -175,7 +175,7 @@ class StoredLeaves {
 // Whether the targets spell out the name of the step's only item, which its leaves leave out.
 bool NamesSoleItem(const Checkpoint& checkpoint, const std::vector<Target>& targets) {
   const auto under_item = [&](const Leaf& leaf) {
-    return !leaf.path.empty() && leaf.path[0].text == checkpoint.sole_item;
+    return !leaf.path.empty() && leaf.path[0].text() == checkpoint.sole_item;
   };
   return !checkpoint.sole_item.empty() && std::ranges::none_of(checkpoint.leaves, under_item) &&
          std::ranges::any_of(targets, under_item);
@@ -193,7 +193,7 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
   std::vector<size_t> wanting;  // The targets that need a leaf.
   const size_t skipped = names_item ? 1 : 0;
   const auto is_in_reach = [&](const Target& target) {
-    return !names_item || target.path.at(0).text == checkpoint.sole_item;
+    return !names_item || target.path.at(0).text() == checkpoint.sole_item;
   };
 
   for (size_t i = 0; i < targets.size(); ++i) {

@@ -307,11 +307,11 @@ void StripSoleItem(Checkpoint& step) {
   if (!step.has_items || step.leaves.empty()) return;
   const Leaf& first = step.leaves.front();
   const Leaf& last = step.leaves.back();
-  if (first.path.empty() || last.path.empty() || first.path[0].text != last.path[0].text ||
+  if (first.path.empty() || last.path.empty() || first.path[0].text() != last.path[0].text() ||
       first.kind == LeafKind::kJson) {
     return;
   }
-  step.sole_item = first.path[0].text;
+  step.sole_item = first.path[0].text();
   step.has_items = false;
   for (Leaf& leaf : step.leaves) {
     if (!leaf.path.empty()) leaf.path.erase(leaf.path.begin());

@@ -1,5 +1,7 @@
 #include "checkpoint/record.h"
 
+#include <utility>
+
 #include "base/crc32c.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -12,8 +14,8 @@ namespace {
 
 constexpr std::string_view kMagic = "SHARDKEEP\n";
 
-// Returns the body, once the checksum and the version have passed.
-std::string Unwrap(std::string_view bytes) {
+// Returns the version and the body, once the checksum and the version have passed.
+std::pair<uint64_t, std::string> Unwrap(std::string_view bytes) {
   if (bytes.size() < kMagic.size() + kCrcBytes || !bytes.starts_with(kMagic)) {
     Fail(ErrorCode::kCorrupt, "it does not start as a record does");
   }
@@ -22,16 +24,17 @@ std::string Unwrap(std::string_view bytes) {
     Fail(ErrorCode::kCorrupt, "its checksum does not match");
   }
   ByteReader in(checked.substr(kMagic.size()));
-  if (const uint64_t version = in.Varint(); version != kFormatVersion) {
+  const uint64_t version = in.Varint();
+  if (version < 1 || version > kNewestFormatVersion) {
     Fail(ErrorCode::kInvalid,
          "it has format version {}, and shardkeep {} reads up to {}. Upgrade shardkeep", version,
-         SHARDKEEP_VERSION, kFormatVersion);
+         SHARDKEEP_VERSION, kNewestFormatVersion);
   }
-  return ZstdDecompress(in.Raw(in.remaining()), kMaxRecordBytes);
+  return {version, ZstdDecompress(in.Raw(in.remaining()), kMaxRecordBytes)};
 }
 
 void CheckLeaf(const Leaf& leaf, const Contents& contents) {
-  if (contents.has_items && (leaf.path.empty() || !IsItemName(leaf.path[0].text))) {
+  if (contents.has_items && (leaf.path.empty() || !IsItemName(leaf.path[0].text()))) {
     Fail(ErrorCode::kCorrupt, "{} is in no item", Shown(leaf.path));
   }
   if (leaf.kind != LeafKind::kArray) return;
@@ -56,7 +59,9 @@ bool IsItemName(std::string_view name) {
 }
 
 std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>& derived) {
-  ByteWriter body;
+  const uint64_t version = FormatVersionFor(contents.leaves);
+  ZstdCompressor compressor;
+  ByteWriter body([&](std::string_view part) { compressor.Add(part); });
   body.String(contents.id);
   body.SignedVarint(contents.started_ns);
   body.SignedVarint(contents.committed_ns);
@@ -65,25 +70,27 @@ std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>
   body.Varint(contents.has_items ? 1 : 0);
   WriteDataFiles(body, contents.files);
   WriteDigests(body, derived);
-  WriteLeaves(body, contents.leaves);
+  WriteLeaves(body, contents.leaves, version);
   WriteStyles(body, contents);
-  if (body.view().size() > kMaxRecordBytes) {
+  const std::string compressed = compressor.Finish(body.view());
+  if (compressor.raw_bytes() > kMaxRecordBytes) {
     Fail(ErrorCode::kInvalid, "the tree's strings and index take {}, above the limit of {}",
-         HumanBytes(body.view().size()), HumanBytes(kMaxRecordBytes));
+         HumanBytes(compressor.raw_bytes()), HumanBytes(kMaxRecordBytes));
   }
 
   ByteWriter out;
   out.Raw(kMagic);
-  out.Varint(kFormatVersion);
-  out.Raw(ZstdCompress(body.view()));
+  out.Varint(version);
+  out.Raw(compressed);
   out.U32(Crc32c(out.view()));
   return out.Take();
 }
 
 Record DecodeRecord(std::string_view bytes) {
-  const std::string body = Unwrap(bytes);
+  const auto [version, body] = Unwrap(bytes);
   ByteReader in(body);
   Record record;
+  record.version = version;
   record.id = in.String();
   record.started_ns = in.SignedVarint();
   record.committed_ns = in.SignedVarint();
@@ -92,7 +99,7 @@ Record DecodeRecord(std::string_view bytes) {
   record.has_items = in.Bounded(1) == 1;
   record.files = ReadDataFiles(in);
   record.derived = ReadDigests(in);
-  record.leaves = ReadLeaves(in);
+  record.leaves = ReadLeaves(in, version);
   ReadStyles(in, record);
   in.ExpectEnd();
   if (!IsItemName(record.id)) Fail(ErrorCode::kCorrupt, "its id is not a file name");

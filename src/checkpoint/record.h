@@ -15,16 +15,17 @@ namespace shardkeep {
 // Orbax's sake can be derived from it.
 inline constexpr std::string_view kRecordName = "_SHARDKEEP";
 inline constexpr std::string_view kRecordCopyName = "_SHARDKEEP.copy";
-inline constexpr uint64_t kFormatVersion = 1;
 inline constexpr uint64_t kMaxRecordBytes = 2 * kGiB;
 
 struct Record : Contents {
   std::vector<FileDigest> derived;
+  uint64_t version = 1;  // Of the format.
 };
 
 // Whether `name` can be the folder of an item.
 bool IsItemName(std::string_view name);
 
+// In the oldest version of the format that can hold `contents`.
 std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>& derived);
 
 // Damage is kCorrupt, and a later format version kInvalid. The result is safe to read from: shapes

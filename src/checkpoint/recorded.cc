@@ -103,7 +103,7 @@ Checkpoint OpenRecorded(const Location& directory, Record record, std::vector<Pr
   static_cast<Contents&>(checkpoint) = std::move(static_cast<Contents&>(record));
   checkpoint.directory = directory;
   checkpoint.location = directory;
-  checkpoint.format = fmt::format("shardkeep {}", kFormatVersion);
+  checkpoint.format = fmt::format("shardkeep {}", record.version);
   checkpoint.problems = std::move(problems);
   for (const auto& [item, style] : checkpoint.styles) {
     if (style.custom) checkpoint.custom_items.push_back(item);

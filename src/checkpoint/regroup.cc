@@ -28,7 +28,7 @@ struct Hop {
 };
 using Route = std::vector<Hop>;
 
-bool HasDot(const Key& key) { return key.text.find('.') != std::string::npos; }
+bool HasDot(const Key& key) { return key.text().find('.') != std::string::npos; }
 
 bool IsNumber(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos &&
@@ -87,12 +87,12 @@ class Regrouper {
         route.push_back(routes_.back()[depth]);
         continue;
       }
-      if (is_new) old_.push_back({path[depth].parent});
+      if (is_new) old_.push_back({path[depth].parent()});
       const size_t from = is_new ? old_.size() - 1 : routes_.back()[depth].from.value_or(0);
       OldContainer& old = old_[from];
-      const Label label(path[depth].text, old.positions.contains({path[depth].text, false}));
+      const Label label(path[depth].text(), old.positions.contains({path[depth].text(), false}));
       old.positions.emplace(label, old.types.size());
-      old.types.push_back(path[depth].type);
+      old.types.push_back(path[depth].type());
       route.push_back({label, from});
       is_new = true;
     }
@@ -111,11 +111,11 @@ class Regrouper {
     std::string_view rest = padded;  // Always begins and ends with a dot, which may be the same.
     size_t first = 0;
     size_t end = path.size();
-    for (; first < end && rest.ends_with("." + path[end - 1].text + "."); --end) {
-      rest.remove_suffix(path[end - 1].text.size() + 1);
+    for (; first < end && rest.ends_with("." + path[end - 1].text() + "."); --end) {
+      rest.remove_suffix(path[end - 1].text().size() + 1);
     }
-    for (; first < end && rest.starts_with("." + path[first].text + "."); ++first) {
-      rest.remove_prefix(path[first].text.size() + 1);
+    for (; first < end && rest.starts_with("." + path[first].text() + "."); ++first) {
+      rest.remove_prefix(path[first].text().size() + 1);
     }
 
     Route route(old.begin(), old.begin() + static_cast<ptrdiff_t>(first));
@@ -159,14 +159,15 @@ class Regrouper {
 
     std::map<size_t, std::pair<Key, size_t>> ordered;
     for (const auto& [label, child] : node.children) {
-      Key key{.text = label.first, .parent = keeps_kind ? old.container : Container()};
+      KeyType type = KeyType::kString;
       const auto known = old.positions.find(label);
       if (known != old.positions.end()) {
-        key.type = old.types[known->second];
-      } else if (was_numbered && IsNumber(key.text)) {
-        key.type = KeyType::kInteger;
+        type = old.types[known->second];
+      } else if (was_numbered && IsNumber(label.first)) {
+        type = KeyType::kInteger;
       }
-      if (key.type == KeyType::kIndex && !keeps_kind) key.type = KeyType::kInteger;
+      if (type == KeyType::kIndex && !keeps_kind) type = KeyType::kInteger;
+      Key key(label.first, type, keeps_kind ? old.container : Container());
       ordered.emplace(is_subset ? known->second : child, std::pair(std::move(key), child));
     }
     std::vector<std::pair<Key, size_t>> keys;

@@ -42,7 +42,7 @@ bool MayHide(const Leaf& leaf, const std::string& name, std::string_view rule) {
     return false;
   }
   std::string scope = name;
-  if (!leaf.path.empty() && leaf.path.back().text == orbax::UnknownLeaves().path[0].text) {
+  if (!leaf.path.empty() && leaf.path.back().text() == orbax::UnknownLeaves().path[0].text()) {
     scope = NameOf({leaf.path.begin(), leaf.path.end() - 1});
   }
   const size_t mark = rule.find_first_of(kGlobMarks);
@@ -164,7 +164,7 @@ class Chooser {
 
 std::set<std::string> FirstKeys(const std::vector<Leaf>& leaves) {
   std::set<std::string> keys;
-  for (const Leaf& leaf : leaves) keys.insert(leaf.path.empty() ? "" : leaf.path[0].text);
+  for (const Leaf& leaf : leaves) keys.insert(leaf.path.empty() ? "" : leaf.path[0].text());
   return keys;
 }
 

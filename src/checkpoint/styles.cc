@@ -21,7 +21,7 @@ constexpr std::array kFlags = {&ItemStyle::custom, &ItemStyle::zarr2, &ItemStyle
 }  // namespace
 
 std::string_view ItemOf(const Contents& contents, const Leaf& leaf) {
-  return contents.has_items ? std::string_view(leaf.path[0].text) : std::string_view();
+  return contents.has_items ? std::string_view(leaf.path[0].text()) : std::string_view();
 }
 
 const ItemStyle& StyleOf(const Contents& contents, std::string_view item) {

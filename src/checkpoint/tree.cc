@@ -10,7 +10,7 @@ std::string NameOf(const Path& path) {
   std::string name;
   for (const Key& key : path) {
     if (&key != path.data()) name += '.';
-    name += key.text;
+    name += key.text();
   }
   return name;
 }
@@ -20,15 +20,15 @@ std::string Shown(const Path& path) {
   std::string name;
   for (const Key& key : path) {
     if (&key != path.data()) name += '.';
-    const bool plain = !key.text.empty() && key.text.find('.') == std::string::npos;
-    name += plain ? Printable(key.text) : fmt::format("\"{}\"", Printable(key.text));
+    const bool plain = !key.text().empty() && key.text().find('.') == std::string::npos;
+    name += plain ? Printable(key.text()) : fmt::format("\"{}\"", Printable(key.text()));
   }
   return name;
 }
 
 std::optional<size_t> PerProcessDepth(const Path& path) {
   for (size_t depth = 0; depth < path.size(); ++depth) {
-    if (path[depth].parent.kind == ContainerKind::kPerProcess) return depth;
+    if (path[depth].parent().kind == ContainerKind::kPerProcess) return depth;
   }
   return std::nullopt;
 }

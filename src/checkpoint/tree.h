@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "array/zarr.h"
@@ -40,12 +41,28 @@ enum class KeyType : uint8_t {
 };
 
 // One step of a path: which child of what kind of container.
-struct Key {
-  std::string text;  // As Python's `str` gives it.
-  KeyType type = KeyType::kString;
-  Container parent;
+// Its copies share one value, since every leaf repeats the keys of the containers above it.
+class Key {
+ public:
+  explicit Key(std::string text, KeyType type = KeyType::kString, Container parent = {})
+      : fields_(std::make_shared<const Fields>(Fields{std::move(text), type, std::move(parent)})) {}
 
-  bool operator==(const Key&) const = default;
+  const std::string& text() const { return fields_->text; }  // As Python's `str` gives it.
+  KeyType type() const { return fields_->type; }
+  const Container& parent() const { return fields_->parent; }
+
+  bool operator==(const Key& other) const { return *fields_ == *other.fields_; }
+
+ private:
+  struct Fields {
+    std::string text;
+    KeyType type;
+    Container parent;
+
+    bool operator==(const Fields&) const = default;
+  };
+
+  std::shared_ptr<const Fields> fields_;
 };
 
 using Path = std::vector<Key>;
@@ -68,7 +85,8 @@ struct Sharding {
   std::vector<int64_t> device_ids;      // In C order of the mesh; empty if unknown.
   // For each leading axis of the array, the mesh axes that it is split over.
   std::vector<std::vector<std::string>> spec;
-  std::string device;  // The one device, such as "cpu:0"; empty if there is a mesh.
+  std::string device;       // The one device, such as "cpu:0"; empty if there is a mesh.
+  std::string memory_kind;  // Such as "pinned_host"; empty for the devices' own memory.
 
   bool operator==(const Sharding&) const = default;
 };

@@ -50,7 +50,7 @@ std::string JsonTime(int64_t unix_ns) {
 
 std::string JsonPath(std::span<const Key> path) {
   JsonText keys;
-  for (const Key& key : path) keys.Add(JsonQuoted(key.text));
+  for (const Key& key : path) keys.Add(JsonQuoted(key.text()));
   return keys.List();
 }
 

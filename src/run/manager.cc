@@ -5,6 +5,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/log.h"
@@ -256,6 +257,7 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
       });
     });
   };
+  StopPreparing();
   std::shared_ptr<Save> save = capture(destination, std::move(group));
   // The pending save holds `save` for as long as it may call this.
   auto after_commit = [saved = save.get(), base = options_.incremental ? base_ : nullptr,
@@ -278,6 +280,26 @@ std::optional<int64_t> Manager::Resume(const TryLoad& try_load, std::optional<Gr
   SetLatest(step.value_or(-1));
   if (step) *base_ = {.location = run_->Where(*step), .trusted = true, .can_link = base_->can_link};
   return step;
+}
+
+void Manager::PrepareToSave(const SaveOptions& options, uint64_t bytes, bool transfers) {
+  StopPreparing();
+  if (options_.read_only || closed_) return;
+  const MemoryPlan memory = MemoryPlan::For(options.memory_limit, options.background,
+                                            options.compression != Compression::kNone,
+                                            run_->location().store->traits(), transfers);
+  preparer_ = std::make_unique<ThreadPool>(1);
+  preparer_->Submit([bytes = std::min(bytes, memory.staging_bytes)] {
+    // A buffer that proved too small would be of no use, and what is not touched costs nothing.
+    ReusedBuffer(bytes + bytes / 4 + 4 * kHugePageBytes, ReusedBuffer::Use::kStaging)
+        ->FaultIn(bytes);
+  });
+}
+
+void Manager::StopPreparing() {
+  // Its thread stayed in the parent, and would be waited for in vain.
+  if (forked()) std::ignore = preparer_.release();
+  preparer_ = nullptr;
 }
 
 Location Manager::Where(int64_t step) {
@@ -350,6 +372,7 @@ void Manager::Rewind(int64_t step) {
 }
 
 bool Manager::Close() {
+  StopPreparing();
   if (forked()) Release();
   if (std::exchange(closed_, true) || !trigger_) return false;
   // On every way out, the signals go back.
@@ -371,6 +394,7 @@ bool Manager::Close() {
 }
 
 void Manager::Release() {
+  StopPreparing();
   closed_ = true;
   // The trigger's thread stayed in the parent, and would be waited for in vain.
   if (forked()) std::ignore = trigger_.release();
@@ -382,6 +406,7 @@ void Manager::Release() {
 }
 
 void Manager::Abandon(const std::string& reason) {
+  StopPreparing();
   if (forked()) Release();
   if (std::exchange(closed_, true) || !trigger_) return;
   const std::unique_ptr<Trigger> trigger = std::move(trigger_);

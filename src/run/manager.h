@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "checkpoint/group.h"
 #include "checkpoint/save/pending.h"
 #include "run/resume.h"
@@ -75,6 +76,11 @@ class Manager {
   // manager is this process alone.
   std::optional<int64_t> Resume(const TryLoad& try_load, std::optional<Group> readers = {});
 
+  // Makes the staging memory for a save of about `bytes` resident in the background, since touching
+  // fresh memory would take most of the first pause. A save that comes first takes what is ready.
+  // `transfers` is as for MemoryPlan::For.
+  void PrepareToSave(const SaveOptions& options, uint64_t bytes, bool transfers);
+
   // Where the step was last seen, or else where it would be saved. Waits for the save.
   Location Where(int64_t step);
 
@@ -103,6 +109,7 @@ class Manager {
  private:
   void CheckWritable(std::string_view action) const;
   bool forked() const { return getpid() != pid_; }
+  void StopPreparing();
   void CheckIsAhead(int64_t step);
   Group NextGroup();
   void SetLatest(int64_t step);  // Negative for none.
@@ -118,6 +125,7 @@ class Manager {
   Group trigger_group_;
   std::unique_ptr<Trigger> trigger_;
   std::shared_ptr<PendingSave> pending_;
+  std::unique_ptr<ThreadPool> preparer_;
   std::optional<int64_t> latest_;     // The pending step counts.
   std::optional<int64_t> committed_;  // What `latest_` goes back to if that fails.
   std::optional<int64_t> last_seen_;

@@ -82,7 +82,7 @@ bool StaysAStep(const Checkpoint& source) {
          leaf.path.empty() ? source.location.Shown() : Shown(leaf.path));
   }
   return source.has_items &&
-         (is_json(leaves[0]) || leaves[0].path.at(0).text != leaves.back().path.at(0).text);
+         (is_json(leaves[0]) || leaves[0].path.at(0).text() != leaves.back().path.at(0).text());
 }
 
 bool HoldsOtherValue(const Leaf& leaf) {

@@ -59,7 +59,7 @@ void SaveFrom(const Location& destination, Contents contents, Feed& feed,
       next += bytes_of(region);
     }
     feed.Fill(parts);
-    save.Capture(window, filled);
+    save.Capture(window.end_block, filled);
     done += bytes;
     if (on_progress) on_progress(work, done, total);
   }

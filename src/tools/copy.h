@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "checkpoint/save/save.h"
+#include "checkpoint/window_reader.h"
 #include "tools/feed.h"
 #include "tools/progress.h"
-#include "tools/window_reader.h"
 
 namespace shardkeep {
 

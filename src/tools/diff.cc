@@ -7,10 +7,10 @@
 
 #include "base/buffer.h"
 #include "base/thread_pool.h"
+#include "checkpoint/window_reader.h"
 #include "tools/layout.h"
 #include "tools/paths.h"
 #include "tools/reals.h"
-#include "tools/window_reader.h"
 
 namespace shardkeep {
 namespace {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
+#include "checkpoint/window_reader.h"
 #include "tools/feed.h"
-#include "tools/window_reader.h"
 
 namespace shardkeep {
 

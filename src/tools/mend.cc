@@ -43,7 +43,7 @@ std::optional<Record> GoverningRecord(const std::string& id, Location& directory
   if ((own && !IsRecordOfItem(*own)) || directory.path.empty()) return own;
   std::optional<Record> step = ReadableRecord(directory.Parent());
   const auto is_here = [&](const Leaf& leaf) {
-    return leaf.path[0].text == BaseName(directory.path);
+    return leaf.path[0].text() == BaseName(directory.path);
   };
   if (!step || !step->has_items || (!id.empty() && step->id != id) ||
       std::ranges::none_of(step->leaves, is_here)) {
@@ -144,7 +144,7 @@ Mend PlanMend(const Checkpoint& checkpoint) {
   std::string item;
   if (record) {
     Rederive(*record, mend);
-    if (record->has_items && !record->leaves.empty()) item = record->leaves[0].path[0].text;
+    if (record->has_items && !record->leaves.empty()) item = record->leaves[0].path[0].text();
   } else {
     try {
       item = PlanOrbaxMend(checkpoint, mend);

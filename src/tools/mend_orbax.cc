@@ -147,7 +147,7 @@ std::string PlanOrbaxMend(const Checkpoint& checkpoint, Mend& mend) {
   if (!step.has_items) PutUnder(step.sole_item, step.leaves);
   JsonText handlers;
   for (const TreeNode& node : TreeNodes(step.leaves, 1)) {
-    const std::string& name = node.path()[0].text;
+    const std::string& name = node.path()[0].text();
     Checkpoint item = OpenCheckpoint(mend.directory / name);
     handlers.Add(name, JsonQuoted(OrbaxHandler(item.leaves)));
     const bool needs_mending =
@@ -156,7 +156,7 @@ std::string PlanOrbaxMend(const Checkpoint& checkpoint, Mend& mend) {
       MendTree(std::move(item), name, mend);
   }
   mend.AddWrites(NewStepFiles(step, handlers.Object()));
-  return step.leaves[0].path[0].text;
+  return step.leaves[0].path[0].text();
 }
 
 }  // namespace shardkeep

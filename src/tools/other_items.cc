@@ -14,7 +14,7 @@ std::vector<std::string> OtherItems(const Checkpoint& checkpoint) {
   if (!checkpoint.has_items && checkpoint.sole_item.empty()) return {};
   std::set<std::string_view> known = {checkpoint.sole_item, orbax::kMetricsName};
   for (const Leaf& leaf : checkpoint.leaves) {
-    if (checkpoint.has_items && !leaf.path.empty()) known.insert(leaf.path[0].text);
+    if (checkpoint.has_items && !leaf.path.empty()) known.insert(leaf.path[0].text());
   }
   std::vector<std::string> others;
   const Folder step(checkpoint.directory);

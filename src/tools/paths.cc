@@ -39,7 +39,7 @@ std::vector<std::string> NamesLike(const Checkpoint& checkpoint, std::string_vie
 
 std::string IdentityOf(std::span<const Key> path) {
   std::string identity;
-  for (const Key& key : path) identity += fmt::format("{}:{}", key.text.size(), key.text);
+  for (const Key& key : path) identity += fmt::format("{}:{}", key.text().size(), key.text());
   return identity;
 }
 

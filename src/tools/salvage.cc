@@ -77,9 +77,9 @@ void CloseGaps(const std::vector<Path>& lost, std::vector<Leaf>& leaves) {
     for (size_t depth = 0; depth < leaf.path.size(); ++depth) {
       Key& key = leaf.path[depth];
       const bool is_fixed =
-          key.type == KeyType::kIndex || key.parent.kind == ContainerKind::kNamedTuple;
+          key.type() == KeyType::kIndex || key.parent().kind == ContainerKind::kNamedTuple;
       if (is_fixed && gapped.contains(IdentityOf(std::span(leaf.path).first(depth))))
-        key = {key.text};
+        key = Key(key.text());
     }
   }
 }

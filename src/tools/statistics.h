@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "checkpoint/window_reader.h"
 #include "tools/progress.h"
-#include "tools/window_reader.h"
 
 namespace shardkeep {
 

@@ -71,7 +71,7 @@ Row LeafCells(const Leaf& leaf) {
 
 Row RowOf(const TreeNode& node, const std::string& guide) {
   const std::string_view key =
-      node.depth == 0 ? "<root>" : std::string_view(node.path().back().text);
+      node.depth == 0 ? "<root>" : std::string_view(node.path().back().text());
   Row row = node.is_leaf() ? LeafCells(node.leaves[0])
                            : Row{{Counted(node.leaves.size(), "leaf", "leaves"), Tone::kFaint},
                                  {},

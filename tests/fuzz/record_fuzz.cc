@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/zstd.h"
+#include "checkpoint/leaf_codec.h"
 #include "checkpoint/record.h"
 #include "harness.h"
 
@@ -33,7 +34,7 @@ void TestInput(std::string_view input) {
     whole.Raw(input);
   } else {
     whole.Raw(kRecordMagic);
-    whole.Varint(kFormatVersion);
+    whole.Varint(1 + input.size() % kNewestFormatVersion);
     whole.Raw(ZstdCompress(input));
     whole.U32(0);
   }

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -178,6 +179,18 @@ def _shards_agree(array):
         np.array(part.data).tobytes() == whole[part.index].tobytes()
         for part in array.addressable_shards
     )
+
+
+def bytes_read_by(action):
+    def so_far():
+        return int(re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1])
+
+    if not Path("/proc/self/io").exists():
+        pytest.skip("this kernel does not count reads")
+    action()  # The first call may import modules.
+    before = so_far()
+    action()
+    return so_far() - before
 
 
 def files_in(folder):

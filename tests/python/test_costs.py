@@ -1,27 +1,21 @@
 """How many bytes are written and read, and how much memory a save takes."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import shardkeep as sk
-from helpers import abstract, assert_same, files_in, make_mesh, random_array, run_script, shard
+from helpers import (
+    abstract,
+    assert_same,
+    bytes_read_by,
+    files_in,
+    make_mesh,
+    random_array,
+    run_script,
+    shard,
+)
 
 W = random_array(0, (2048, 1024))
-
-
-def bytes_read_by(action):
-    def so_far():
-        return int(re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1])
-
-    if not Path("/proc/self/io").exists():
-        pytest.skip("this kernel does not count reads")
-    action()  # The first call may import modules.
-    before = so_far()
-    action()
-    return so_far() - before
 
 
 @pytest.mark.parametrize("spec", [(), ("x",), (None, "y")])

@@ -25,7 +25,6 @@ from helpers import (
     shard,
     snapshot,
 )
-from shardkeep import _transfer
 
 
 def lora(step, layers=12, rows=256):
@@ -151,7 +150,7 @@ def test_a_long_run_keeps_few_files_and_little_unused_space(tmp_path):
 def test_random_changes_to_values_and_to_the_tree(tmp_path, monkeypatch, seed):
     rng, mesh = np.random.default_rng(seed), make_mesh(x=2)
     if seed % 2:
-        monkeypatch.setattr(_transfer, "in_host_memory", lambda *_: False)
+        monkeypatch.setenv("SHARDKEEP_TRANSFER", "jax")
 
     def place(array):
         forms = [np.array, np.asfortranarray, lambda x: shard(x, mesh, None, "x")]

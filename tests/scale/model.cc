@@ -77,7 +77,7 @@ SaveInput HugeModel(int processes) {
         shardings[shape] = ShardingOf(shape, processes);
       }
       Leaf leaf{.path = {{"default"}, {part}}, .kind = LeafKind::kArray};
-      for (const std::string& name : names) leaf.path.push_back({name});
+      for (const std::string& name : names) leaf.path.emplace_back(name);
       leaf.array.zarr.dtype = part == "params" ? DType::kBfloat16 : DType::kFloat32;
       leaf.array.zarr.shape = shape;
       leaf.array.form = ArrayForm::kJax;

@@ -70,7 +70,7 @@ class Request:
             items = dict(sorted(self.describe().items()))
             if not items:
                 raise ArgumentError("there is no item to save")
-            capture = _capture.Capture(group.size)
+            capture = _capture.Capture(group)
             for name, item in items.items():
                 _add(capture, name, item, group)
             limits = [each.memory_limit for each in items.values() if each.memory_limit]
@@ -214,7 +214,8 @@ def _add(capture: _capture.Capture, name: str, item: Item, group: _core.Group) -
             entry.value = item.check(entry)
     if item.save_args is not None:
         _cast(entries, to_flat_dict({name: item.save_args} if name else item.save_args))
-    capture.add(entries)
+    for entry in entries:
+        capture.add(entry)
 
 
 def _cast(entries: list[Entry], save_args: dict[Any, Any]) -> None:

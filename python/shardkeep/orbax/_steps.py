@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import numpy as np
 
 from shardkeep import _core, _values
 from shardkeep._errors import ArgumentError, NotFoundError
@@ -100,7 +99,7 @@ class NewStep:
 def captured(metrics: Any) -> Any:
     """The metrics as they are now: the program may change them, or donate their arrays."""
     if isinstance(metrics, jax.Array):
-        return np.array(metrics) if metrics.is_fully_replicated else metrics
+        return _values.on_host(metrics).copy() if metrics.is_fully_replicated else metrics
     copied = copy.copy(metrics)
     if isinstance(copied, dict):
         for key in copied:

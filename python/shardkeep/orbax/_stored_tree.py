@@ -270,10 +270,7 @@ def _casting(read: _reading.Read, leaf: _core.Leaf) -> _reading.Read:
     """The core casts within a class of types. Orbax also casts between them, as NumPy does."""
     if _class_of(read.dtype) is _class_of(leaf.dtype):
         return read
-    dtype, make = _values.dtype_named(read.dtype), read.make
-    return dataclasses.replace(
-        read, dtype=leaf.dtype, make=lambda shards: make([each.astype(dtype) for each in shards])
-    )
+    return dataclasses.replace(read, dtype=leaf.dtype, convert_to=_values.dtype_named(read.dtype))
 
 
 def _listed(names: list[Texts]) -> str:

@@ -15,7 +15,7 @@ namespace {
 // Unlike a name, this differs between any two paths.
 std::string Identity(const Path& path) {
   std::string text;
-  for (const Key& key : path) text += fmt::format("{}:{}", key.text.size(), key.text);
+  for (const Key& key : path) text += fmt::format("{}:{}", key.text().size(), key.text());
   return text;
 }
 

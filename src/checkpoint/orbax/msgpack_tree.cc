@@ -136,7 +136,7 @@ class TreeReader {
 
   void Sequence(ContainerKind kind, uint64_t count) {
     if (count == 0) return Add({.kind = LeafKind::kEmpty, .empty = {kind}});
-    for (uint64_t i = 0; i < count; ++i) Child({std::to_string(i), KeyType::kIndex, {kind}});
+    for (uint64_t i = 0; i < count; ++i) Child(Key(std::to_string(i), KeyType::kIndex, {kind}));
   }
 
   void Map(uint64_t count) {
@@ -145,7 +145,7 @@ class TreeReader {
     for (uint64_t i = 0; i < count; ++i) {
       const Token token = in_.Next();
       if (token.type == Type::kInteger) {
-        Child({std::to_string(token.integer), KeyType::kInteger});
+        Child(Key(std::to_string(token.integer), KeyType::kInteger));
         continue;
       }
       if (token.type != Type::kString) {
@@ -153,7 +153,7 @@ class TreeReader {
       }
       std::string key = Text(token.size);
       if (i == 0 && count == 3 && key == kSplitArrayKey) return SplitArray();
-      Child({std::move(key)});
+      Child(Key(std::move(key)));
     }
   }
 

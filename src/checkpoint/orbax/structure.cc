@@ -34,7 +34,7 @@ class Arranger {
   std::vector<Leaf> Run() && {
     if (leaves_.size() == 1 && leaves_[0].path.empty()) return std::move(leaves_);
     for (Leaf& leaf : leaves_) {
-      if (leaf.path.empty()) leaf.path.emplace_back();
+      if (leaf.path.empty()) leaf.path.emplace_back("");
     }
     std::vector<size_t> all(leaves_.size());
     std::iota(all.begin(), all.end(), 0);
@@ -55,18 +55,18 @@ class Arranger {
     Path& path = leaves_[leaf].path;
     std::string text = NameOf(Path(path.begin() + static_cast<ptrdiff_t>(depth), path.end()));
     while (taken.contains(text)) text += fmt::format("#{}", leaf);
-    path.resize(depth + 1);
-    path.back() = {.text = std::move(text)};
+    path.erase(path.begin() + static_cast<ptrdiff_t>(depth), path.end());
+    path.emplace_back(std::move(text));
   }
 
   Children Group(std::span<const size_t> members, size_t depth) {
     std::unordered_map<std::string, size_t> numbers;
     Children children;
     for (const size_t leaf : members) {
-      size_t number = numbers.try_emplace(KeyAt(leaf, depth).text, children.size()).first->second;
+      size_t number = numbers.try_emplace(KeyAt(leaf, depth).text(), children.size()).first->second;
       if (number < children.size() && (EndsAt(leaf, depth) || EndsAt(children[number][0], depth))) {
         SetApart(leaf, depth, numbers);
-        number = numbers[KeyAt(leaf, depth).text] = children.size();
+        number = numbers[KeyAt(leaf, depth).text()] = children.size();
       }
       if (number == children.size()) children.emplace_back();
       children[number].push_back(leaf);
@@ -79,7 +79,7 @@ class Arranger {
     std::vector<size_t> indices;
     for (const std::vector<size_t>& child : children) {
       const Key& key = KeyAt(child[0], depth);
-      const auto index = key.type == KeyType::kIndex ? IndexIn(key.text) : std::nullopt;
+      const auto index = key.type() == KeyType::kIndex ? IndexIn(key.text()) : std::nullopt;
       if (!index || *index >= children.size()) return false;
       indices.push_back(*index);
     }
@@ -92,14 +92,12 @@ class Arranger {
   void Place(std::span<const size_t> members, size_t depth) {
     Children children = Group(members, depth);
     const bool is_sequence = SortAsSequence(children, depth);
-    const Container parent = is_sequence ? KeyAt(members[0], depth).parent : Container{};
+    const Container parent = is_sequence ? KeyAt(members[0], depth).parent() : Container{};
     for (const std::vector<size_t>& child : children) {
-      KeyType type = KeyAt(child[0], depth).type;
+      KeyType type = KeyAt(child[0], depth).type();
       if (type == KeyType::kIndex && !is_sequence) type = KeyType::kString;
-      for (const size_t leaf : child) {
-        KeyAt(leaf, depth).type = type;
-        KeyAt(leaf, depth).parent = parent;
-      }
+      const Key key(KeyAt(child[0], depth).text(), type, parent);
+      for (const size_t leaf : child) KeyAt(leaf, depth) = key;
       if (EndsAt(child[0], depth)) {
         order_.push_back(child[0]);
       } else {
@@ -119,7 +117,8 @@ void TreeBudget::Admit(const Path& path) {
     Fail(ErrorCode::kCorrupt, "its tree is nested more than {} deep", kMaxTreeDepth);
   }
   spent_ += sizeof(Slot);
-  for (const Key& key : path) spent_ += sizeof(Key) + key.text.size();
+  constexpr uint64_t kKeyBytes = 80;  // The fields of a key that no other leaf shares.
+  for (const Key& key : path) spent_ += kKeyBytes + key.text().size();
   if (is_spent()) {
     Fail(ErrorCode::kCorrupt, "its list of leaves takes more than the limit of {}",
          HumanBytes(kMaxTreeBytes));
@@ -132,8 +131,8 @@ Path GuessPath(std::string_view name) {
   Path path;
   for (bool more = !name.empty(); more;) {
     const size_t dot = path.size() + 1 < kMaxTreeDepth ? name.find('.') : std::string_view::npos;
-    Key key{.text = std::string(name.substr(0, dot))};
-    if (IndexIn(key.text)) key = {key.text, KeyType::kIndex, {ContainerKind::kList}};
+    Key key(std::string(name.substr(0, dot)));
+    if (IndexIn(key.text())) key = Key(key.text(), KeyType::kIndex, {ContainerKind::kList});
     path.push_back(std::move(key));
     more = dot != std::string_view::npos;
     name.remove_prefix(dot + 1);
@@ -141,7 +140,7 @@ Path GuessPath(std::string_view name) {
   return path;
 }
 
-Leaf UnknownLeaves() { return {.path = {{"<unknown leaves>"}}, .kind = LeafKind::kArray}; }
+Leaf UnknownLeaves() { return {.path = {Key("<unknown leaves>")}, .kind = LeafKind::kArray}; }
 
 std::vector<Leaf> Arranged(std::vector<Leaf> leaves) {
   if (leaves.empty()) return {Leaf{.kind = LeafKind::kEmpty}};

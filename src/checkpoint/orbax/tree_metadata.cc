@@ -11,21 +11,19 @@ namespace {
 constexpr int64_t kSequenceKey = 1;
 
 Key ParseKey(JsonCursor& in) {
-  Key key;
-  bool has_text = false;
+  std::optional<std::string> text;
+  bool is_index = false;
   in.Object([&](std::string_view field) {
     if (field == "key") {
-      key.text = in.Peek() == '"' ? in.String() : std::to_string(in.Integer());
-      has_text = true;
+      text = in.Peek() == '"' ? in.String() : std::to_string(in.Integer());
     } else if (field != "key_type") {
       in.Skip();
     } else if (in.Integer() == kSequenceKey) {
-      key.type = KeyType::kIndex;
-      key.parent.kind = ContainerKind::kList;
+      is_index = true;
     }
   });
-  if (!has_text) Fail(ErrorCode::kCorrupt, "one of its keys has no text");
-  return key;
+  if (!text) Fail(ErrorCode::kCorrupt, "one of its keys has no text");
+  return is_index ? Key(*text, KeyType::kIndex, {ContainerKind::kList}) : Key(*text);
 }
 
 // True if `type` is that of a leaf which has no data.
@@ -120,8 +118,10 @@ void AddEntry(std::string_view outer_key, Slot slot, TreeMetadata& out) {
   if (texts && texts->size() <= kMaxTreeDepth &&
       !std::ranges::equal(*texts, path, {}, {}, &Key::text)) {
     Path other = path;
-    other.resize(texts->size());
-    for (size_t i = 0; i < other.size(); ++i) other[i].text = (*texts)[i];
+    other.resize(texts->size(), Key(""));
+    for (size_t i = 0; i < other.size(); ++i) {
+      other[i] = Key(std::string((*texts)[i]), other[i].type(), other[i].parent());
+    }
     out.disputed.emplace_back(out.slots.size(), std::move(other));
   }
   out.slots.push_back(std::move(slot));

@@ -145,7 +145,7 @@ class ModelBuilder {
   // As a JAX array with no sharding, it is replicated by a load that names only a mesh.
   Leaf& Add(const std::string& name) {
     return checkpoint_.leaves.emplace_back(
-        Leaf{.path = {{name}}, .kind = LeafKind::kArray, .array = {.form = ArrayForm::kJax}});
+        Leaf{.path = {Key(name)}, .kind = LeafKind::kArray, .array = {.form = ArrayForm::kJax}});
   }
 
   Checkpoint checkpoint_;

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/zstd.h"
 #include "checkpoint/record.h"
+#include "checkpoint/save/gather.h"
 
 namespace shardkeep {
 namespace {
@@ -18,22 +19,13 @@ struct Line {
   uint32_t value_crc = 0;
 };
 
-uint32_t CrcOfElements(const ConstView& view, size_t item_size) {
-  if (Volume(view.box.shape) == 0) return 0;
-  const Grid slabs(view.box.shape,
-                   SlabShape(view.box.shape, static_cast<int64_t>(kMiB / item_size)));
-  std::vector<std::byte> scratch;
+uint32_t CrcOfElements(const ZarrArray& zarr, const std::vector<ConstView>& sources) {
+  const auto slab_elements = static_cast<int64_t>(kMiB / ItemSize(zarr.dtype));
+  const ZarrArray slabs{zarr.dtype, zarr.shape, SlabShape(zarr.shape, slab_elements)};
+  Buffer scratch;
   uint32_t crc = 0;
-  for (int64_t index = 0; index < slabs.size(); ++index) {
-    const Box slab = slabs.ClippedCell(index);
-    const size_t size = Volume(slab.shape) * item_size;
-    const std::byte* elements = ContiguousRun(view, slab, item_size);
-    if (elements == nullptr) {
-      scratch.resize(size);
-      CopyRegion(slab, view, DenseView(slab, scratch.data(), item_size), item_size);
-      elements = scratch.data();
-    }
-    crc = Crc32c({elements, size}, crc);
+  for (int64_t index = 0, count = slabs.grid().size(); index < count; ++index) {
+    crc = Crc32c(ViewChunk(slabs, index, sources, scratch), crc);
   }
   return crc;
 }
@@ -41,6 +33,7 @@ uint32_t CrcOfElements(const ConstView& view, size_t item_size) {
 uint32_t CrcOf(const Placement& placement) {
   ByteWriter out;
   out.String(ShapeText(placement.shard_shape));
+  out.String(placement.numbering);
   for (const std::vector<int>& ranks : placement.holders) {
     out.Varint(ranks.size());
     for (const int rank : ranks) out.Varint(rank);
@@ -111,7 +104,7 @@ Agreement::Agreement(const Contents& contents,
       if (!placement_crcs.contains(placement)) placement_crcs[placement] = CrcOf(*placement);
       line.layout = fmt::format("{} {}", placement_crcs[placement], Crc32c(ZarrMetadata(zarr)));
       if (placement == nullptr && zarr.bytes() > 0) {
-        line.value_crc = CrcOfElements(sources.at(i).at(0), ItemSize(zarr.dtype));
+        line.value_crc = CrcOfElements(zarr, sources.at(i));
       }
     }
     out.String(line.name);

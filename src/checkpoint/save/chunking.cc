@@ -79,6 +79,15 @@ Dims Cut(Dims chunk, const Dims& block, const Dims& shape, int64_t max_elements,
 
 }  // namespace
 
+std::vector<int64_t> Placement::HeldBy(int rank) const {
+  std::vector<int64_t> held;
+  for (int64_t shard = 0; shard < std::ssize(holders); ++shard) {
+    if (std::ranges::binary_search(holders[shard], own_number.value_or(rank)))
+      held.push_back(shard);
+  }
+  return held;
+}
+
 Dims ChooseChunkShape(const Dims& shape, size_t item_size, const Placement& placement,
                       uint64_t max_bytes) {
   // NOLINTNEXTLINE(modernize-return-braced-init-list)

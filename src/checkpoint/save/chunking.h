@@ -1,19 +1,30 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "array/box.h"
+#include "checkpoint/residence.h"
 
 namespace shardkeep {
 
 // Which processes hold which part of an array that is cut into equal shards.
 struct Placement {
   Dims shard_shape;
-  // For each shard in C order, the ranks that hold it, ascending.
+  // For each shard in C order, the numbers of the processes that hold it, ascending.
   std::vector<std::vector<int>> holders;
+  // Each backend of JAX numbers the processes in its own way: the CPU's and the TPU's differ within
+  // one job. So this names the numbering, and the next is this process in it. By default, ranks.
+  std::string numbering;
+  std::optional<int> own_number;
+  // If set, the save asks for the shards a few at a time; see TransferPlan.
+  std::optional<Residence> residence;
+  int local_replicas = 1;  // At least so many devices of this process have each of its shards.
 
-  bool operator==(const Placement&) const = default;
+  // The shards that the process with this rank holds, ascending.
+  std::vector<int64_t> HeldBy(int rank) const;
 };
 
 // A chunk shape such that every chunk lies wholly with each holder of its first element.

@@ -85,8 +85,7 @@ void DataWriter::Capture(size_t end_block, const Sources& sources) {
   LayOutRing();
   SK_CHECK(captured_ <= end_block && end_block <= slots_.size());
   // Writing competes for the memory bus, so it waits if capturing takes one copy and needs no room.
-  const bool writes_wait = stages_all_ && captured_ == 0 && plan_.complete &&
-                           end_block == slots_.size() && lap_start_ == 0;
+  if (captured_ == 0) writes_wait_ = stages_all_ && plan_.complete && lap_start_ == 0;
   const auto write = [this](Slot& slot) { Submit([this, &slot] { Write(slot); }); };
   ParallelFor(end_block - captured_, ComputeThreads(), [&](size_t i, int /*worker*/) {
     Slot& slot = slots_[captured_ + i];
@@ -96,9 +95,12 @@ void DataWriter::Capture(size_t end_block, const Sources& sources) {
       if (failed_) return;
     }
     Gather(slot, sources);
-    if (!writes_wait) write(slot);
+    if (!writes_wait_) write(slot);
   });
-  for (size_t block = 0; writes_wait && block < end_block; ++block) write(slots_[block]);
+  if (writes_wait_ && end_block == slots_.size()) {
+    std::ranges::for_each(slots_, write);
+    writes_wait_ = false;
+  }
   captured_ = end_block;
   std::unique_lock lock(mutex_);
   if (!failed_) return;

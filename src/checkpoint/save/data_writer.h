@@ -83,6 +83,7 @@ class DataWriter {
   size_t lap_start_ = 0;   // The first block of this lap.
   size_t oldest_ = 0;      // The first block whose place has not been taken again.
   size_t captured_ = 0;
+  bool writes_wait_ = false;  // Until the last block has been captured.
 
   std::mutex mutex_;
   std::condition_variable progressed_;

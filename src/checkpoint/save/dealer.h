@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
-#include <queue>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -12,27 +11,39 @@
 
 namespace shardkeep {
 
-// Decides who writes each chunk: of the processes that hold it, the one that has been given the
-// fewest bytes of all that they hold in common. So a process looks only at the shards that it
-// holds, and its work does not grow with the job, yet all come to the same result.
+// Decides which process writes each chunk. All chunks that the same processes hold are laid end to
+// end, shard after shard, and each of those processes takes one equal stretch. So replicated state
+// is shared out evenly and yet in whole shards, apart from the two ends of a stretch.
+//
+// A process looks only at the shards that it holds, so its work does not grow with the job, yet all
+// come to the same result. Each calls Count for every array, and then Deal in the same order.
 class Dealer {
  public:
   Dealer(int rank, int processes) : rank_(rank), processes_(processes) {}
 
-  // The chunks of `array` that this process writes, ascending. Every process must pass the same
-  // arrays in the same order. `placement` outlives the dealer, and its holders do not change.
+  // `placement` outlives the dealer, and its holders do not change.
+  void Count(const ZarrArray& array, const Placement& placement);
+
+  // The chunks of `array` that this process writes, ascending.
   std::vector<int64_t> Deal(const ZarrArray& array, const Placement& placement);
 
  private:
-  using Given = std::pair<uint64_t, int>;  // Bytes, and the rank.
-  using Circle = std::priority_queue<Given, std::vector<Given>, std::greater<>>;
-  using HeldShards = std::vector<std::pair<int64_t, Circle*>>;
+  // What some processes hold in common.
+  struct Common {
+    uint64_t holders = 0;
+    uint64_t own_place = 0;  // Among the holders.
+    uint64_t bytes = 0;
+    uint64_t dealt_bytes = 0;
+  };
+  using HeldShards = std::vector<std::pair<int64_t, Common*>>;
 
   const HeldShards& HeldOf(const Placement& placement);
+  template <typename Visit>
+  void ForEachHeldChunk(const ZarrArray& array, const Placement& placement, Visit visit);
 
   int rank_;
   int processes_;
-  std::map<std::vector<int>, Circle> circles_;  // By the ranks that hold something together.
+  std::map<std::pair<std::string, std::vector<int>>, Common> common_;  // By numbering and holders.
   std::map<const Placement*, HeldShards> held_;
 };
 

@@ -19,9 +19,9 @@ constexpr std::string_view kMarkerText = "Checkpoint committed by shardkeep.\n";
 // The item as a checkpoint of its own.
 Contents ItemContents(const Contents& step, std::span<const Leaf> leaves) {
   Contents item{step.id, step.started_ns, step.committed_ns, step.metadata};
-  const std::string prefix = leaves[0].path[0].text + "/";
+  const std::string prefix = leaves[0].path[0].text() + "/";
   const size_t prefix_size = prefix.size();
-  if (const auto style = step.styles.find(leaves[0].path[0].text); style != step.styles.end()) {
+  if (const auto style = step.styles.find(leaves[0].path[0].text()); style != step.styles.end()) {
     item.styles[""] = style->second;
   }
   for (const auto& [path, size, crc] : step.attached) {
@@ -85,9 +85,9 @@ std::vector<NamedBytes> TreeFiles(const Contents& tree) {
 template <typename Visit>
 void ForEachItem(const Contents& step, Visit visit) {
   for (auto first = step.leaves.begin(); first != step.leaves.end();) {
-    const std::string& name = first->path[0].text;
+    const std::string& name = first->path[0].text();
     const auto end = std::find_if(first, step.leaves.end(),
-                                  [&](const Leaf& leaf) { return leaf.path[0].text != name; });
+                                  [&](const Leaf& leaf) { return leaf.path[0].text() != name; });
     visit(name, std::span<const Leaf>(first, end));
     first = end;
   }

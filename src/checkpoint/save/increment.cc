@@ -33,8 +33,8 @@ Hash128 HashOfLayout(const Leaf& leaf) {
   ByteWriter out;
   out.Varint(leaf.path.size());
   for (const Key& key : leaf.path) {
-    out.String(key.text);
-    out.Varint(static_cast<uint64_t>(key.type));
+    out.String(key.text());
+    out.Varint(static_cast<uint64_t>(key.type()));
   }
   out.String(NameOf(zarr.dtype));
   out.Varint(zarr.chunk_shape.size());

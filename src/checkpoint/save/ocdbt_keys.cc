@@ -7,7 +7,8 @@
 namespace shardkeep {
 namespace {
 
-constexpr size_t kBatchKeys = 1 << 15;
+// Each thread holds one batch, at about half a KiB for each key.
+constexpr size_t kBatchKeys = 1 << 12;
 
 using Cuts = std::vector<ArraysByPrefix::const_iterator>;
 

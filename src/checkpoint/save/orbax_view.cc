@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
-#include <unordered_set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -46,11 +47,11 @@ std::string TupleText(const Path& path) {
   std::string text = "(";
   for (const Key& key : path) {
     const bool only_single =
-        key.text.find('\'') != std::string::npos && key.text.find('"') == std::string::npos;
+        key.text().find('\'') != std::string::npos && key.text().find('"') == std::string::npos;
     const char quote = only_single ? '"' : '\'';
     text += &key == path.data() ? "" : ", ";
     text += quote;
-    for (const char c : key.text) {
+    for (const char c : key.text()) {
       if (const size_t i = std::string_view("\t\n\r").find(c); i != std::string_view::npos) {
         text += {'\\', "tnr"[i]};
       } else if (static_cast<uint8_t>(c) < 0x20 || c == 0x7f) {
@@ -104,11 +105,49 @@ std::string ShardingJson(const Sharding& sharding) {
   return fields.Object();
 }
 
+// A JSON file whose bulk is one object or list. Of a large tree these files take most of a save's
+// memory, so each grows where it will stay, in room that costs nothing until it is filled.
+class JsonFile {
+ public:
+  JsonFile(std::string_view head, size_t expected_bytes) : head_bytes_(head.size()) {
+    text_.reserve(head.size() + expected_bytes);
+    text_ += head;
+  }
+
+  bool empty() const { return text_.size() == head_bytes_; }
+
+  void Add(std::string_view element) { text_.append(empty() ? "" : ",").append(element); }
+  void Add(std::string_view key, std::string_view value) {
+    Add(JsonQuoted(key));
+    text_.append(":").append(value);
+  }
+
+  std::string Finish(std::string_view tail) { return std::move(text_ += tail); }
+
+ private:
+  size_t head_bytes_;
+  std::string text_;
+};
+
+// Generous for any one of those files. One that has more is moved as it grows.
+size_t ExpectedBytes(const Contents& tree) {
+  constexpr size_t kBytesPerLeaf = 512;
+  constexpr size_t kBytesPerKey = 32;
+  size_t bytes = kBytesPerLeaf + tree.metadata.size();
+  for (const Leaf& leaf : tree.leaves) {
+    bytes += kBytesPerLeaf;
+    for (const Key& key : leaf.path) bytes += kBytesPerKey + 2 * key.text().size();
+  }
+  return bytes;
+}
+
 // `_strings.json`, in which Orbax finds a string by using its name as a JSON Pointer.
 class StringTree {
  public:
-  // False if the name is no valid pointer, or if it or a part of it is taken.
-  bool Add(std::string_view name, const std::string& value) {
+  // False if the name is no valid pointer, or if it or a part of it is taken. `value` is not
+  // copied.
+  bool Add(std::string_view name, std::string_view value) {
+    value_bytes_ += name.size() + value.size();
     const size_t slash = name.find('/');
     std::string token;
     for (size_t i = 0; i < std::min(slash, name.size()); ++i) {
@@ -125,14 +164,33 @@ class StringTree {
   bool empty() const { return values_.empty() && children_.empty(); }
 
   std::string Text() const {
-    JsonText object;
-    for (const auto& [key, value] : values_) object.Add(key, JsonQuoted(value));
-    for (const auto& [key, child] : children_) object.Add(key, child.Text());
-    return object.Object();
+    std::string text;
+    text.reserve(2 * value_bytes_);  // With room for escapes.
+    AppendTo(text);
+    return text;
   }
 
  private:
-  std::map<std::string, std::string> values_;
+  void AppendTo(std::string& text) const {
+    char separator = '{';
+    const auto begin = [&](const std::string& key) {
+      text += std::exchange(separator, ',');
+      AppendJsonQuoted(text, key);
+      text += ':';
+    };
+    for (const auto& [key, value] : values_) {
+      begin(key);
+      AppendJsonQuoted(text, value);
+    }
+    for (const auto& [key, child] : children_) {
+      begin(key);
+      child.AppendTo(text);
+    }
+    text += separator == '{' ? "{}" : "}";
+  }
+
+  size_t value_bytes_ = 0;
+  std::map<std::string, std::string_view> values_;
   std::map<std::string, StringTree> children_;
 };
 
@@ -150,32 +208,37 @@ std::string_view EmptyTypeName(ContainerKind kind) {
   }
 }
 
+struct ByKeyTexts {
+  bool operator()(const Path* a, const Path* b) const {
+    return std::ranges::lexicographical_compare(*a, *b, {}, &Key::text, &Key::text);
+  }
+};
+
 class ViewBuilder {
  public:
   ViewBuilder(const Contents& tree, const OrbaxViewOptions& options)
-      : tree_(tree), options_(options) {}
+      : tree_(tree), options_(options), expected_bytes_(ExpectedBytes(tree)) {}
 
   void Add(const Leaf& leaf) {
     if (leaf.path.empty() && leaf.kind == LeafKind::kEmpty) return;
-    std::string tuple = TupleText(leaf.path);
     // Keys such as 1 and "1" are the same to Orbax, which then has room for only one of them.
-    if (!tuples_.insert(tuple).second) {
+    if (!paths_.insert(&leaf.path).second) {
       RequireRecord(leaf);
       omits_leaves_ = true;
       return;
     }
     JsonText keys;
     for (const Key& key : leaf.path) {
-      keys.Add(fmt::format(R"({{"key":{},"key_type":{}}})", JsonQuoted(key.text),
-                           key.type == KeyType::kIndex ? 1 : 2));
+      keys.Add(fmt::format(R"({{"key":{},"key_type":{}}})", JsonQuoted(key.text()),
+                           key.type() == KeyType::kIndex ? 1 : 2));
     }
-    leaves_.Add(tuple, fmt::format(R"({{"key_metadata":{},"value_metadata":{{{}}}}})", keys.List(),
-                                   AddValue(leaf)));
+    leaves_.Add(TupleText(leaf.path),
+                fmt::format(R"({{"key_metadata":{},"value_metadata":{{{}}}}})", keys.List(),
+                            AddValue(leaf)));
   }
 
   std::vector<NamedBytes> Finish() {
     JsonText metadata;
-    metadata.Add("tree_metadata", leaves_.Object());
     metadata.Add("use_ocdbt", options_.ocdbt ? "true" : "false");
     metadata.Add("use_zarr3", zarr3_ ? "true" : "false");
     metadata.Add("store_array_data_equal_to_fill_value", every_chunk_stored_ ? "true" : "false");
@@ -183,14 +246,16 @@ class ViewBuilder {
     if (options_.recorded) metadata.Add("shardkeep", "1");
     if (omits_leaves_) metadata.Add("shardkeep_omits_leaves", "true");
 
+    paths_.clear();
     std::vector<NamedBytes> files = options_.ocdbt ? StoreFiles() : ZarrFiles();
-    files.push_back({std::string(orbax::kTreeMetadataName), metadata.Object()});
+    files.push_back({std::string(orbax::kTreeMetadataName),
+                     leaves_.Finish("}," + metadata.Object().substr(1))});
     if (!shardings_.empty())
-      files.push_back({std::string(orbax::kShardingName), shardings_.Object()});
+      files.push_back({std::string(orbax::kShardingName), shardings_.Finish("}")});
     if (!strings_.empty()) files.push_back({std::string(orbax::kStringsName), strings_.Text()});
     if (!jax_arrays_.empty()) {
-      files.push_back({JoinPath(orbax::kArrayMetadataFolder, "process_0"),
-                       fmt::format(R"({{"array_metadatas":{}}})", jax_arrays_.List())});
+      files.push_back(
+          {JoinPath(orbax::kArrayMetadataFolder, "process_0"), jax_arrays_.Finish("]}")});
     }
     return files;
   }
@@ -280,12 +345,13 @@ class ViewBuilder {
 
   const Contents& tree_;
   const OrbaxViewOptions& options_;
-  JsonText leaves_;
-  JsonText shardings_;
-  JsonText jax_arrays_;
+  size_t expected_bytes_;
+  JsonFile leaves_{R"({"tree_metadata":{)", expected_bytes_};
+  JsonFile shardings_{"{", expected_bytes_};
+  JsonFile jax_arrays_{R"({"array_metadatas":[)", expected_bytes_};
   StringTree strings_;
   ArraysByPrefix arrays_;
-  std::unordered_set<std::string> tuples_;
+  std::set<const Path*, ByKeyTexts> paths_;
   std::unordered_map<const Sharding*, std::string> sharding_texts_;
   bool zarr3_ = true;
   bool every_chunk_stored_ = true;

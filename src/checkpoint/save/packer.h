@@ -20,6 +20,7 @@ class Packer {
   void CloseBlock();
   void CloseFile();
 
+  size_t closed_blocks() const { return plan_.blocks.size(); }
   // What the open file holds, with the open block.
   uint64_t open_bytes() const { return block_.bytes + (file_ ? plan_.files[*file_].bytes : 0); }
 

@@ -97,6 +97,7 @@ void MergeParts(Contents& contents, const std::vector<std::string>& parts) {
   }
 
   std::vector<Leaf> merged;
+  merged.reserve(contents.leaves.size());
   auto next = others.begin();
   Visit(
       contents.leaves,

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "checkpoint/save/dealer.h"
 #include "checkpoint/save/packer.h"
+#include "checkpoint/save/transfer_plan.h"
 
 namespace shardkeep {
 namespace {
@@ -18,6 +19,9 @@ constexpr uint64_t kMaxChunkBytes = 2 * kMiB;
 // Enough to stage half as many blocks again as are being written: a disk that finishes several
 // writes at once then never waits for the next to be copied.
 constexpr uint64_t kDefaultMemoryLimit = 120 * kMiB;
+// With no limit. Shards of up to half of it move whole, as do those of most sharded models, and
+// two of that size in flight already bring more than the host can copy.
+constexpr uint64_t kDefaultTransferBytes = 512 * kMiB;
 constexpr uint64_t kSmallLeafBytes = 64 * kKiB;
 
 // Makes `box` cover `next` as well, if together they are a box.
@@ -44,31 +48,35 @@ void AddRegion(std::vector<Region>& regions, Region region) {
 
 // `usual` is as much as a save has use for, other than to stage its blocks.
 MemoryPlan Divide(std::optional<uint64_t> limit, uint64_t usual, bool background, bool encodes,
-                  const StoreTraits& traits) {
+                  bool transfers, const StoreTraits& traits) {
   const uint64_t working = std::min(limit.value_or(usual), usual);
   // Compression is bound by the processor, so it has smaller blocks and more threads.
   const uint64_t block_bytes = std::min(traits.block_bytes, working / (encodes ? 30 : 15));
   const uint64_t encoding_bytes = encodes ? working * 9 / 20 : 0;
+  // A third of a limit is for transfers, however large it is, so that it buys larger ones.
+  const uint64_t transfer_bytes = !transfers ? 0 : (limit ? *limit / 3 : kDefaultTransferBytes);
+  // The rest that is not staged is for scratch space, threads and the allocator's slack.
+  const uint64_t unstaged = transfers && limit ? transfer_bytes + working / 10 : working / 5;
   return {.chunk_bytes = std::min(kMaxChunkBytes, block_bytes),
           .block_bytes = block_bytes,
           .staging_bytes = background && !limit
                                ? UINT64_MAX
-                               : limit.value_or(working) - working / 5 - encoding_bytes,
-          .window_bytes = working / 10,
+                               : limit.value_or(working) - unstaged - encoding_bytes,
+          .transfer_bytes = transfer_bytes,
           .encoding_bytes = encoding_bytes,
           .file_bytes = traits.file_bytes};
 }
 
 // A third of the memory is for the copies that the store makes of the blocks in flight.
 MemoryPlan DivideWithParts(std::optional<uint64_t> limit, bool background, bool encodes,
-                           const StoreTraits& traits) {
+                           bool transfers, const StoreTraits& traits) {
   // One file may still hold its last part when the next begins to fill its first.
   constexpr uint64_t kSpareParts = 2;
   constexpr uint64_t kFewestWriters = 3;
   const uint64_t ample = (traits.parallelism + kSpareParts) * traits.part_bytes;
   const uint64_t copy_bytes = limit ? std::min(*limit / 3, ample) : ample;
   if (limit) *limit -= copy_bytes;
-  MemoryPlan plan = Divide(limit, 2 * ample, background, encodes, traits);
+  MemoryPlan plan = Divide(limit, 2 * ample, background, encodes, transfers, traits);
   const uint64_t parts = copy_bytes / traits.part_bytes;
   if (parts >= kFewestWriters + kSpareParts) {
     plan.most_writers = static_cast<int>(parts - kSpareParts);
@@ -90,10 +98,11 @@ void CheckMemoryLimit(std::optional<uint64_t> limit) {
 }
 
 MemoryPlan MemoryPlan::For(std::optional<uint64_t> limit, bool background, bool compressed,
-                           const StoreTraits& traits) {
+                           const StoreTraits& traits, bool transfers) {
   CheckMemoryLimit(limit);
-  return traits.part_bytes == 0 ? Divide(limit, kDefaultMemoryLimit, background, compressed, traits)
-                                : DivideWithParts(limit, background, compressed, traits);
+  return traits.part_bytes == 0
+             ? Divide(limit, kDefaultMemoryLimit, background, compressed, transfers, traits)
+             : DivideWithParts(limit, background, compressed, transfers, traits);
 }
 
 WritePlan PlanWrites(Contents& contents,
@@ -111,17 +120,21 @@ WritePlan PlanWrites(Contents& contents,
   // That must not move the large ones to other processes, which could not tell them to be
   // unchanged.
   Dealer dealer_of_small(options.rank, options.processes);
-  WritePlan plan;
-  Packer packer(plan, memory, traits);
+  const auto dealer_of = [&](const ZarrArray& zarr) -> Dealer& {
+    return zarr.bytes() < kSmallLeafBytes ? dealer_of_small : dealer;
+  };
+  const auto placement_of = [&](size_t i) -> const Placement& {
+    if (placements[i]) return *placements[i];
+    Placement& whole = PerProcessDepth(contents.leaves[i].path) ? here : everywhere;
+    whole.shard_shape = contents.leaves[i].array.zarr.shape;
+    return whole;
+  };
+
   for (size_t i = 0; i < contents.leaves.size(); ++i) {
     Leaf& leaf = contents.leaves[i];
     if (leaf.kind != LeafKind::kArray) continue;
     ZarrArray zarr{.dtype = leaf.array.zarr.dtype, .shape = leaf.array.zarr.shape};
-    const bool own = PerProcessDepth(leaf.path).has_value();
-    Placement& whole = own ? here : everywhere;
-    whole.shard_shape = zarr.shape;
-    const Placement& placement = placements[i] ? *placements[i] : whole;
-
+    const Placement& placement = placement_of(i);
     const size_t item_size = ItemSize(zarr.dtype);
     const auto [known, added] = chunk_shapes.try_emplace({&placement, zarr.shape, item_size});
     if (added) {
@@ -129,17 +142,27 @@ WritePlan PlanWrites(Contents& contents,
     }
     zarr.chunk_shape = known->second;
     zarr.codecs = CodecsFor(options.compression, zarr.dtype);
-    leaf.array.zarr = zarr;
+    dealer_of(zarr).Count(zarr, placement);
+    leaf.array.zarr = std::move(zarr);
     leaf.array.chunks.clear();
+  }
 
-    const std::string item = contents.has_items ? leaf.path[0].text : "";
-    const uint64_t bytes = zarr.chunk_bytes();
-    const bool is_small = Volume(zarr.shape) * item_size < kSmallLeafBytes;
-    for (const int64_t index : (is_small ? dealer_of_small : dealer).Deal(zarr, placement)) {
-      packer.Add(item, {i, index}, bytes);
+  WritePlan plan;
+  Packer packer(plan, memory, traits);
+  for (size_t i = 0; i < contents.leaves.size(); ++i) {
+    const Leaf& leaf = contents.leaves[i];
+    if (leaf.kind != LeafKind::kArray) continue;
+    const ZarrArray& zarr = leaf.array.zarr;
+    const std::string item = contents.has_items ? leaf.path[0].text() : "";
+    const std::vector<int64_t> own = dealer_of(zarr).Deal(zarr, placement_of(i));
+    if (placements[i] && placements[i]->residence) {
+      options.transfers->Pack(i, zarr, placements[i], own, item, packer);
+    } else {
+      for (const int64_t index : own) packer.Add(item, {i, index}, zarr.chunk_bytes());
     }
   }
   packer.CloseFile();
+  if (options.transfers != nullptr) options.transfers->Finish(plan.blocks.size());
   return plan;
 }
 

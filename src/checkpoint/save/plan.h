@@ -23,13 +23,14 @@ void CheckMemoryLimit(std::optional<uint64_t> limit);
 // How a save divides its memory.
 struct MemoryPlan {
   // With no limit, a blocking save stages a little at a time and a background save everything.
+  // `transfers` is whether some arrays must be copied to the host before they can be captured.
   static MemoryPlan For(std::optional<uint64_t> limit, bool background, bool compressed,
-                        const StoreTraits& traits);
+                        const StoreTraits& traits, bool transfers = false);
 
   uint64_t chunk_bytes = 0;
   uint64_t block_bytes = 0;
   uint64_t staging_bytes = 0;   // Blocks that are captured and not yet written.
-  uint64_t window_bytes = 0;    // For the caller, who may hold two windows of input at once.
+  uint64_t transfer_bytes = 0;  // Shards that are on their way from devices, or not yet captured.
   uint64_t encoding_bytes = 0;  // The compressors, and their blocks on the way out.
   uint64_t file_bytes = 0;
   int most_writers = INT_MAX;  // So many can afford the copies that the store makes.
@@ -63,10 +64,13 @@ struct WritePlan {
   bool complete = true;  // False while it is still growing.
 };
 
+class TransferPlan;
+
 struct PlanOptions {
   int rank = 0;
   int processes = 1;
   Compression compression = Compression::kNone;
+  TransferPlan* transfers = nullptr;  // Gets the arrays whose placement has a residence.
 };
 
 // Gives each array of `contents` its chunk shape and codecs, shares the chunks out among their

@@ -53,7 +53,7 @@ void CheckContents(const Contents& contents) {
     if (leaf.path.size() > kMaxTreeDepth) {
       Fail(ErrorCode::kInvalid, "{} is nested more than {} deep", Shown(leaf.path), kMaxTreeDepth);
     }
-    if (contents.has_items) CheckItemName(leaf.path.at(0).text, contents);
+    if (contents.has_items) CheckItemName(leaf.path.at(0).text(), contents);
     try {
       CheckShape(leaf.array.zarr.shape, ItemSize(leaf.array.zarr.dtype));
     } catch (const Error& error) {
@@ -69,6 +69,10 @@ void GiveHostArraysToFirst(const Contents& contents,
     if (placements[i] || leaf.kind != LeafKind::kArray || PerProcessDepth(leaf.path)) continue;
     placements[i] = std::make_shared<const Placement>(Placement{leaf.array.zarr.shape, {{0}}});
   }
+}
+
+bool NeedsTransfer(const std::shared_ptr<const Placement>& placement) {
+  return placement && placement->residence.value_or(Residence::kHost) != Residence::kHost;
 }
 
 bool HasCompressedItem(const Contents& contents) {
@@ -129,10 +133,13 @@ void Save::Begin(const SaveInput& input) {
   const StoreTraits traits = destination_.store->traits();
   contents_.started_ns = UnixNanos();
   memory_ = MemoryPlan::For(options_.memory_limit, options_.background,
-                            options_.compression != Compression::kNone, traits);
+                            options_.compression != Compression::kNone, traits,
+                            std::ranges::any_of(input.placements, NeedsTransfer));
   CheckContents(contents_);
   plan_ = PlanWrites(contents_, input.placements,
-                     {group_.rank(), group_.size(), options_.compression}, memory_, traits);
+                     {group_.rank(), group_.size(), options_.compression,
+                      &transfers_.emplace(memory_, group_.rank())},
+                     memory_, traits);
   if (HasCompressedItem(contents_)) CompressItems(contents_);
   const bool has_attachments = Attachments::AreNeeded(contents_);
   WaitForRoom(destination_, staging_bytes());
@@ -260,25 +267,22 @@ void Save::Join(const std::string& directory_name) {
   }
 }
 
-std::vector<Window> Save::Windows(std::optional<uint64_t> window_bytes) const {
-  // A save that stages everything can afford windows in proportion, which are captured in parallel.
-  const uint64_t planned = memory_.staging_bytes == UINT64_MAX
-                               ? std::max(memory_.window_bytes, plan_.bytes / 64)
-                               : memory_.window_bytes;
-  return SplitIntoWindows(plan_, contents_.leaves, window_bytes.value_or(planned));
+std::vector<Window> Save::Windows(uint64_t window_bytes) const {
+  return SplitIntoWindows(plan_, contents_.leaves, window_bytes);
 }
 
-void Save::Capture(const Window& window, const Sources& sources) {
+void Save::Capture(size_t end_block, const Sources& sources) {
   Run([&] {
-    if (increment_) increment_->Extend(window.end_block, sources);
-    writer_->Capture(increment_ ? increment_->plan().blocks.size() : window.end_block, sources);
+    if (increment_) increment_->Extend(end_block, sources);
+    writer_->Capture(increment_ ? increment_->plan().blocks.size() : end_block, sources);
   });
   stats_.pause_s = stopwatch_.Seconds();
 }
 
-void Save::Capture(const Sources& sources) { Capture({.end_block = plan_.blocks.size()}, sources); }
+void Save::Capture(const Sources& sources) { Capture(plan_.blocks.size(), sources); }
 
 void Save::FinishData() {
+  transfers_.reset();
   contents_.files = writer_->Finish();
   const std::deque<Block>& blocks = plan_to_write().blocks;
   for (size_t block = 0; block < blocks.size(); ++block) {
@@ -287,6 +291,7 @@ void Save::FinishData() {
       contents_.leaves[planned[i].leaf].array.chunks.push_back(writer_->ChunksOf(block)[i]);
     }
   }
+  for (Leaf& leaf : contents_.leaves) std::ranges::sort(leaf.array.chunks, {}, &ChunkRef::index);
   writer_.reset();
 }
 

@@ -15,6 +15,7 @@
 #include "checkpoint/save/base_step.h"
 #include "checkpoint/save/commit.h"
 #include "checkpoint/save/data_writer.h"
+#include "checkpoint/save/transfer_plan.h"
 #include "checkpoint/writer_id.h"
 
 namespace shardkeep {
@@ -24,7 +25,7 @@ class Increment;
 struct SaveOptions {
   bool overwrite = false;
   Compression compression = Compression::kNone;
-  // The most memory to use beyond the caller's arrays, with its two windows counted in.
+  // The most memory to use beyond the caller's arrays, with transfers from devices counted in.
   std::optional<uint64_t> memory_limit;
   // Capturing does not wait for the store, unless `memory_limit` makes it.
   bool background = false;
@@ -37,7 +38,7 @@ struct SaveInput {
   Contents contents;
   // For each leaf, or empty for none. Null means that every process has the whole array.
   std::vector<std::shared_ptr<const Placement>> placements;
-  // With several processes: every array that has no placement, whole, to check that they agree.
+  // With several processes: all of every array that has no placement, to check that they agree.
   Sources host_arrays;
   // Makes the save incremental.
   std::optional<BaseStep> base;
@@ -56,9 +57,9 @@ struct SaveStats {
 
 // One process's part in one save. Every process of the group goes through the same three stages:
 //
-//   Save save(destination, input, options, group);  // Agree on the tree and claim the destination.
-//   save.Capture(...);                              // Copy the arrays, at once or window by
-//   window. save.Finish();                                  // On any thread: sync, and commit.
+//   Save save(destination, input, options, group);  // Agree, and claim the destination.
+//   save.Capture(...);                              // Copy the arrays, at once or in parts.
+//   save.Finish();                                  // On any thread: sync, and commit.
 //
 // A save that throws, or is destroyed unfinished, tells the other processes and removes its files.
 class Save {
@@ -71,12 +72,14 @@ class Save {
   const Location& destination() const { return destination_; }
   uint64_t staging_bytes() const { return std::min(plan_.bytes, memory_.staging_bytes); }
 
-  // For arrays that must be fetched, from a device or a file: what to fetch and capture in turn.
-  // `window_bytes` overrides the size that follows from the memory limit.
-  std::vector<Window> Windows(std::optional<uint64_t> window_bytes = std::nullopt) const;
+  // For arrays that must be read from a file: what to read and capture in turn.
+  std::vector<Window> Windows(uint64_t window_bytes) const;
+  // For arrays whose placement has a residence: what to fetch and capture in turn.
+  const TransferPlan& transfers() const { return transfers_.value(); }
 
-  // `sources` cover the window's regions, and are not touched after the call.
-  void Capture(const Window& window, const Sources& sources);
+  // Captures the next blocks, up to `end_block`. `sources` cover them, and are not touched after
+  // the call.
+  void Capture(size_t end_block, const Sources& sources);
   // `sources` cover all that this process holds.
   void Capture(const Sources& sources);
 
@@ -116,6 +119,7 @@ class Save {
   MemoryPlan memory_;
   Contents contents_;
   WritePlan plan_;  // For a full save.
+  std::optional<TransferPlan> transfers_;
   std::optional<BaseStep> base_;
   std::optional<WriterId> id_;      // Process 0's.
   std::unique_ptr<Commit> commit_;  // Process 0's, and that of each private folder.

@@ -63,7 +63,7 @@ TEST(StagingRing, IsDoneWithEachWindowOnceItIsCaptured) {
   const Sources whole = tree.sources();
   const Location where{MemoryStore::Create(), "tree"};
   Save save(where, tree.input(), {.memory_limit = kMinMemoryLimit, .background = true});
-  for (const Window& window : save.Windows()) {
+  for (const Window& window : save.Windows(kMinMemoryLimit / 10)) {
     std::vector<std::vector<std::byte>> fetched;
     Sources sources;
     for (const auto& [leaf, box] : window.regions) {
@@ -72,7 +72,7 @@ TEST(StagingRing, IsDoneWithEachWindowOnceItIsCaptured) {
       CopyRegion(box, whole.at(leaf)[0], DenseView(box, data, item_size), item_size);
       sources[leaf].push_back(DenseView<const std::byte>(box, data, item_size));
     }
-    save.Capture(window, sources);
+    save.Capture(window.end_block, sources);
     for (std::vector<std::byte>& bytes : fetched) std::ranges::fill(bytes, std::byte{0});
   }
   save.Finish();

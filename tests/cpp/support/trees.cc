@@ -82,7 +82,7 @@ SaveInput TestTree::input() const { return {.contents = contents, .host_arrays =
 
 Path PathOf(const std::vector<std::string>& keys) {
   Path path;
-  for (const std::string& key : keys) path.push_back({key});
+  for (const std::string& key : keys) path.emplace_back(key);
   return path;
 }
 

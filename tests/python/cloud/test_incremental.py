@@ -6,7 +6,6 @@ import pytest
 
 import shardkeep as sk
 from helpers import assert_same, random_array
-from shardkeep import _transfer
 
 from .proxy import lost_reply, passed_on, refusal
 
@@ -110,7 +109,7 @@ def test_a_step_that_is_removed_while_it_is_being_copied(gcs):
 
 @pytest.mark.parametrize("memory_limit", [2**23, None])
 def test_files_of_several_parts_that_are_captured_window_by_window(gcs, monkeypatch, memory_limit):
-    monkeypatch.setattr(_transfer, "in_host_memory", lambda *_: False)
+    monkeypatch.setenv("SHARDKEEP_TRANSFER", "jax")
     frozen = jax.device_put(random_array(0, (2**22 + 2**19,), "int32"))
     trees = [{"a": frozen[:1000] + step, "frozen": frozen, "step": step} for step in range(2)]
     with sk.Manager(gcs / "run", keep=1, incremental=True, memory_limit=memory_limit) as run:

@@ -49,7 +49,7 @@ std::vector<std::string> Outline(const std::vector<std::string>& names) {
   for (const Leaf& leaf : Arranged(std::move(leaves))) {
     std::string& line = lines.emplace_back();
     for (const Key& key : leaf.path) {
-      line += key.parent.kind == ContainerKind::kList ? "[" + key.text + "]" : "/" + key.text;
+      line += key.parent().kind == ContainerKind::kList ? "[" + key.text() + "]" : "/" + key.text();
     }
   }
   return lines;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "array/view.h"
 #include "checkpoint/contents.h"
@@ -34,23 +35,30 @@ class WindowReader {
   // an array with more than `max_paused` chunks side by side is decoded anew for each window.
   explicit WindowReader(uint64_t window_bytes, uint64_t max_paused = 16);
   ~WindowReader();
+  WindowReader(const WindowReader&) = delete;
+  WindowReader& operator=(const WindowReader&) = delete;
 
-  // Over all calls, the boxes of one leaf come together and follow one another in C order, as those
-  // of SlabShape do. Damage is kCorrupt, but may show only in a later call, or in Finish.
+  // From call to call, the boxes of one leaf should follow one another in C order, as those of
+  // SlabShape do: a step back has a chunk decoded anew. Damage is kCorrupt, but may show only in a
+  // later call, or in Finish.
   void Read(std::span<const WindowPart> parts);
 
-  // Checks the rest of the chunks that were read in part.
-  void Finish();
+  // Checks the rest of the chunks that were read in part, unless `still_to_come` needs them.
+  void Finish(std::span<const WindowPart> still_to_come = {});
 
  private:
   class PausedChunk;
+  using Parts = std::vector<const WindowPart*>;
+  using Place = std::pair<const Leaf*, int64_t>;  // With the index of a chunk.
+  using PartsByChunk = std::map<Place, Parts>;
 
-  bool IsWorthPausing(const Array& array) const;
-  void ReadPausing(const WindowPart& part);
+  bool IsWorthPausing(const Leaf& leaf) const;
+  PartsByChunk ChunksToPause(std::span<const WindowPart> parts) const;
+  void ReadPausing(const PartsByChunk& chunks);
 
   uint64_t window_bytes_;
   uint64_t max_paused_;
-  std::map<std::pair<const Leaf*, int64_t>, std::unique_ptr<PausedChunk>> paused_;
+  std::map<Place, std::unique_ptr<PausedChunk>> paused_;
 };
 
 }  // namespace shardkeep

@@ -1,4 +1,4 @@
-#include "tools/window_reader.h"
+#include "checkpoint/window_reader.h"
 
 #include <condition_variable>
 #include <mutex>
@@ -43,17 +43,28 @@ class WindowReader::PausedChunk {
     thread_.Submit([this, &checkpoint = *source.checkpoint] { Decode(checkpoint); });
   }
 
-  // Fills the part of `into` that is in this chunk. Returns whether that reached the chunk's end.
-  bool Fill(const View& into, DType dtype) {
-    const Box wanted = Intersect(cell_, into.box).value_or(cell_);
+  // Whether the decoder has gone beyond the start of what `parts` want of this chunk.
+  bool HasPassed(const Parts& parts) {
+    const std::optional<ConstView> slab = Current();
+    return !slab || std::ranges::any_of(parts, [&](const WindowPart* part) {
+      return WantedBy(*part).origin < slab->box.origin;
+    });
+  }
+
+  // Fills what `parts` have of this chunk. Returns whether that reached the chunk's end.
+  bool Fill(const Parts& parts) {
+    Dims last;
+    for (const WindowPart* part : parts) last = std::max(last, LastElement(WantedBy(*part)));
     while (const std::optional<ConstView> slab = Current()) {
-      if (const std::optional<Box> common = Intersect(slab->box, wanted)) {
-        CastRegion(*common, *slab, leaf_.array.zarr.dtype, into, dtype);
+      for (const WindowPart* part : parts) {
+        if (const std::optional<Box> common = Intersect(slab->box, part->into.box)) {
+          CastRegion(*common, *slab, leaf_.array.zarr.dtype, part->into, DTypeOf(*part));
+        }
       }
-      if (LastElement(slab->box) >= LastElement(wanted)) break;
+      if (LastElement(slab->box) >= last) break;
       Advance();
     }
-    return LastElement(wanted) == LastElement(cell_);
+    return last == LastElement(cell_);
   }
 
   // The checksum comes last.
@@ -62,6 +73,8 @@ class WindowReader::PausedChunk {
   }
 
  private:
+  Box WantedBy(const WindowPart& part) const { return Intersect(cell_, part.into.box).value(); }
+
   void Decode(const Checkpoint& checkpoint) {
     const ReadRequest request{.leaf = &leaf_,
                               .dtype = leaf_.array.zarr.dtype,
@@ -117,11 +130,12 @@ WindowReader::WindowReader(uint64_t window_bytes, uint64_t max_paused)
 
 WindowReader::~WindowReader() = default;
 
-bool WindowReader::IsWorthPausing(const Array& array) const {
+bool WindowReader::IsWorthPausing(const Leaf& leaf) const {
+  const Array& array = leaf.array;
   const ZarrArray& zarr = array.zarr;
   // Several inner chunks can be read one by one, and do not come in C order.
-  if (zarr.chunk_bytes() <= ChunkDecoder::kWholeChunkBytes || zarr.bytes() == 0 ||
-      (zarr.inner && zarr.inner->shape != zarr.chunk_shape)) {
+  if (!leaf.lost.empty() || zarr.chunk_bytes() <= ChunkDecoder::kWholeChunkBytes ||
+      zarr.bytes() == 0 || (zarr.inner && zarr.inner->shape != zarr.chunk_shape)) {
     return false;
   }
   // Windows go through the chunks side by side from the first axis along which a chunk extends.
@@ -136,25 +150,38 @@ bool WindowReader::IsWorthPausing(const Array& array) const {
          std::ssize(array.chunks) == grid.size();
 }
 
-void WindowReader::ReadPausing(const WindowPart& part) {
-  const Leaf* leaf = part.source.leaf;
-  leaf->array.zarr.grid().ForEachOverlap(part.into.box, [&](int64_t index) {
-    std::unique_ptr<PausedChunk>& chunk = paused_[{leaf, index}];
-    if (!chunk) chunk = std::make_unique<PausedChunk>(part.source, index);
-    if (!chunk->Fill(part.into, DTypeOf(part))) return;
-    chunk->Finish();
-    paused_.erase({leaf, index});
+WindowReader::PartsByChunk WindowReader::ChunksToPause(std::span<const WindowPart> parts) const {
+  PartsByChunk chunks;
+  for (const WindowPart& part : parts) {
+    const Leaf* leaf = part.source.leaf;
+    if (!IsWorthPausing(*leaf)) continue;
+    leaf->array.zarr.grid().ForEachOverlap(part.into.box, [&](int64_t index) {
+      chunks[{leaf, index}].push_back(&part);
+    });
+  }
+  return chunks;
+}
+
+void WindowReader::ReadPausing(const PartsByChunk& chunks) {
+  std::vector<std::pair<const PartsByChunk::value_type*, std::unique_ptr<PausedChunk>*>> work;
+  work.reserve(chunks.size());
+  for (const auto& wanted : chunks) work.emplace_back(&wanted, &paused_[wanted.first]);
+  ParallelFor(work.size(), kMaxReadThreads, [&](size_t i, int /*worker*/) {
+    const auto& [place, parts] = *work[i].first;
+    std::unique_ptr<PausedChunk>& chunk = *work[i].second;
+    if (chunk && chunk->HasPassed(parts)) std::exchange(chunk, nullptr)->Finish();
+    if (!chunk) chunk = std::make_unique<PausedChunk>(parts[0]->source, place.second);
+    if (chunk->Fill(parts)) std::exchange(chunk, nullptr)->Finish();
   });
+  std::erase_if(paused_, [](const auto& each) { return !each.second; });
 }
 
 void WindowReader::Read(std::span<const WindowPart> parts) {
+  ReadPausing(ChunksToPause(parts));
   std::map<const Checkpoint*, std::vector<ReadRequest>> at_once;
   for (const WindowPart& part : parts) {
     const Leaf& leaf = *part.source.leaf;
-    if (leaf.lost.empty() && IsWorthPausing(leaf.array)) {
-      ReadPausing(part);
-      continue;
-    }
+    if (IsWorthPausing(leaf)) continue;
     std::vector<ReadRequest>& requests = at_once[part.source.checkpoint];
     if (requests.empty() || requests.back().leaf != &leaf) {
       requests.push_back({.leaf = &leaf, .dtype = DTypeOf(part)});
@@ -166,9 +193,15 @@ void WindowReader::Read(std::span<const WindowPart> parts) {
   }
 }
 
-void WindowReader::Finish() {
-  for (const auto& [key, chunk] : paused_) chunk->Finish();
-  paused_.clear();
+void WindowReader::Finish(std::span<const WindowPart> still_to_come) {
+  const PartsByChunk needed = ChunksToPause(still_to_come);
+  std::vector<std::unique_ptr<PausedChunk>> ending;
+  for (auto& [place, chunk] : paused_) {
+    if (chunk && !needed.contains(place)) ending.push_back(std::move(chunk));
+  }
+  std::erase_if(paused_, [](const auto& each) { return !each.second; });
+  ParallelFor(ending.size(), kMaxReadThreads,
+              [&](size_t i, int /*worker*/) { ending[i]->Finish(); });
 }
 
 }  // namespace shardkeep
