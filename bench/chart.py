@@ -1,6 +1,6 @@
 """Draws the headline rows as an SVG bar chart."""
 
-ROWS = ("large-save", "large-pause", "large-load-warm", "large-load-cold", "many-save", "many-load")
+ROWS = ("first-load", "first-load-orbax", "first-pause", "large-save", "many-save", "many-load")
 COLOURS = {"shardkeep": "#1f6feb", "orbax": "#9198a1"}
 
 

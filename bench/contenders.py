@@ -13,6 +13,7 @@ import safetensors.numpy
 
 import shardkeep as sk
 from bench import disk, workloads
+from shardkeep import _bare_transfers
 
 
 class Shardkeep:
@@ -48,6 +49,9 @@ class Orbax:
     def _checkpointer(self):
         handler = self._ocp.PyTreeCheckpointHandler(use_compression=self._zstd)
         return self._ocp.AsyncCheckpointer(handler)
+
+    def prepare(self):
+        return self._checkpointer
 
     def save(self, path, tree):
         self.start_save(path, tree)()
@@ -149,6 +153,21 @@ class JaxFloor:
         return structure.unflatten(jax.device_put(self._arrays, [x.sharding for x in leaves]))
 
 
+class BareTransfers:
+    """Copies every shard to the host through JAX, and stores nothing."""
+
+    def save(self, path, tree):
+        self.start_save(path, tree)()
+
+    def start_save(self, path, tree):
+        path.mkdir()
+        # As a save would, it holds the copies for a while.
+        return _bare_transfers.to_host(jax.tree.leaves(tree)).clear
+
+    def load(self, path, target):
+        pass
+
+
 CONTENDERS = {
     "shardkeep": Shardkeep(),
     "facade": Facade(),
@@ -157,6 +176,7 @@ CONTENDERS = {
     "safetensors": Safetensors(),
     "raw-disk": RawDisk(),
     "jax-floor": JaxFloor(),
+    "bare-transfers": BareTransfers(),
 }
 
 

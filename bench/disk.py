@@ -14,7 +14,7 @@ IN_FLIGHT = 8
 
 
 @contextmanager
-def _opened(path, flags=os.O_RDONLY):
+def opened(path, flags=os.O_RDONLY):
     descriptor = os.open(path, flags, 0o666)
     try:
         yield descriptor
@@ -22,12 +22,12 @@ def _opened(path, flags=os.O_RDONLY):
         os.close(descriptor)
 
 
-def _files(folder):
+def files(folder):
     return [path for path in folder.rglob("*") if path.is_file()]
 
 
 def sync(path):
-    with _opened(path) as descriptor:
+    with opened(path) as descriptor:
         os.fsync(descriptor)
 
 
@@ -37,7 +37,7 @@ def make_durable(folder):
 
 
 def size_in_mib(folder):
-    return sum(path.stat().st_size for path in _files(folder)) / 2**20
+    return sum(path.stat().st_size for path in files(folder)) / 2**20
 
 
 def discard(folder):
@@ -48,14 +48,14 @@ def discard(folder):
 
 def evict(folder):
     """Drops files that have been synced from the page cache."""
-    for path in _files(folder):
-        with _opened(path) as descriptor:
+    for path in files(folder):
+        with opened(path) as descriptor:
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def warm(folder):
     block = bytearray(BLOCK_BYTES)
-    for path in _files(folder):
+    for path in files(folder):
         with path.open("rb", buffering=0) as file:
             while file.readinto(block):
                 pass
@@ -83,12 +83,12 @@ def _transfer(call, descriptor, size):
 
 def raw_write(path, size):
     size += -size % mmap.PAGESIZE
-    with _opened(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT) as descriptor:
+    with opened(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT) as descriptor:
         os.posix_fallocate(descriptor, 0, size)
         _transfer(os.pwritev, descriptor, size)
         os.fsync(descriptor)
 
 
 def raw_read(path):
-    with _opened(path, os.O_RDONLY | os.O_DIRECT) as descriptor:
+    with opened(path, os.O_RDONLY | os.O_DIRECT) as descriptor:
         _transfer(os.preadv, descriptor, os.fstat(descriptor).st_size)

@@ -3,6 +3,7 @@
 import jax
 
 import shardkeep as sk
+from bench import floors
 from bench.session import timed
 from bench.workloads import check_equal, target_for, with_adapters
 
@@ -27,17 +28,19 @@ def _bytes_on_disk(folder):
     return sum({info.st_ino: info.st_size for info in files}.values())
 
 
-def time_ratio(session, names):
-    """The time until a later step is durable, over that of the same step saved in full."""
-    paths, ratios = [session.new_path(), session.new_path()], []
+def seconds(session, names):
+    """Until a later step is durable, beside a bare hash of it and the same step saved in full."""
+    paths, samples = [session.new_path(), session.new_path()], []
     with sk.Manager(paths[0]) as full, sk.Manager(paths[1], incremental=True) as incremental:
         for step, state in zip(range(session.repeats + 1), _states(session), strict=False):
-            full_seconds = _save(full, step, state)
+            sample = {"full-save": _save(full, step, state)}
             session.discard(paths[0] / str(step))
-            ratios.append(_save(incremental, step, state) / full_seconds)
+            sample["shardkeep"] = _save(incremental, step, state)
+            sample["bare-hash"] = timed(floors.hashing(state))[0]
+            samples.append(sample)
         check_equal(incremental.load(like=target_for(state, "x")), state)
     session.discard(paths[1])
-    return dict.fromkeys(names, ratios[1:])
+    return {name: [sample[name] for sample in samples[1:]] for name in names}
 
 
 def space_ratio(session, names):

@@ -57,6 +57,15 @@ def limited_save(name, path, scale):
     return peak_bytes(lambda: sk.save_async(path, tree, memory_limit=limit).wait()) / MIB
 
 
+def bookkeeping(name, path, scale, *, sharded):
+    """KiB for each shard of a manager's save, which has next to no data."""
+    warmed_up(name, path)
+    tree = workloads.deep(scale, sharded=sharded)
+    shards = len(jax.tree.leaves(tree)) * (jax.device_count() if sharded else 1)
+    with sk.Manager(path, memory_limit=MIB) as run:
+        return peak_bytes(lambda: (run.save(0, tree), run.wait())) / 1024 / shards
+
+
 def growth_over_saves(name, path, scale):
     """From the end of the tenth save to the end of the last, of a hundredth of Large."""
     tree = workloads.large(scale / 100)

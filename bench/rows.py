@@ -9,13 +9,15 @@ from bench import (
     command_line,
     compression,
     disk,
+    first_time,
     incremental,
     memory,
     processes,
     speed,
     training,
+    transfers,
 )
-from bench.targets import AtMost, Both, FacadeWithin, FasterThan, Within
+from bench.targets import All, AtMost, FacadeWithin, FasterThan, Within
 
 OURS = ("shardkeep",)
 WITH_ORBAX = (*OURS, "orbax")
@@ -23,6 +25,8 @@ ASYNCHRONOUS = (*WITH_ORBAX, "orbax-no-zstd")
 LIBRARIES = (*ASYNCHRONOUS, "safetensors")
 EVERYONE = (*LIBRARIES, "raw-disk")
 IN_A_BUCKET = (*OURS, "obstore")
+BARE_READS = ("bare-reads-huge", "bare-reads-small")
+WITH_TRANSFERS = (*WITH_ORBAX, "bare-transfers")
 AHEAD = FasterThan("orbax", 1)
 
 
@@ -32,7 +36,7 @@ class Row:
     # Takes the session and the names of contenders, and returns the samples of each.
     measure: Callable
     contenders: tuple[str, ...]
-    target: FasterThan | Within | Both | FacadeWithin | AtMost
+    target: FasterThan | Within | All | FacadeWithin | AtMost
     unit: str = "s"
 
 
@@ -46,48 +50,98 @@ ROWS = {
     "large-save-cpu": Row(
         "Large: processor time of a save", speed.save_cpu, ASYNCHRONOUS, FasterThan("orbax", 8)
     ),
-    "large-pause": Row("Large: pause", speed.pause, ASYNCHRONOUS, FasterThan("orbax", 2.5)),
-    "large-load-warm": Row(
-        "Large: load, warm cache",
-        partial(speed.load, workload="large"),
-        LIBRARIES,
-        Both(FasterThan("orbax", 4), Within("safetensors", 1)),
+    "large-pause": Row("Large: later pauses", speed.pause, ASYNCHRONOUS, FasterThan("orbax", 2.5)),
+    "first-load": Row(
+        "Large: a new process's first load",
+        first_time.load,
+        (*LIBRARIES, *BARE_READS),
+        All(Within("bare-reads-*", 1.25), FasterThan("orbax", 5), Within("safetensors", 1)),
     ),
-    "large-load-first": Row(
-        "Large: a new process's first load, warm",
-        speed.first_load,
-        LIBRARIES,
-        FasterThan("orbax", 4),
+    "first-load-again": Row(
+        "Large: its second load, the first having been dropped",
+        partial(first_time.load, second=True),
+        (*WITH_ORBAX, "safetensors"),
+        Within("safetensors", 1),
+    ),
+    "first-load-cold": Row(
+        "Large: first load, cold cache",
+        partial(first_time.load, cold=True),
+        (*WITH_ORBAX, "safetensors", *BARE_READS),
+        Within("bare-reads-*", 1.25),
+    ),
+    "first-load-orbax": Row(
+        "Large: first load of what Orbax wrote",
+        partial(first_time.load, writer="orbax"),
+        (*WITH_ORBAX, "bare-zstd-huge", "bare-zstd-small"),
+        All(Within("bare-zstd-*", 1.2), FasterThan("orbax", 1.5)),
+    ),
+    "first-pause": Row(
+        "Large: a new process's first pause",
+        first_time.pause,
+        (*WITH_ORBAX, "bare-copy-huge", "bare-copy-small"),
+        Within("bare-copy-*", 1.25),
+    ),
+    "first-pause-manager": Row(
+        "Large: a manager's first pause after `resume`",
+        first_time.manager_pause,
+        (*OURS, "later-saves"),
+        Within("later-saves", 1.25),
+    ),
+    "transfer-pause-first": Row(
+        "Accelerators' path, Large: first pause",
+        partial(first_time.pause, forced=True),
+        WITH_TRANSFERS,
+        All(Within("bare-transfers", 1.5), AHEAD),
+    ),
+    "transfer-pause": Row(
+        "Accelerators' path, Large: later pauses",
+        transfers.pause,
+        WITH_TRANSFERS,
+        All(Within("bare-transfers", 1.5), AHEAD),
+    ),
+    "transfer-load": Row(
+        "Accelerators' path, Large: first load",
+        partial(first_time.load, forced=True),
+        WITH_TRANSFERS,
+        All(Within("bare-transfers", 1.5), AHEAD),
+    ),
+    "transfer-compilations": Row(
+        "Accelerators' path: saving and loading Large and Many",
+        transfers.compilations,
+        OURS,
+        AtMost(0),
+        "compilations",
+    ),
+    "transfer-memory": Row(
+        "Accelerators' path: extra memory to load one 4 GiB array",
+        transfers.giant_load_memory,
+        OURS,
+        AtMost(512),
+        "MiB",
     ),
     "large-load-columns": Row(
-        "Large: load by columns, warm",
+        "Large: a later load by columns",
         partial(speed.load, workload="large", spec=(None, "x")),
         LIBRARIES,
         FasterThan("orbax", 3),
     ),
-    "large-load-orbax": Row(
-        "Large: load what Orbax wrote, warm",
-        partial(speed.load, workload="large", writer="orbax"),
-        WITH_ORBAX,
-        FasterThan("orbax", 1.5),
-    ),
     "large-load-cold": Row(
-        "Large: load, cold cache",
+        "Large: a later load, cold cache",
         partial(speed.load, workload="large", cache=disk.evict),
         EVERYONE,
-        Both(FasterThan("orbax", 3), Within("raw-disk", 1.15)),
+        All(FasterThan("orbax", 3), Within("raw-disk", 1.15)),
     ),
     "many-save": Row(
         "Many: save",
         partial(speed.save, workload="many"),
         (*LIBRARIES, "jax-floor"),
-        Both(FasterThan("orbax", 20), Within("jax-floor", 1.5)),
+        All(FasterThan("orbax", 20), Within("jax-floor", 1.5)),
     ),
     "many-load": Row(
         "Many: load",
         partial(speed.load, workload="many"),
         (*LIBRARIES, "jax-floor"),
-        Both(FasterThan("orbax", 20), Within("jax-floor", 1.5)),
+        All(FasterThan("orbax", 20), Within("jax-floor", 1.5)),
     ),
     "processes-save": Row(
         "Large on 4 processes: save", partial(processes.measure, kind="save"), WITH_ORBAX, AHEAD
@@ -150,10 +204,9 @@ ROWS = {
     ),
     "incremental-time": Row(
         "Large, 1% changing: an incremental save",
-        incremental.time_ratio,
-        OURS,
-        AtMost(0.2),
-        "x a full save's time",
+        incremental.seconds,
+        (*OURS, "bare-hash", "full-save"),
+        Within("bare-hash", 1.2),
     ),
     "incremental-space": Row(
         "Large, 1% changing: four incremental steps",
@@ -230,6 +283,16 @@ ROWS = {
         AtMost(memory.MEMORY_LIMIT_MIB),
         "MiB",
     ),
+    **{
+        f"memory-{name}": Row(
+            f"Bookkeeping of a save: 30,000 leaves, 8 deep, of {title}",
+            partial(memory.of_saving, probe=partial(memory.bookkeeping, sharded=sharded)),
+            OURS,
+            AtMost(1),
+            "KiB a shard",
+        )
+        for name, title, sharded in (("shards", "8 shards", True), ("leaves", "1 shard", False))
+    },
     "memory-flat": Row(
         f"Memory growth over {memory.SAVES} saves",
         partial(memory.of_saving, probe=memory.growth_over_saves),

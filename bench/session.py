@@ -3,10 +3,12 @@
 import gc
 import itertools
 import multiprocessing
+import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import jax
 
@@ -28,6 +30,11 @@ def timed(action):
     start = time.perf_counter()
     result = jax.block_until_ready(action())
     return time.perf_counter() - start, result
+
+
+def transfers_forced(forced=True):
+    """A context in which this process, and those that it starts, take the accelerators' path."""
+    return mock.patch.dict(os.environ, {"SHARDKEEP_TRANSFER": "jax"} if forced else {})
 
 
 def in_new_process(function, *arguments):

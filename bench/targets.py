@@ -4,6 +4,7 @@
 or None if a figure that it needs was not measured.
 """
 
+import fnmatch
 from dataclasses import dataclass
 
 
@@ -24,16 +25,17 @@ class FasterThan:
 
 @dataclass(frozen=True)
 class Within:
-    other: str
+    other: str  # With a `*`, the fastest of those that it matches.
     times: float
 
     def __str__(self):
-        return f"at most {self.times:g}x {self.other}"
+        return f"at most {self.times:g}x {'the faster ' if '*' in self.other else ''}{self.other}"
 
     def judge(self, medians):
-        if not {"shardkeep", self.other} <= medians.keys():
+        others = [medians[name] for name in fnmatch.filter(medians, self.other)]
+        if "shardkeep" not in medians or not others:
             return None
-        ratio = medians["shardkeep"] / medians[self.other]
+        ratio = medians["shardkeep"] / min(others)
         return f"{ratio:.2f}x", ratio <= self.times
 
 
@@ -50,16 +52,15 @@ class FacadeWithin:
         return Within("native", self.times).judge(known)
 
 
-@dataclass(frozen=True)
-class Both:
-    first: FasterThan | Within
-    second: FasterThan | Within
+class All:
+    def __init__(self, *targets):
+        self._targets = targets
 
     def __str__(self):
-        return f"{self.first}; {self.second}"
+        return "; ".join(map(str, self._targets))
 
     def judge(self, medians):
-        verdicts = [target.judge(medians) for target in (self.first, self.second)]
+        verdicts = [target.judge(medians) for target in self._targets]
         if None in verdicts:
             return None
         return "; ".join(ratio for ratio, _ in verdicts), all(met for _, met in verdicts)

@@ -88,6 +88,18 @@ def wide(scale):
     return {f"leaf{i}": next(weights) for i in range(max(1, round(10_000 * scale)))}
 
 
+def deep(scale, *, sharded):
+    """30,000 tiny leaves with names as a model's, 8 deep: of 8 shards each, or NumPy arrays."""
+    weights = _weights((_rows(8),))
+
+    def layer():
+        return {"self_attention": {f"expert_{i}": {"kernel": next(weights)} for i in range(100)}}
+
+    layers = {f"layers_{i}": layer() for i in range(max(1, round(300 * scale)))}
+    tree = {"opt_state": {"mu": {"params": {"decoder": layers}}}}
+    return _by_rows(tree) if sharded else tree
+
+
 WORKLOADS = {make.__name__: make for make in (large, many, huge, giant, replicated, wide)}
 
 

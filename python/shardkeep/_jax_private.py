@@ -36,7 +36,7 @@ def weakly_typed(array: Any) -> Any:
 
 
 def stand_in(array: Any) -> Any:
-    """Another array on the same buffers, which takes whatever JAX caches on the one that is read."""
+    """Another array on the same buffers, for JAX to cache things on in place of the user's."""
     rewrap = getattr(array, "_rewrap_with_aval_and_sharding", None)
     # Without it a save takes more memory, which is no reason to refuse one.
     return array if rewrap is None else rewrap(array.aval, array.sharding)

@@ -80,7 +80,7 @@ class Placer:
         return self._read(index, leaf, kind, self._resolve(sharding, leaf))
 
     def as_saved(self, index: int, leaf: _core.Leaf, cast: str | None) -> Read:
-        """The stored leaf with its saved `PartitionSpec` and kind of memory, on this load's mesh."""
+        """The stored leaf with its saved `PartitionSpec` and memory kind, on this load's mesh."""
         saved = leaf.sharding
         parts = [tuple(axes) or None for axes in saved.spec] if saved else []
         # Each process's own value cannot be on a mesh that they share.

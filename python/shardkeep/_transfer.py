@@ -35,8 +35,8 @@ class Fetcher:
     ) -> tuple[_core.Leaf, jax.Array, bool]:
         """Checks that `array` can be saved.
 
-        Returns its leaf, the array that has its elements, and whether each process has an array of its
-        own, which must then agree with the others' like any value on the host.
+        Returns its leaf, the array that has its elements, and whether each process has an array
+        of its own, which must then agree with the others' like any value on the host.
         """
         if isinstance(array, jax.core.Tracer):
             raise LeafTypeError(f"{_core.shown(path)} is being traced. Save outside jit and vmap.")

@@ -329,7 +329,7 @@ def test_an_axis_beyond_32_bits_moves_through_bounded_memory(tmp_path):
     script = """
         import re, sys, jax, numpy as np, shardkeep as sk
         def status(field):
-            return 1024 * int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+            return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
         def peak_of(action):
             open("/proc/self/clear_refs", "w").write("5")
             before = status("VmRSS")

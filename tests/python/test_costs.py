@@ -98,3 +98,70 @@ def test_arrays_in_reused_memory_are_whole_in_a_forked_child_and_beside_later_wo
         assert same(sk.load(sys.argv[1] + "/1"), trees[1]) and same(kept, trees[0][::3])
     """
     run_script(script, tmp_path)
+
+
+def test_a_load_reuses_the_memory_of_dropped_arrays_with_no_collection(tmp_path):
+    script = """
+        import gc, resource, sys, jax, numpy as np, shardkeep as sk
+        gc.disable()
+        sk.save(sys.argv[1], [np.ones(2**21, "f4")] * 16)
+        like, peaks = [jax.ShapeDtypeStruct((2**21,), "f4")] * 16, []
+        for _ in range(3):
+            jax.block_until_ready(sk.load(sys.argv[1], like))
+            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+        print(peaks[-1] - peaks[0])
+    """
+    assert int(run_script(script, tmp_path).stdout) < 32
+
+
+@pytest.mark.parametrize(
+    ("leaf", "leaves", "allowed_kib"),
+    [
+        ("np.ones(8, 'f4')", 20_000, 2 * 20_000),
+        ("jax.device_put(np.ones(8, 'f4'), by_eight)", 5_000, 8 * 5_000),
+        ("'é' + 'ab' * 10**7", 1, 3 * 20_000),
+    ],
+    ids=["leaves", "shards", "string"],
+)
+def test_the_bookkeeping_of_a_save(tmp_path, leaf, leaves, allowed_kib):
+    script = f"""
+        import re, sys, jax, numpy as np, shardkeep as sk
+        def kib(field):
+            return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+        by_eight = jax.NamedSharding(jax.make_mesh((8,), ("x",)), jax.P("x"))
+        tree = {{f"expert_{{i}}": {{"kernel": {leaf}}} for i in range({leaves})}}
+        for name in ("self_attention", "layers", "decoder", "params", "mu", "opt_state"):
+            tree = {{name: tree}}
+        open("/proc/self/clear_refs", "w").write("5")
+        before = kib("VmRSS")
+        sk.save(sys.argv[1], tree, memory_limit=2**20)
+        print(kib("VmHWM") - before)
+    """
+    assert int(run_script(script, tmp_path).stdout) <= allowed_kib
+
+
+@pytest.mark.parametrize(
+    ("options", "ready_mib"), [("", 64), ("memory_limit=2**25", 25), ("read_only=True", 0)]
+)
+def test_a_resume_makes_the_memory_of_the_first_save_ready(tmp_path, options, ready_mib):
+    script = f"""
+        import os, re, sys, time, numpy as np, shardkeep as sk
+        def resident():
+            return int(re.search(r"VmRSS:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+        state = np.ones(2**23)
+        before, deadline = resident(), time.monotonic() + 60
+        with sk.Manager(sys.argv[1], {options}) as run:
+            run.resume(state)
+            if os.fork() == 0:
+                run.close()  # It must not wait for a thread of its parent's.
+                os._exit(0)
+            assert os.wait()[1] == 0
+            while resident() - before < {ready_mib} - 2 and time.monotonic() < deadline:
+                time.sleep(0.01)
+            ready = resident() - before
+            if {ready_mib}:
+                run.save(0, state)
+        print(ready, resident() - before)
+    """
+    ready, after = map(int, run_script(script, tmp_path).stdout.split())
+    assert ready_mib - 2 <= ready <= after <= ready_mib + 12

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <map>
 #include <numeric>
 
+#include "checkpoint/save/transfer_plan.h"
 #include "support/errors.h"
 #include "support/trees.h"
 
@@ -23,12 +25,16 @@ struct Job {
   }
 
   WritePlan Plan(int rank) {
-    return PlanWrites(contents, placements, {rank, processes}, memory, traits);
+    transfers = std::make_unique<TransferPlan>(memory, rank);
+    const PlanOptions options{.rank = rank, .processes = processes, .transfers = transfers.get()};
+    return PlanWrites(contents, placements, options, memory, traits);
   }
 
   int processes = 1;
   StoreTraits traits;
   MemoryPlan memory = MemoryPlan::For(std::nullopt, false, false, traits);
+  std::optional<Residence> residence;  // Of the random arrays.
+  std::unique_ptr<TransferPlan> transfers;
   Contents contents;
   std::vector<std::shared_ptr<const Placement>> placements;
 };
@@ -37,7 +43,7 @@ struct Job {
 void AddRandomArray(Job& job, std::mt19937_64& random) {
   constexpr std::array<int64_t, 9> kExtents = {1, 2, 7, 16, 60, 127, 256, 1009, 40'000};
   Dims shape;
-  Placement placement;
+  Placement placement{.residence = job.residence};
   for (int64_t axes = RandomBetween(random, 0, 3); axes > 0; --axes) {
     int64_t extent = kExtents.at(random() % kExtents.size());
     if (Volume(shape) * extent > 400'000) extent = 1;
@@ -52,13 +58,16 @@ void AddRandomArray(Job& job, std::mt19937_64& random) {
       if (rank % groups == shard / run % groups) holders.push_back(rank);
     }
   }
+  if (job.residence) placement.local_replicas = static_cast<int>(RandomBetween(random, 1, 3));
   job.Add(shape, random() % 5 == 0 ? nullptr : std::make_shared<Placement>(placement));
 }
 
-Job RandomJob(uint64_t seed, int processes) {
+Job RandomJob(uint64_t seed, int processes, std::optional<Residence> residence = std::nullopt) {
   std::mt19937_64 random(seed);
   Job job{processes, {.alignment = seed % 2 == 0 ? 1 : kPageBytes, .file_bytes = 12 * kMiB}};
-  job.memory = MemoryPlan::For(kMiB << RandomBetween(random, 0, 7), false, false, job.traits);
+  job.memory = MemoryPlan::For(kMiB << RandomBetween(random, 0, 7), false, false, job.traits,
+                               residence.has_value());
+  job.residence = residence;
   for (int i = 0; i < 6; ++i) AddRandomArray(job, random);
   return job;
 }
@@ -146,6 +155,114 @@ TEST(PlanWrites, ReplicatedDataIsSharedOutEvenly) {
   }
 }
 
+TEST(PlanWrites, ReplicatedDataIsSharedOutInLongRuns) {
+  Job job{.processes = 4};
+  for (int i = 0; i < 10; ++i) job.Add({2048, 1024}, nullptr);
+  std::vector<std::pair<size_t, int64_t>> all;
+  for (int rank = 0; rank < job.processes; ++rank) {
+    for (const Block& block : job.Plan(rank).blocks) {
+      for (const PlannedChunk& chunk : block.chunks) all.emplace_back(chunk.leaf, chunk.index);
+    }
+    EXPECT_EQ(all.size(), 10 * (rank + 1));
+  }
+  EXPECT_TRUE(std::ranges::is_sorted(all));
+}
+
+// The caller of a TransferPlan, which has the boxes of pieces in place of their elements.
+class Fetching {
+ public:
+  Fetching(const Job& job, int rank) : job_(job), rank_(rank) {}
+
+  void Start(const Transfer& transfer) {
+    const Placement& placement = *job_.placements[transfer.leaf];
+    const Grid shards(job_.contents.leaves[transfer.leaf].array.zarr.shape, placement.shard_shape);
+    EXPECT_TRUE(transfer.piece_shape.empty() || placement.residence == Residence::kDevice);
+    for (size_t i = 0; i < transfer.shards.size(); ++i) {
+      const Box shard = shards.Cell(placement.HeldBy(rank_).at(transfer.shards[i]));
+      Box piece = shard;
+      if (!transfer.piece_shape.empty()) {
+        EXPECT_LE(std::ranges::count(transfer.shards, transfer.shards[i]),
+                  placement.local_replicas);
+        if (!transfer.starts[i]) continue;
+        std::ranges::transform(shard.origin, *transfer.starts[i], piece.origin.begin(),
+                               std::plus());
+        piece.shape = transfer.piece_shape;
+        EXPECT_TRUE(Contains(shard, piece));
+      }
+      started_.push_back({transfer.leaf, piece});
+    }
+  }
+
+  void Arrive(const Region& region) {
+    const Region piece = started_.at(0);
+    started_.pop_front();
+    EXPECT_TRUE(piece.leaf == region.leaf && piece.box.origin == region.box.origin);
+    EXPECT_TRUE(Contains(piece.box, region.box));
+    arrived_.emplace_back(region, Volume(piece.box.shape));
+  }
+
+  void Drop(const Region& region) {
+    const auto is_it = [&](auto& x) {
+      return x.first.leaf == region.leaf && x.first.box == region.box;
+    };
+    EXPECT_EQ(std::erase_if(arrived_, is_it), 1);
+  }
+
+  bool CoversExactly(const PlannedChunk& chunk) const {
+    const Box box = job_.contents.leaves[chunk.leaf].array.zarr.grid().ClippedCell(chunk.index);
+    int64_t left = Volume(box.shape);
+    for (const auto& [region, size] : arrived_) {
+      if (region.leaf != chunk.leaf) continue;
+      if (const std::optional<Box> common = Intersect(box, region.box))
+        left -= Volume(common->shape);
+    }
+    return left == 0;
+  }
+
+  uint64_t bytes() const {
+    int64_t elements = 0;
+    for (const Region& piece : started_) elements += Volume(piece.box.shape);
+    for (const auto& [region, size] : arrived_) elements += size;
+    return elements * sizeof(float);
+  }
+
+ private:
+  const Job& job_;
+  int rank_;
+  std::deque<Region> started_;
+  std::vector<std::pair<Region, int64_t>> arrived_;
+};
+
+TEST(TransferPlan, BringsEachChunkInTimeAndKeepsToItsMemory) {
+  for (int seed = 0; seed < 90; ++seed) {
+    SCOPED_TRACE(seed);
+    const Residence residence = seed % 5 == 0 ? Residence::kOffloaded : Residence::kDevice;
+    Job job = RandomJob(seed, 1 + seed % 3, residence);
+    const int rank = seed / 3 % job.processes;
+    const WritePlan plan = job.Plan(rank);
+    const bool is_bounded =
+        residence == Residence::kDevice && std::ranges::all_of(ZarrsOf(job), [&](auto& zarr) {
+          return zarr.chunk_bytes() <= job.memory.chunk_bytes;
+        });
+    Fetching fetching(job, rank);
+    size_t block = 0;
+    for (size_t i = 0; i < job.transfers->steps(); ++i) {
+      const TransferStep step = job.transfers->Step(i);
+      for (const Transfer& transfer : step.to_start) fetching.Start(transfer);
+      ASSERT_TRUE(!is_bounded || fetching.bytes() <= job.memory.transfer_bytes);
+      for (const Region& region : step.arriving) fetching.Arrive(region);
+      for (; block < step.end_block; ++block) {
+        for (const PlannedChunk& chunk : plan.blocks[block].chunks) {
+          ASSERT_TRUE(!job.placements[chunk.leaf] || fetching.CoversExactly(chunk));
+        }
+      }
+      for (const Region& region : step.done) fetching.Drop(region);
+    }
+    EXPECT_EQ(block, plan.blocks.size());
+    EXPECT_EQ(fetching.bytes(), 0);
+  }
+}
+
 TEST(SplitIntoWindows, RegionsCoverExactlyTheChunksOfTheirWindow) {
   for (int seed = 0; seed < 30; ++seed) {
     SCOPED_TRACE(seed);
@@ -189,10 +306,11 @@ TEST(ChooseChunkShape, CutsLargeShardsAndMergesSmallOnesOfOneProcess) {
 
 TEST(MemoryPlan, AddsUpToNoMoreThanTheLimit) {
   for (uint64_t limit = kMinMemoryLimit; limit < 64 * kGiB; limit = limit * 5 / 3) {
-    for (int flags = 0; flags < 4; ++flags) {
-      const MemoryPlan plan = MemoryPlan::For(limit, (flags & 1) != 0, (flags & 2) != 0, {});
-      EXPECT_LE(plan.staging_bytes + 2 * plan.window_bytes + plan.encoding_bytes, limit);
-      EXPECT_LT(plan.block_bytes, plan.window_bytes);
+    for (int flags = 0; flags < 8; ++flags) {
+      const MemoryPlan plan =
+          MemoryPlan::For(limit, (flags & 1) != 0, (flags & 2) != 0, {}, (flags & 4) != 0);
+      EXPECT_LE(plan.staging_bytes + plan.transfer_bytes + plan.encoding_bytes, limit);
+      EXPECT_LT(plan.block_bytes, plan.staging_bytes);
     }
   }
   EXPECT_ERROR(MemoryPlan::For(kMinMemoryLimit - 1, false, false, {}), kInvalid, "memory_limit");

@@ -22,12 +22,12 @@ Checkpoint SavedExample() {
   TestTree tree;
   tree.contents.metadata = R"({"epoch": 2})";
   const Container named{ContainerKind::kNamedTuple, "optax:State"};
-  Array& keys = tree.AddArray({{"key", KeyType::kString, named}}, DType::kUint32, {4, 2}).array;
+  Array& keys = tree.AddArray({Key("key", KeyType::kString, named)}, DType::kUint32, {4, 2}).array;
   keys.form = ArrayForm::kJax;
   keys.key_impl = "threefry2x32";
   keys.sharding = std::make_shared<Sharding>(
       Sharding{{2, 1}, {"x", "y"}, {"Auto", "Explicit"}, {1, 0}, {{"x", "y"}, {}}});
-  tree.AddArray({{"-3", KeyType::kInteger}}, DType::kBfloat16, {});
+  tree.AddArray({Key("-3", KeyType::kInteger)}, DType::kBfloat16, {});
   tree.AddArray(PathOf({"no", "elements"}), DType::kInt4, {0, 3});
   tree.Add({.path = PathOf({""}), .kind = LeafKind::kString, .text = std::string("\0\xff", 2)});
   tree.Add({.path = PathOf({"big"}), .kind = LeafKind::kInteger, .text = "-0x10000000000000000"});
@@ -66,6 +66,25 @@ TEST(Record, KeepsEveryField) {
   ASSERT_EQ(record.derived.size(), 1);
   const FileDigest& file = record.derived[0];
   EXPECT_TRUE(file.path == "d/index" && file.size == 7 && file.crc == 0xfedcba98);
+}
+
+TEST(Record, HasVersion2OnlyForAKindOfMemory) {
+  Contents contents = SavedExample();
+  EXPECT_EQ(DecodeRecord(EncodeRecord(contents, {})).version, 1);
+  Sharding offloaded = *contents.leaves[0].array.sharding;
+  offloaded.memory_kind = "pinned_host";
+  contents.leaves[0].array.sharding = std::make_shared<Sharding>(offloaded);
+  const Record record = DecodeRecord(EncodeRecord(contents, {}));
+  EXPECT_EQ(record.version, 2);
+  EXPECT_TRUE(std::ranges::equal(record.leaves, contents.leaves, {}, FieldsOf, FieldsOf));
+}
+
+TEST(Record, KeepsABodyThatIsCompressedInParts) {
+  TestTree tree;
+  tree.AddArray(PathOf({"noise"}), DType::kUint8, {3 * kMiB});
+  Contents contents = SavedExample();
+  contents.leaves[3].text = tree.elements[0];
+  EXPECT_TRUE(DecodeRecord(EncodeRecord(contents, {})).leaves[3].text == tree.elements[0]);
 }
 
 TEST(Record, EveryTruncationAndEveryFlipIsCorrupt) {
@@ -122,7 +141,7 @@ TEST(Record, RefusesWhatAReaderCouldNotFollow) {
 }
 
 TEST(Record, ALaterVersionAsksForAnUpgrade) {
-  EXPECT_ERROR(DecodeRecord(WithChecksum("SHARDKEEP\n\x02 anything")), kInvalid, "Upgrade");
+  EXPECT_ERROR(DecodeRecord(WithChecksum("SHARDKEEP\n\x03 anything")), kInvalid, "Upgrade");
 }
 
 }  // namespace
