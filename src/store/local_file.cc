@@ -39,6 +39,13 @@ class DirectDescriptor {
   int get() const { return file_.get(); }
   [[nodiscard]] bool Close() { return file_.Close(); }
 
+  uint64_t bytes() const { return bytes_; }
+
+  // Counts a transfer on `fd`, if that is this descriptor.
+  void Count(int fd, uint64_t bytes) {
+    if (fd == get()) bytes_ += bytes;
+  }
+
   // Whether a transfer on `fd` just failed only for being direct, and so should be repeated.
   bool GiveUpIfRefused(int fd) {
     if (fd != get() || (errno != EINVAL && errno != EOPNOTSUPP && errno != EFAULT)) return false;
@@ -49,6 +56,7 @@ class DirectDescriptor {
  private:
   Descriptor file_;
   std::atomic<bool> usable_;
+  std::atomic<uint64_t> bytes_ = 0;
 };
 
 // Reads cached ranges from the page cache, and others directly from the device.
@@ -103,6 +111,7 @@ class LocalReader final : public FileReader {
         }
         continue;
       }
+      if (direct) direct_->Count(fd, result);
       offset += result;
       for (auto left = static_cast<size_t>(result); left > 0;) {
         iovec& part = pending[next];
@@ -113,6 +122,8 @@ class LocalReader final : public FileReader {
       }
     }
   }
+
+  uint64_t direct_bytes() const override { return direct_ ? direct_->bytes() : 0; }
 
  private:
   [[noreturn]] void FailShort(uint64_t offset, uint64_t size, uint64_t file_size) const {
@@ -168,6 +179,7 @@ class LocalWriter final : public FileWriter {
       const ssize_t result =
           pwrite(fd, block.data() + done, block.size() - done, static_cast<off_t>(start + done));
       if (result >= 0) {
+        if (direct) direct_->Count(fd, result);
         done += result;
       } else if (direct && direct_->GiveUpIfRefused(fd)) {
         fd = file_.get();
@@ -190,6 +202,8 @@ class LocalWriter final : public FileWriter {
     if (fsync(file_.get()) != 0) FailErrno("sync", path_);
     if ((direct_ && !direct_->Close()) || !file_.Close()) FailErrno("close", path_);
   }
+
+  uint64_t direct_bytes() const override { return direct_ ? direct_->bytes() : 0; }
 
  private:
   std::string path_;

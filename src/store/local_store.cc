@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -240,6 +241,13 @@ class FileSystem final : public Store {
   void SyncFile(const std::string& path) override {
     const Descriptor file(Url(path), O_RDONLY);
     if (!file.valid() || fsync(file.get()) != 0) FailErrno("sync", Url(path));
+  }
+
+  std::optional<uint64_t> FreeBytes(const std::string& path) override {
+    struct statvfs status {};
+    // Some FUSE and memory file systems give no size at all.
+    if (statvfs(Url(path).c_str(), &status) != 0 || status.f_blocks == 0) return std::nullopt;
+    return uint64_t{status.f_bavail} * status.f_frsize;
   }
 
   void Rename(const std::string& from, const std::string& to) override {

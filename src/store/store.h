@@ -49,6 +49,9 @@ class FileReader {
   // sizes are multiples of the result.
   virtual uint64_t PreferredAlignment(uint64_t /*offset*/, uint64_t /*size*/) { return 1; }
 
+  // How many bytes so far were read with direct I/O, past the page cache.
+  virtual uint64_t direct_bytes() const { return 0; }
+
   void ReadInto(uint64_t offset, MutableBytes out) { Read(offset, std::span(&out, 1)); }
 };
 
@@ -62,6 +65,9 @@ class FileWriter {
 
   // Makes the contents durable and closes the file. No Append may be running.
   virtual void Finish() = 0;
+
+  // How many bytes so far were written with direct I/O, past the page cache.
+  virtual uint64_t direct_bytes() const { return 0; }
 };
 
 enum class PutMode : uint8_t {
@@ -131,6 +137,9 @@ class Store {
 
   // Makes the contents of a file that other code has written durable.
   virtual void SyncFile(const std::string& /*path*/) {}
+
+  // The room for new files in the directory `path`, or nothing if the store knows no limit.
+  virtual std::optional<uint64_t> FreeBytes(const std::string& /*path*/) { return std::nullopt; }
 
   // The rest needs `has_directories`.
 
