@@ -24,7 +24,7 @@ void InitOptions(ConvertOptions* self, const Selection& selection,
 // The options may hold a Python function, so they are copied and destroyed under the GIL.
 template <typename Tool>
 ConvertReport RunWithBar(AverageOptions options, Tool tool) {
-  cli::Console console(nullptr, /*json=*/false);
+  cli::Console console(/*opener=*/nullptr, /*device_checks=*/nullptr, /*json=*/false);
   options.on_progress = console.progress();
   const Unlocked unlocked;
   return tool(options);

@@ -1,7 +1,9 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "base/error.h"
@@ -29,12 +31,35 @@ Location OpenThrough(const Locator& locate, const std::string& url) {
   }
 }
 
-int RunCommandLine(const std::vector<nb::bytes>& words, const Locator& locate) {
+// Yields each check as it ends, and None while it waits, so that a signal is seen.
+using DeviceChecker = nb::typed<nb::callable, nb::typed<nb::iterable, std::optional<DoctorCheck>>(
+                                                  Location, uint64_t)>;
+
+void CheckDevicesThrough(const DeviceChecker& checker, const Location& scratch, uint64_t size_bytes,
+                         const CheckSink& report) {
+  const nb::gil_scoped_acquire gil;
+  try {
+    // Dropping the generator, as an interrupt does, closes it, and that stops its work.
+    for (const nb::handle check : checker(Location(scratch), size_bytes)) {
+      CheckInterrupt();
+      if (!check.is_none()) report(nb::cast<DoctorCheck>(check));
+    }
+  } catch (const nb::python_error& error) {
+    report({"devices", CheckState::kFailed, FromPython(nb::repr(error.value()))});
+  }
+}
+
+int RunCommandLine(const std::vector<nb::bytes>& words, const Locator& locate,
+                   const DeviceChecker& check_devices) {
   std::vector<std::string> arguments;
   arguments.reserve(words.size());
   for (const nb::bytes& word : words) arguments.emplace_back(word.c_str(), word.size());
   const Unlocked unlocked;
-  return cli::Run(arguments, [&](const std::string& url) { return OpenThrough(locate, url); });
+  return cli::Run(
+      arguments, [&](const std::string& url) { return OpenThrough(locate, url); },
+      [&](const Location& scratch, uint64_t size_bytes, const CheckSink& report) {
+        CheckDevicesThrough(check_devices, scratch, size_bytes, report);
+      });
 }
 
 std::vector<std::tuple<Path, uint64_t, uint64_t>> NonFinite(const Verdict& verdict) {
@@ -109,11 +134,30 @@ void BindRepair(nb::module_& module) {
       "location"_a, "out"_a.none(), "in_place"_a, "dry_run"_a, "fill_from"_a.none());
 }
 
+void BindDoctor(nb::module_& module) {
+  nb::enum_<CheckState>(module, "CheckState")
+      .value("OK", CheckState::kOk)
+      .value("FAILED", CheckState::kFailed)
+      .value("SKIPPED", CheckState::kSkipped);
+  nb::class_<DoctorCheck>(module, "DoctorCheck")
+      .def(
+          "__init__",
+          [](DoctorCheck* self, std::string name, CheckState state, const nb::str& detail,
+             std::vector<Figure> figures) {
+            new (self) DoctorCheck{std::move(name), state, FromPython(detail), std::move(figures)};
+          },
+          "name"_a, "state"_a, "detail"_a, "figures"_a);
+  module.def(
+      "remove_all", [](const Location& location) { location.store->RemoveAll(location.path); },
+      "location"_a, nb::call_guard<Unlocked>());
+}
+
 }  // namespace
 
 void BindTools(nb::module_& module) {
   BindVerify(module);
   BindRepair(module);
+  BindDoctor(module);
   module.def(
       "tree_text",
       [](const Checkpoint& checkpoint, std::optional<size_t> rows) {
@@ -126,7 +170,7 @@ void BindTools(nb::module_& module) {
         return ToPython(TreeHtml(checkpoint, {.rows = rows}));
       },
       "checkpoint"_a, "rows"_a);
-  module.def("run_command_line", RunCommandLine, "arguments"_a, "locate"_a);
+  module.def("run_command_line", RunCommandLine, "arguments"_a, "locate"_a, "check_devices"_a);
 }
 
 }  // namespace shardkeep::python

@@ -1,6 +1,6 @@
 """The C++ core of shardkeep. Private: use the package instead."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 import enum
 from typing import Annotated, Any, overload
 
@@ -588,11 +588,23 @@ class RepairReport:
 
 def repair(location: Location, out: Location | None, in_place: bool, dry_run: bool, fill_from: Location | None) -> RepairReport: ...
 
+class CheckState(enum.Enum):
+    OK = 0
+
+    FAILED = 1
+
+    SKIPPED = 2
+
+class DoctorCheck:
+    def __init__(self, name: str, state: CheckState, detail: str, figures: Sequence[tuple[str, bool | int | float | str | Sequence[str]]]) -> None: ...
+
+def remove_all(location: Location) -> None: ...
+
 def tree_text(checkpoint: Checkpoint, rows: int | None = None) -> str: ...
 
 def tree_html(checkpoint: Checkpoint, rows: int) -> str: ...
 
-def run_command_line(arguments: Sequence[bytes], locate: Callable[[bytes], Location]) -> int: ...
+def run_command_line(arguments: Sequence[bytes], locate: Callable[[bytes], Location], check_devices: Callable[[Location, int], Iterable[DoctorCheck | None]]) -> int: ...
 
 class ConvertOptions:
     def __init__(self, selection: Selection, dtype: str | None, compression: str | None, max_shard_size: str | None, overwrite: bool) -> None: ...

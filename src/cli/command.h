@@ -13,7 +13,7 @@ namespace shardkeep::cli {
 
 enum class Status : uint8_t {
   kSuccess = 0,
-  kFinding = 1,  // Damage, or a difference.
+  kFinding = 1,  // Damage, a difference, or a failed check.
   kTrouble = 2,  // A wrong call, no checkpoint, or a failure of the storage.
 };
 
@@ -57,5 +57,6 @@ std::unique_ptr<Command> RepairCommand();
 std::unique_ptr<Command> DiffCommand();
 std::unique_ptr<Command> ConvertCommand();
 std::unique_ptr<Command> AverageCommand();
+std::unique_ptr<Command> DoctorCommand();
 
 }  // namespace shardkeep::cli

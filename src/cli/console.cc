@@ -52,8 +52,9 @@ int WriteAll(int fd, std::string_view text) {
 
 }  // namespace
 
-Console::Console(StoreOpener opener, bool json)
+Console::Console(StoreOpener opener, DeviceChecks device_checks, bool json)
     : opener_(std::move(opener)),
+      device_checks_(std::move(device_checks)),
       json_(json),
       style_(StyleOf(STDOUT_FILENO)),
       next_draw_s_(kFirstDrawSeconds) {}

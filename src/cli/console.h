@@ -7,20 +7,22 @@
 #include "base/clock.h"
 #include "base/json_text.h"
 #include "store/location.h"
+#include "tools/doctor_check.h"
 #include "tools/layout.h"
 #include "tools/progress.h"
 
 namespace shardkeep::cli {
 
-// What a command has of the outside: paths, standard output and standard error.
+// What a command has of the outside: paths, devices, standard output and standard error.
 class Console {
  public:
-  Console(StoreOpener opener, bool json);
+  Console(StoreOpener opener, DeviceChecks device_checks, bool json);
   ~Console();
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
 
   Location Open(const std::string& path) const { return opener_(path); }
+  const DeviceChecks& device_checks() const { return device_checks_; }
 
   // Whether the command is to print one JSON object instead of text.
   bool json() const { return json_; }
@@ -39,6 +41,7 @@ class Console {
   void ClearBar();
 
   StoreOpener opener_;
+  DeviceChecks device_checks_;
   bool json_;
   Style style_;
   Stopwatch stopwatch_;

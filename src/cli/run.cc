@@ -15,8 +15,9 @@
 namespace shardkeep::cli {
 namespace {
 
-constexpr std::array kCommands = {LsCommand,   ShowCommand,    VerifyCommand,  RepairCommand,
-                                  DiffCommand, ConvertCommand, AverageCommand, GcCommand};
+constexpr std::array kCommands = {LsCommand,      ShowCommand, VerifyCommand,
+                                  RepairCommand,  DiffCommand, ConvertCommand,
+                                  AverageCommand, GcCommand,   DoctorCommand};
 
 // As shells report a process that a signal ended.
 constexpr int kSignalStatus = 128;
@@ -84,14 +85,16 @@ Status Dispatch(const std::vector<std::string>& arguments, Console& console) {
 
 }  // namespace
 
-int Run(const std::vector<std::string>& arguments, const StoreOpener& opener) {
+int Run(const std::vector<std::string>& arguments, const StoreOpener& opener,
+        const DeviceChecks& device_checks) {
   stop_signal = 0;
   const SignalScope interrupt(SIGINT, AskToStop);
   const SignalScope terminate(SIGTERM, AskToStop);
   const SignalScope closed_pipe(SIGPIPE, SIG_IGN);
   // Known before parsing, since that can fail too.
   const auto options_end = std::ranges::find(arguments, "--");
-  Console console(opener, std::find(arguments.begin(), options_end, "--json") != options_end);
+  Console console(opener, device_checks,
+                  std::find(arguments.begin(), options_end, "--json") != options_end);
   try {
     return static_cast<int>(Dispatch(arguments, console));
   } catch (const Error& error) {

@@ -4,11 +4,14 @@
 #include <vector>
 
 #include "store/location.h"
+#include "tools/doctor_check.h"
 
 namespace shardkeep::cli {
 
 // Runs one command line, given without the program's name, and returns its exit status. It writes
 // to the process's standard output and error, and handles SIGINT, SIGTERM and SIGPIPE meanwhile.
-int Run(const std::vector<std::string>& arguments, const StoreOpener& opener);
+// Only `doctor` calls `device_checks`, which a program without Python leaves empty.
+int Run(const std::vector<std::string>& arguments, const StoreOpener& opener,
+        const DeviceChecks& device_checks = nullptr);
 
 }  // namespace shardkeep::cli
