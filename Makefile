@@ -110,5 +110,9 @@ bench: build
 wheel: setup
 	scripts/build_wheel.sh dist
 
+# make wheel-3.12: the same for that version of Python, which micromamba fetches.
+wheel-%: setup
+	scripts/build_wheel.sh dist $*
+
 clean:
 	rm -rf build dist python/shardkeep/*.so
