@@ -1,7 +1,6 @@
 """What the device checks share: the devices, the scratch folder, and the state that is timed."""
 
 import functools
-import os
 import pathlib
 import platform
 import re
@@ -13,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import shardkeep as sk
-from shardkeep import _core
+from shardkeep import _core, _devices
 from shardkeep._doctor.outcome import Passed, UnavailableError
 from shardkeep._doctor.samples import Sample
 from shardkeep._paths import locate
@@ -39,7 +38,7 @@ class Context:
         """Says what is being tried, once a save has shown that the settings are usable."""
         sk.save(self.new_path(), {"w": jax.device_put(np.zeros(1, np.float32))})
         first = self.devices[0]
-        views = first.platform == "cpu" and os.environ.get("SHARDKEEP_TRANSFER") != "jax"
+        views = first.platform == "cpu" and not _devices.transfers_are_forced()
         how = "through views of their memory" if views else "through JAX's transfers"
         return Passed(
             f"Arrays are saved and loaded {how}.",

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Sharding, SingleDeviceSharding
 
 import shardkeep as sk
-from shardkeep import _core, _values
+from shardkeep import _core, _devices, _values
 from shardkeep._doctor.context import Context
 from shardkeep._doctor.outcome import Passed, UnavailableError, WrongResultError
 from shardkeep._doctor.samples import (
@@ -99,7 +99,7 @@ def offloaded(context: Context) -> Passed:
     """State in `pinned_host` memory beside state on the devices, also under a small limit."""
     kind = "pinned_host"
     for device in context.devices:
-        if kind not in [memory.kind for memory in device.addressable_memories()]:
+        if kind not in _devices.memory_kinds(device):
             raise UnavailableError(f"{device} has no {kind} memory.")
     sample = {
         **_sharded_and_replicated(context, SMALL_MEMORY_LIMIT, 0, memory_kind=kind),
