@@ -21,7 +21,7 @@ Leaf Named(const std::vector<std::string>& keys) { return ArrayAt(PathOf(keys));
 
 Leaf OfProcess(int rank) {
   return ArrayAt(
-      {{"position"}, {std::to_string(rank), KeyType::kIndex, {ContainerKind::kPerProcess}}});
+      {Key("position"), Key(std::to_string(rank), KeyType::kIndex, {ContainerKind::kPerProcess})});
 }
 
 Matches Match(std::vector<Leaf> stored, const std::vector<Leaf>& wanted,
@@ -38,7 +38,7 @@ Matches Match(std::vector<Leaf> stored, const std::vector<Leaf>& wanted,
 
 TEST(MatchTargets, GoesByPathAndNotByPositionOrName) {
   const Leaf text = Named({"1"});
-  const Leaf number = ArrayAt({{"1", KeyType::kInteger}});
+  const Leaf number = ArrayAt({Key("1", KeyType::kInteger)});
   EXPECT_EQ(Match({Named({"a.b"}), Named({"a", "b"}), text, number},
                   {number, Named({"a", "b"}), text, Named({"a.b"})}),
             (Matches{3, 1, 2, 0}));

@@ -14,7 +14,7 @@ namespace {
 TestTree Model(uint64_t seed) {
   TestTree tree;
   for (const char* name : {"a.w", "b.w", "c"})
-    tree.AddArray({{name}}, DType::kInt32, {5, 7}, ++seed);
+    tree.AddArray({Key(name)}, DType::kInt32, {5, 7}, ++seed);
   return tree;
 }
 
