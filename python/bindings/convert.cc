@@ -4,7 +4,7 @@
 
 #include "bindings.h"
 #include "cli/console.h"
-#include "tools/average.h"
+#include "tools/convert/average.h"
 
 namespace shardkeep::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "checkpoint/group.h"
+#include "group/group.h"
 
 #include <nanobind/stl/string.h>
 

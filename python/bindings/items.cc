@@ -1,4 +1,4 @@
-#include "checkpoint/items.h"
+#include "orbax_extras/items.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>

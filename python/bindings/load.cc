@@ -1,4 +1,4 @@
-#include "checkpoint/load.h"
+#include "load/load.h"
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
@@ -9,9 +9,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "checkpoint/array_loader.h"
-#include "checkpoint/match.h"
-#include "checkpoint/selection.h"
+#include "load/array_loader.h"
+#include "tree/match.h"
+#include "tree/selection.h"
 
 namespace shardkeep::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "checkpoint/save/save.h"
+#include "save/save.h"
 
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
@@ -14,7 +14,7 @@
 
 #include "base/error.h"
 #include "bindings.h"
-#include "checkpoint/save/pending.h"
+#include "commit/pending.h"
 
 namespace shardkeep::python {
 namespace {

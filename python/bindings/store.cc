@@ -8,9 +8,9 @@
 #include <future>
 
 #include "bindings.h"
-#include "store/bucket_store.h"
+#include "store/bucket/bucket_store.h"
 #include "store/bucket_url.h"
-#include "store/local_store.h"
+#include "store/local/local_store.h"
 
 namespace shardkeep::python {
 namespace {

@@ -9,9 +9,9 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "cli/run.h"
-#include "tools/repair_text.h"
-#include "tools/tree_text.h"
-#include "tools/verify_text.h"
+#include "terminal/repair_text.h"
+#include "terminal/tree_text.h"
+#include "terminal/verify_text.h"
 
 namespace shardkeep::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "checkpoint/tree.h"
+#include "tree/tree.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -7,7 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "checkpoint/residence.h"
+#include "tree/residence.h"
 
 namespace shardkeep::python {
 namespace {

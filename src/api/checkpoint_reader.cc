@@ -4,11 +4,11 @@
 
 #include "api/names.h"
 #include "array/cast.h"
-#include "checkpoint/load.h"
-#include "checkpoint/read.h"
+#include "load/load.h"
+#include "load/read.h"
 #include "shardkeep/checkpoint.h"
-#include "store/local_store.h"
-#include "tools/verify.h"
+#include "store/local/local_store.h"
+#include "tools/verify/verify.h"
 
 namespace shardkeep {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "api/names.h"
 #include "base/json.h"
-#include "checkpoint/save/save.h"
+#include "save/save.h"
 #include "shardkeep/checkpoint.h"
-#include "store/local_store.h"
+#include "store/local/local_store.h"
 
 namespace shardkeep {
 namespace {

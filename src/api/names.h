@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "checkpoint/tree.h"
 #include "shardkeep/checkpoint.h"
+#include "tree/tree.h"
 
 namespace shardkeep::api {
 

@@ -1,4 +1,4 @@
-#include "tools/average.h"
+#include "tools/convert/average.h"
 
 #include <algorithm>
 #include <charconv>

@@ -6,10 +6,10 @@
 
 #include "base/clock.h"
 #include "base/json_text.h"
+#include "base/progress.h"
 #include "store/location.h"
-#include "tools/doctor_check.h"
-#include "tools/layout.h"
-#include "tools/progress.h"
+#include "terminal/text_layout.h"
+#include "tools/doctor/check.h"
 
 namespace shardkeep::cli {
 

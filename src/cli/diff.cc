@@ -1,13 +1,13 @@
-#include "tools/diff.h"
+#include "tools/inspect/diff.h"
 
 #include <fmt/core.h>
 
 #include <array>
 
 #include "base/text.h"
-#include "checkpoint/open.h"
 #include "cli/command.h"
 #include "cli/json.h"
+#include "open/open.h"
 
 namespace shardkeep::cli {
 namespace {

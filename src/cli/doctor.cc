@@ -1,4 +1,4 @@
-#include "tools/doctor.h"
+#include "tools/doctor/doctor.h"
 
 #include <algorithm>
 
@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/json.h"
-#include "tools/convert.h"
-#include "tools/doctor_text.h"
+#include "terminal/doctor_text.h"
+#include "tools/convert/convert.h"
 
 namespace shardkeep::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "tools/gc.h"
+#include "tools/gc/gc.h"
 
 #include <algorithm>
 

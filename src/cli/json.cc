@@ -6,8 +6,8 @@
 #include <array>
 #include <cmath>
 
-#include "tools/layout.h"
-#include "tools/listing.h"
+#include "terminal/text_layout.h"
+#include "tools/inspect/listing.h"
 
 namespace shardkeep::cli {
 namespace {

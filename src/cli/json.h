@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/json_text.h"
-#include "checkpoint/contents.h"
+#include "tree/contents.h"
 
 namespace shardkeep::cli {
 

@@ -1,12 +1,12 @@
 #include "base/error.h"
 #include "base/text.h"
-#include "checkpoint/locate.h"
-#include "checkpoint/open.h"
 #include "cli/command.h"
 #include "cli/json.h"
-#include "tools/listing.h"
-#include "tools/other_items.h"
-#include "tools/tree_text.h"
+#include "open/locate.h"
+#include "open/open.h"
+#include "terminal/tree_text.h"
+#include "tools/inspect/listing.h"
+#include "tools/verify/other_items.h"
 
 namespace shardkeep::cli {
 namespace {

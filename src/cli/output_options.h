@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/command.h"
-#include "tools/convert.h"
+#include "tools/convert/convert.h"
 
 namespace shardkeep::cli {
 

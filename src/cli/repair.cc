@@ -1,8 +1,8 @@
-#include "tools/repair.h"
+#include "tools/repair/repair.h"
 
 #include "cli/command.h"
 #include "cli/json.h"
-#include "tools/repair_text.h"
+#include "terminal/repair_text.h"
 
 namespace shardkeep::cli {
 namespace {

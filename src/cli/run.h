@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "store/location.h"
-#include "tools/doctor_check.h"
+#include "tools/doctor/check.h"
 
 namespace shardkeep::cli {
 

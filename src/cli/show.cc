@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <array>
 
+#include "array/to_double.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "checkpoint/load.h"
-#include "checkpoint/open.h"
 #include "cli/command.h"
 #include "cli/json.h"
-#include "tools/paths.h"
-#include "tools/reals.h"
-#include "tools/slice.h"
-#include "tools/statistics.h"
-#include "tools/tree_text.h"
+#include "load/load.h"
+#include "open/open.h"
+#include "terminal/tree_text.h"
+#include "tools/inspect/slice.h"
+#include "tools/inspect/statistics.h"
+#include "tree/paths.h"
 
 namespace shardkeep::cli {
 namespace {

@@ -1,9 +1,9 @@
-#include "tools/verify.h"
+#include "tools/verify/verify.h"
 
 #include "cli/command.h"
 #include "cli/json.h"
-#include "tools/listing.h"
-#include "tools/verify_text.h"
+#include "terminal/verify_text.h"
+#include "tools/inspect/listing.h"
 
 namespace shardkeep::cli {
 namespace {

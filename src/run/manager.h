@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "base/thread_pool.h"
-#include "checkpoint/group.h"
-#include "checkpoint/save/pending.h"
+#include "commit/pending.h"
+#include "group/group.h"
 #include "run/resume.h"
 #include "run/run_directory.h"
 #include "run/trigger.h"

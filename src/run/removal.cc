@@ -6,12 +6,12 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/thread_pool.h"
-#include "checkpoint/orbax/layout.h"
-#include "checkpoint/record.h"
-#include "checkpoint/save/commit.h"
-#include "checkpoint/save/survey.h"
-#include "checkpoint/steps.h"
-#include "checkpoint/writer_id.h"
+#include "commit/commit.h"
+#include "commit/destination_state.h"
+#include "open/steps.h"
+#include "record/file_names.h"
+#include "record/record.h"
+#include "record/writer_id.h"
 
 namespace shardkeep {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/group.h"
+#include "group/group.h"
 #include "run/run_directory.h"
 
 namespace shardkeep {

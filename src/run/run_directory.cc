@@ -8,11 +8,11 @@
 #include "base/json_text.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
-#include "checkpoint/locate.h"
-#include "checkpoint/open.h"
-#include "checkpoint/orbax/layout.h"
-#include "checkpoint/record.h"
-#include "checkpoint/save/commit.h"
+#include "commit/commit.h"
+#include "open/locate.h"
+#include "open/open.h"
+#include "record/file_names.h"
+#include "record/record.h"
 #include "run/removal.h"
 
 namespace shardkeep {

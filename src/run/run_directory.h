@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/steps.h"
+#include "open/steps.h"
 #include "run/retention.h"
 #include "store/location.h"
 

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/log.h"
-#include "checkpoint/save/pending.h"
+#include "commit/pending.h"
 
 namespace shardkeep {
 namespace {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "checkpoint/group.h"
+#include "group/group.h"
 #include "run/signals.h"
 
 namespace shardkeep {

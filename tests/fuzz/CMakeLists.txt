@@ -1,5 +1,7 @@
 file(GLOB fuzz_sources CONFIGURE_DEPENDS *_fuzz.cc)
-add_library(fuzz_harness STATIC harness.cc)
+add_library(fuzz_harness STATIC harness.cc ../cpp/support/memory_disk.cc
+                                ../cpp/support/memory_store.cc)
+target_include_directories(fuzz_harness PUBLIC ../cpp)
 target_link_libraries(fuzz_harness PUBLIC shardkeep)
 foreach(source ${fuzz_sources})
   get_filename_component(name ${source} NAME_WE)

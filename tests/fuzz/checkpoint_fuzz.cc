@@ -1,7 +1,7 @@
 // The input is an archive of a run, a step or a tree.
 
-#include "checkpoint/open.h"
 #include "harness.h"
+#include "open/open.h"
 
 namespace shardkeep::fuzz {
 

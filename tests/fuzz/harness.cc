@@ -6,8 +6,8 @@
 
 #include "base/crc32c.h"
 #include "base/error.h"
-#include "checkpoint/read.h"
-#include "store/memory_store.h"
+#include "load/read.h"
+#include "support/memory_store.h"
 
 namespace shardkeep::fuzz {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "checkpoint/contents.h"
 #include "store/location.h"
+#include "tree/contents.h"
 
 namespace shardkeep::fuzz {
 

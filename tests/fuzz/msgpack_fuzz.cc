@@ -1,6 +1,6 @@
 // The input is a Flax file.
 
-#include "checkpoint/orbax/open_tree.h"
+#include "formats/orbax/open_tree.h"
 #include "harness.h"
 
 namespace shardkeep::fuzz {

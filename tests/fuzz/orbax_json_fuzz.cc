@@ -1,8 +1,8 @@
 // The input is any of Orbax's JSON files.
 
-#include "checkpoint/orbax/json_cursor.h"
-#include "checkpoint/orbax/side_files.h"
-#include "checkpoint/orbax/tree_metadata.h"
+#include "base/json_cursor.h"
+#include "formats/orbax/side_files.h"
+#include "formats/orbax/tree_metadata.h"
 #include "harness.h"
 
 namespace shardkeep::fuzz {

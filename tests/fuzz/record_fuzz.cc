@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/zstd.h"
-#include "checkpoint/leaf_codec.h"
-#include "checkpoint/record.h"
 #include "harness.h"
+#include "record/leaf_codec.h"
+#include "record/record.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 

@@ -1,6 +1,6 @@
 // The input is a safetensors file, and also a folder with an index and its shards.
 
-#include "checkpoint/safetensors/open.h"
+#include "formats/safetensors/open.h"
 #include "harness.h"
 
 namespace shardkeep::fuzz {

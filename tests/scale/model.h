@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checkpoint/save/save.h"
+#include "save/save.h"
 
 namespace shardkeep {
 

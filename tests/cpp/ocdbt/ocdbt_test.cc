@@ -6,8 +6,8 @@
 #include "ocdbt/manifest.h"
 #include "ocdbt/reader.h"
 #include "ocdbt/writer.h"
-#include "store/memory_store.h"
 #include "support/errors.h"
+#include "support/memory_store.h"
 
 namespace shardkeep::ocdbt {
 namespace {

@@ -10,12 +10,12 @@
 #include <set>
 
 #include "base/error.h"
-#include "checkpoint/open.h"
-#include "checkpoint/save/survey.h"
+#include "commit/destination_state.h"
+#include "open/open.h"
 #include "run/manager.h"
-#include "store/faulty_store.h"
-#include "store/memory_store.h"
+#include "support/faulty_store.h"
 #include "support/job.h"
+#include "support/memory_store.h"
 #include "support/trees.h"
 
 namespace shardkeep {

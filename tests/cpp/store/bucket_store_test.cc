@@ -1,6 +1,6 @@
 // The bucket store's threads and buffers, under the sanitizers. tests/python/cloud has the rest.
 
-#include "store/bucket_store.h"
+#include "store/bucket/bucket_store.h"
 
 #include <map>
 #include <mutex>

@@ -4,9 +4,9 @@
 
 #include <filesystem>
 
-#include "store/local_store.h"
-#include "store/memory_store.h"
+#include "store/local/local_store.h"
 #include "support/errors.h"
+#include "support/memory_store.h"
 #include "support/temp_dir.h"
 
 namespace shardkeep {

@@ -5,9 +5,9 @@
 #include <cerrno>
 #include <set>
 
-#include "store/faulty_store.h"
-#include "store/memory_store.h"
 #include "support/errors.h"
+#include "support/faulty_store.h"
+#include "support/memory_store.h"
 
 namespace shardkeep {
 namespace {

@@ -1,7 +1,7 @@
-#include "store/faulty_store.h"
-#include "store/memory_store.h"
 #include "store/store_suite.h"
 #include "support/errors.h"
+#include "support/faulty_store.h"
+#include "support/memory_store.h"
 
 namespace shardkeep {
 namespace {

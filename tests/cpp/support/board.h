@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/coordinator.h"
+#include "group/coordinator.h"
 
 namespace shardkeep {
 

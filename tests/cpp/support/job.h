@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/group.h"
+#include "group/group.h"
 #include "shardkeep/error.h"
 #include "support/board.h"
 

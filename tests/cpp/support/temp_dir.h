@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/random.h"
-#include "store/local_store.h"
+#include "store/local/local_store.h"
 
 namespace shardkeep {
 

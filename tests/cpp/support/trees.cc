@@ -5,8 +5,8 @@
 #include <tuple>
 #include <utility>
 
-#include "checkpoint/open.h"
-#include "checkpoint/read.h"
+#include "load/read.h"
+#include "open/open.h"
 
 namespace shardkeep {
 namespace {

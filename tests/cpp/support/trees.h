@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/save/save.h"
+#include "save/save.h"
 
 namespace shardkeep {
 

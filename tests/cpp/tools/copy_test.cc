@@ -1,12 +1,12 @@
-#include "tools/copy.h"
+#include "tools/convert/copy.h"
 
 #include <gtest/gtest.h>
 
-#include "checkpoint/open.h"
-#include "checkpoint/read.h"
-#include "store/faulty_store.h"
-#include "store/memory_store.h"
+#include "load/read.h"
+#include "open/open.h"
 #include "support/errors.h"
+#include "support/faulty_store.h"
+#include "support/memory_store.h"
 #include "support/trees.h"
 
 namespace shardkeep {

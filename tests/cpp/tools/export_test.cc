@@ -1,11 +1,11 @@
 #include <gtest/gtest.h>
 
-#include "checkpoint/open.h"
-#include "store/faulty_store.h"
-#include "store/memory_store.h"
+#include "open/open.h"
 #include "support/errors.h"
+#include "support/faulty_store.h"
+#include "support/memory_store.h"
 #include "support/trees.h"
-#include "tools/average.h"
+#include "tools/convert/average.h"
 
 namespace shardkeep {
 namespace {

@@ -1,0 +1,50 @@
+#include "array/to_double.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "array/cast.h"
+
+namespace shardkeep {
+
+size_t PartsOf(DType dtype) { return ClassOf(dtype) == DTypeClass::kComplex ? 2 : 1; }
+
+void ToReals(DType dtype, const std::byte* elements, std::span<double> out) {
+  Cast(PartsOf(dtype) == 2 ? PartOf(dtype) : dtype, elements, DType::kFloat64,
+       std::as_writable_bytes(out).data(), out.size());
+}
+
+void ForEachReal(const ConstView& view, DType dtype,
+                 const std::function<void(std::span<const double>)>& visit) {
+  const size_t item_size = ItemSize(dtype);
+  const auto count = static_cast<size_t>(Volume(view.box.shape));
+  const std::byte* elements = ContiguousRun(view, view.box, item_size);
+  std::vector<std::byte> dense;
+  if (elements == nullptr) {
+    dense.resize(count * item_size);
+    CopyRegion(view.box, view, DenseView(view.box, dense.data(), item_size), item_size);
+    elements = dense.data();
+  }
+  const size_t parts = PartsOf(dtype);
+  std::array<double, 2 * kRealsBatch> reals;
+  for (size_t done = 0; done < count; done += kRealsBatch) {
+    const size_t batch = std::min(kRealsBatch, count - done);
+    ToReals(dtype, elements + done * item_size, {reals.data(), batch * parts});
+    for (size_t i = 0; parts == 2 && i < batch; ++i) {
+      reals[i] = std::hypot(reals[2 * i], reals[2 * i + 1]);
+    }
+    visit({reals.data(), batch});
+  }
+}
+
+long double ExactInteger(DType dtype, const std::byte* element) {
+  const auto as = [&](DType wide, auto value) -> long double {
+    Cast(dtype, element, wide, reinterpret_cast<std::byte*>(&value), 1);
+    return value;
+  };
+  return dtype == DType::kUint64 ? as(dtype, uint64_t{}) : as(DType::kInt64, int64_t{});
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,185 @@
+#include "commit/destination_state.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/orbax/index/index_files.h"
+#include "ocdbt/reader.h"
+#include "open/folder.h"
+#include "record/file_names.h"
+#include "record/record_reader.h"
+#include "record/writer_id.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr std::string_view kProbePrefix = ".shardkeep-probe-";
+constexpr std::string_view kPartSuffix = "-part";
+
+// A folder that holds one of these is a checkpoint.
+constexpr std::array<std::string_view, 5> kTellingNames = {
+    kRecordName, kRecordCopyName, orbax::kTreeMetadataName, orbax::kStepMetadataName,
+    ocdbt::kManifestName};
+constexpr std::array<std::string_view, 5> kOtherOwnNames = {
+    orbax::kShardingName, orbax::kStringsName, orbax::kArrayMetadataFolder, orbax::kCommitFileName,
+    orbax::kOriginalsFolder};
+
+bool Has(const std::vector<FileInfo>& entries, std::string_view name) {
+  return std::ranges::any_of(
+      entries, [&](const FileInfo& entry) { return entry.name == name && !entry.is_directory; });
+}
+
+// What may be thrown away. Other hidden files, which readers ignore too, are the user's.
+bool IsDisposable(std::string_view path) {
+  const std::string_view name = BaseName(path);
+  return IsSystemLitter(name) || name.starts_with(kProbePrefix) ||
+         name.starts_with(fmt::format("{}.draft-", kRecordName));
+}
+
+// Old Orbax releases wrote none of the telling names, only a msgpack tree called `checkpoint`.
+bool HasMsgpackTree(const Location& folder, const std::vector<FileInfo>& entries) {
+  const auto file = std::ranges::find(entries, orbax::kMsgpackName, &FileInfo::name);
+  return file != entries.end() && !file->is_directory &&
+         LooksLikeMsgpack(folder / file->name, file->size);
+}
+
+[[noreturn]] void FailOtherThings(const Location& folder, std::string_view example) {
+  Fail(ErrorCode::kExists,
+       "{} is a folder that is not a checkpoint (it holds {}), so it is never replaced. Save to a "
+       "new or empty folder.",
+       folder.Shown(), Printable(example));
+}
+
+// The files of a folder that must hold nothing but litter and data files. It looks no deeper than
+// an item's data folder, so that a huge unrelated folder is refused at once.
+void ListDataFiles(const Location& root, const std::string& below,
+                   const std::vector<FileInfo>& entries, std::vector<std::string>& files) {
+  if (entries.empty() && !below.empty() && BaseName(below) != orbax::kDataFolder)
+    FailOtherThings(root, below);
+  for (const FileInfo& entry : entries) {
+    const std::string path = JoinPath(below, entry.name);
+    if (IsDisposable(path)) continue;
+    if (!entry.is_directory && WriterOfFile(path)) {
+      files.push_back(path);
+    } else if (entry.is_directory &&
+               (below.empty() || path == JoinPath(TopName(path), orbax::kDataFolder))) {
+      ListDataFiles(root, path, root.store->List((root / path).path, ""), files);
+    } else {
+      FailOtherThings(root, path);
+    }
+  }
+}
+
+Survey SurveyWithoutIndex(const Location& folder, const std::vector<FileInfo>& entries) {
+  std::vector<std::string> files;
+  ListDataFiles(folder, "", entries, files);
+  const auto marker = std::ranges::find_if(files, IsPartMarker);
+  if (marker == files.end()) return {Survey::State::kUnused};
+  Survey survey{Survey::State::kCheckpoint, std::string(*WriterOfFile(*marker))};
+  std::erase_if(files, [&](const std::string& path) { return WriterOfFile(path) != survey.id; });
+  survey.files = std::move(files);
+  return survey;
+}
+
+std::optional<Record> RecordIfReadable(const Location& folder) {
+  try {
+    std::vector<Problem> ignored;
+    return ReadRecord(folder, ignored);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt && error.code() != ErrorCode::kInvalid) throw;
+    return std::nullopt;
+  }
+}
+
+// Whether a file shows that the name at the top of its path is part of a checkpoint of Orbax's.
+bool TellsOfOrbax(std::string_view path) {
+  const std::string_view name = BaseName(path);
+  const bool is_json_item = !ParentPath(path).empty() &&
+                            (name == orbax::kJsonItemName || name == orbax::kV1JsonItemName ||
+                             name == orbax::kMetricsName || name == orbax::kStringsName);
+  return is_json_item || TopName(path) == orbax::kDataFolder || ocdbt::IsManifestName(name) ||
+         name == orbax::kTreeMetadataName || name == orbax::kMsgpackName ||
+         name == orbax::kV1MarkerName || name == MetadataKey(2) || name == MetadataKey(3);
+}
+
+// Only our record says exactly which files are the checkpoint's.
+Survey SurveyCheckpoint(const Location& folder) {
+  Survey survey{Survey::State::kCheckpoint};
+  const std::optional<Record> record = RecordIfReadable(folder);
+  std::set<std::string, std::less<>> own(kTellingNames.begin(), kTellingNames.end());
+  for (const std::string_view name : kOtherOwnNames) own.emplace(name);
+  std::vector<FileInfo> listing = folder.store->Walk(folder.path);
+  if (record) {
+    survey.id = record->id;
+    for (const FileDigest& file : record->derived) own.emplace(TopName(file.path));
+    for (const FileDigest& file : record->attached) own.emplace(TopName(file.path));
+  } else {
+    for (const FileInfo& file : listing) {
+      if (TellsOfOrbax(file.name)) own.emplace(TopName(file.name));
+    }
+  }
+  for (FileInfo& file : listing) {
+    const std::optional<std::string_view> writer = WriterOfFile(file.name);
+    // Another save may be under way here.
+    if (writer && writer != survey.id) continue;
+    if (writer || own.contains(TopName(file.name))) {
+      survey.files.push_back(std::move(file.name));
+    } else if (!IsDisposable(file.name)) {
+      survey.has_other_files = true;
+    }
+  }
+  return survey;
+}
+
+}  // namespace
+
+Survey SurveyDestination(const Location& destination, bool overwrite, bool among_others) {
+  Store& store = *destination.store;
+  const std::optional<FileInfo> info = store.Stat(destination.path);
+  if (!info) return {};
+  if (!info->is_directory) {
+    Fail(ErrorCode::kExists, "{} is a file, and a checkpoint is a folder. Save somewhere else.",
+         destination.Shown());
+  }
+  const std::vector<FileInfo> entries = store.List(destination.path, "");
+  if (entries.empty()) return {Survey::State::kEmpty};
+
+  const bool indexed =
+      std::ranges::any_of(kTellingNames, [&](auto name) { return Has(entries, name); }) ||
+      HasMsgpackTree(destination, entries);
+  if (!indexed && among_others && !Folder(destination).HasOurData()) {
+    return {Survey::State::kUnused};
+  }
+  Survey survey =
+      indexed ? Survey{Survey::State::kCheckpoint} : SurveyWithoutIndex(destination, entries);
+  if (survey.state == Survey::State::kCheckpoint && !overwrite) {
+    Fail(ErrorCode::kExists,
+         "{} already holds a checkpoint. Save somewhere else, or pass overwrite=True.",
+         destination.Shown());
+  }
+  return indexed ? SurveyCheckpoint(destination) : survey;
+}
+
+std::string_view TopName(std::string_view path) { return path.substr(0, path.find('/')); }
+
+std::optional<std::string_view> WriterOfFile(std::string_view path) {
+  const std::string_view name = BaseName(path);
+  if (name.starts_with(kProbePrefix)) return LeadingWriterId(name.substr(kProbePrefix.size()));
+  // Orbax's own data files are 32 digits with nothing after them.
+  if (BaseName(ParentPath(path)) != orbax::kDataFolder || name.size() <= kWriterIdDigits)
+    return std::nullopt;
+  return name[kWriterIdDigits] == '-' ? LeadingWriterId(name) : std::nullopt;
+}
+
+std::string PartMarkerPath(std::string_view id, int rank) {
+  return fmt::format("d/{}-{}{}", id, rank, kPartSuffix);
+}
+
+bool IsPartMarker(std::string_view path) { return path.ends_with(kPartSuffix); }
+
+std::string ProbePath(std::string_view id) { return fmt::format("{}{}", kProbePrefix, id); }
+
+}  // namespace shardkeep

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "commit/lease.h"
+#include "record/writer_id.h"
+#include "store/location.h"
+
+namespace shardkeep {
+
+// A hold on the names of a safetensors model, which is either one file or shards and an index.
+//
+// On a disk the files are drafted in a staging folder and moved out of it. In a bucket an object
+// appears whole, so they are written under their final names. Either way the index comes last.
+// Writers that race never share a file, and publish in turn.
+class ModelCommit {
+ public:
+  // `shards` is 0 for a single file. kExists if there is a model already, without `overwrite`.
+  ModelCommit(Location file, size_t shards, bool overwrite);
+  // Removes what was written, unless it was published.
+  ~ModelCommit();
+  ModelCommit(const ModelCommit&) = delete;
+  ModelCommit& operator=(const ModelCommit&) = delete;
+
+  // Comes before the rest. It settles the names.
+  void Begin();
+
+  // Of the single file, or of each shard.
+  const std::vector<std::string>& names() const { return names_; }
+
+  // Where to write that file.
+  Location Draft(size_t number) const;
+
+  // Completes a draft. Like Publish, kExists if another writer has made the model meanwhile,
+  // without `overwrite`.
+  void Finish(FileWriter& draft);
+
+  // Call once the drafts are finished. The model is durable on return, and the one that it replaces
+  // is gone. `index` is empty for a single file. Returns the names of all its files.
+  std::vector<std::string> Publish(const std::string& index);
+
+ private:
+  Location staging() const;
+  void ShowLife() const;
+  bool HasRival() const;
+  void TakeTurn();
+  void CheckStillFree() const;
+  bool IsTaken(const std::string& name) const;
+  std::vector<std::string> IndexedShards() const;
+  void RemoveShards(std::vector<std::string> names, const std::vector<std::string>& spared) const;
+  void MoveDrafts();
+
+  Location file_;
+  Location folder_;
+  std::string index_name_;
+  bool is_sharded_;
+  bool is_staged_;
+  bool overwrite_;
+  WriterId id_;
+  Turn turn_;
+  std::vector<std::string> names_;
+  std::vector<std::string> old_shards_;
+  std::vector<std::string> undone_on_failure_;
+};
+
+}  // namespace shardkeep

@@ -1,0 +1,163 @@
+#include "commit/pending.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/log.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr size_t kMaxPendingSaves = 4;
+constexpr uint64_t kMuchStagingBytes = 16 * kMiB;
+
+bool IsWithin(const std::string& inner, const std::string& outer) {
+  return (inner + "/").starts_with(outer + "/");
+}
+
+}  // namespace
+
+struct PendingList {
+  // A forked child gets a new list, since no thread of its own would finish its parent's saves.
+  // Lists are never destroyed, as a save may outlast `main`.
+  static PendingList& Get() {
+    static std::atomic<PendingList*> current = new PendingList;
+    PendingList* list = current;
+    if (list->pid == getpid()) return *list;
+    current.compare_exchange_strong(list, new PendingList);
+    return *current;
+  }
+
+  template <typename Predicate>
+  void WaitWhileAny(Predicate blocks) {
+    std::unique_lock lock(mutex);
+    WaitUntil(changed, lock, [&] {
+      return std::ranges::none_of(running, [&](const std::shared_ptr<PendingSave>& save) {
+        return blocks(save->url_, save->staging_bytes_);
+      });
+    });
+  }
+
+  const pid_t pid = getpid();
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::vector<std::shared_ptr<PendingSave>> running;
+  std::vector<std::pair<std::exception_ptr, std::string>> unreported;
+};
+
+std::shared_ptr<PendingSave> PendingSave::Start(std::shared_ptr<Save> save,
+                                                std::function<void()> after_commit) {
+  auto pending = std::make_shared<PendingSave>();
+  pending->url_ = save->destination().Url();
+  pending->staging_bytes_ = save->staging_bytes();
+  pending->save_ = std::move(save);
+  pending->after_commit_ = std::move(after_commit);
+  PendingList& list = PendingList::Get();
+  const std::lock_guard lock(list.mutex);
+  list.running.reserve(list.running.size() + 1);
+  std::thread([pending] { pending->Run(); }).detach();
+  list.running.push_back(pending);
+  return pending;
+}
+
+void PendingSave::Run() noexcept {
+  SaveStats stats;
+  std::exception_ptr failure;
+  std::string message;
+  try {
+    stats = save_->Finish();
+    if (after_commit_) after_commit_();
+  } catch (const std::exception& error) {
+    failure = std::current_exception();
+    message = error.what();
+  }
+  save_.reset();
+  after_commit_ = nullptr;
+
+  PendingList& list = PendingList::Get();
+  std::unique_lock lock(list.mutex);
+  if (failure) list.unreported.emplace_back(failure, message);
+  if (failure && waiters_ == 0) {
+    lock.unlock();
+    Log(LogLevel::kError, "a background save failed: " + message);
+    lock.lock();
+  }
+  stats_ = stats;
+  failure_ = failure;
+  done_ = true;
+  list.changed.notify_all();
+  std::erase_if(list.running, [this](const auto& save) { return save.get() == this; });
+}
+
+SaveStats PendingSave::Wait() {
+  PendingList& list = PendingList::Get();
+  std::unique_lock lock(list.mutex);
+  if (!done_ && std::ranges::none_of(list.running, [this](auto& s) { return s.get() == this; })) {
+    Fail(ErrorCode::kInvalid, "this process was forked from the one that is saving. Wait there.");
+  }
+  ++waiters_;
+  try {
+    WaitUntil(list.changed, lock, [this] { return done_; });
+  } catch (...) {
+    lock.lock();
+    --waiters_;
+    throw;
+  }
+  if (!failure_) return stats_;
+  std::erase_if(list.unreported, [this](const auto& entry) { return entry.first == failure_; });
+  std::rethrow_exception(failure_);
+}
+
+void PendingSave::WaitUntilDone() const {
+  PendingList& list = PendingList::Get();
+  std::unique_lock lock(list.mutex);
+  WaitUntil(list.changed, lock, [this] { return done_; });
+}
+
+bool PendingSave::failed() const {
+  const std::lock_guard lock(PendingList::Get().mutex);
+  return failure_ != nullptr;
+}
+
+bool PendingSave::done() const {
+  const std::lock_guard lock(PendingList::Get().mutex);
+  return done_;
+}
+
+void WaitForRoom(const Location& destination, uint64_t staging_bytes) {
+  const std::string own_url = destination.Url();
+  PendingList& list = PendingList::Get();
+  list.WaitWhileAny([&](const std::string& url, uint64_t bytes) {
+    return url == own_url || list.running.size() >= kMaxPendingSaves ||
+           std::min(bytes, staging_bytes) > kMuchStagingBytes;
+  });
+}
+
+void WaitForSavesAt(const Location& location) {
+  const std::string own_url = location.Url();
+  PendingList::Get().WaitWhileAny([&](const std::string& url, uint64_t /*bytes*/) {
+    return IsWithin(url, own_url) || IsWithin(own_url, url);
+  });
+}
+
+void FinishPendingSaves() {
+  PendingList& list = PendingList::Get();
+  list.WaitWhileAny([](const std::string& /*url*/, uint64_t /*bytes*/) { return true; });
+  std::unique_lock lock(list.mutex);
+  const auto unreported = std::exchange(list.unreported, {});
+  lock.unlock();
+  for (const auto& [failure, message] : unreported) {
+    Log(LogLevel::kError, "a checkpoint was NOT saved, and nothing waited for it: " + message);
+  }
+}
+
+}  // namespace shardkeep

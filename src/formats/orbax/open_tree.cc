@@ -1,0 +1,355 @@
+#include "formats/orbax/open_tree.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <unordered_map>
+#include <utility>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/text.h"
+#include "formats/orbax/array_finder.h"
+#include "formats/orbax/description.h"
+#include "formats/orbax/msgpack_tree.h"
+#include "open/folder.h"
+#include "record/file_names.h"
+#include "record/record.h"
+
+namespace shardkeep::orbax {
+namespace {
+
+bool IsLost(const Leaf& leaf) { return !leaf.lost.empty(); }
+
+// Makes sure that a load fails where `fault` may hide leaves, and completes `checkpoint`.
+void Conclude(std::vector<Leaf> leaves, const Fault& fault, Findings& findings,
+              Checkpoint& checkpoint) {
+  if (fault && leaves.empty()) Fail(ErrorCode::kCorrupt, "{}", fault.text);
+  if (fault && std::ranges::none_of(leaves, IsLost)) {
+    findings.Lose(leaves.emplace_back(UnknownLeaves()), fault);
+  }
+  checkpoint.leaves = Arranged(std::move(leaves));
+  checkpoint.problems = findings.Problems();
+}
+
+// Orbax calls NumPy's scalars and Python's alike.
+ArrayForm ScalarForm(const ZarrArray& zarr) {
+  if (!zarr.shape.empty()) return ArrayForm::kNumpy;
+  const bool is_python = zarr.dtype == DType::kInt64 || zarr.dtype == DType::kFloat64 ||
+                         zarr.dtype == DType::kBool || zarr.dtype == DType::kComplex128;
+  return is_python ? ArrayForm::kPythonScalar : ArrayForm::kNumpyScalar;
+}
+
+bool HoldsOnlyOurDataFiles(const TreeFiles& files) {
+  bool any = false;
+  for (const FileInfo& file : files.own()) {
+    if (IsLitter(BaseName(file.name))) continue;
+    if (ParentPath(file.name) != kDataFolder) return false;
+    any |= IsOurDataFileName(BaseName(file.name));
+  }
+  return any;
+}
+
+class TreeOpener {
+ public:
+  TreeOpener(TreeFiles& files, const TreeContext& context, Checkpoint& out)
+      : files_(files),
+        context_(context),
+        out_(out),
+        about_(Describe(files, out.files)),
+        keys_(files),
+        arrays_(files, keys_, FinderOptions(), out.files) {}
+
+  void Open() {
+    NoteFiles();
+    SettleDisputes();
+    leaves_.reserve(about_.tree.slots.size());
+    array_owners_.reserve(about_.tree.slots.size());
+    for (Slot& slot : about_.tree.slots) Resolve(std::move(slot));
+    if (!about_.is_complete) AddLeavesByName();
+    if (about_.has_metadata) AddUnlistedArrays();
+    arrays_.Finish();
+    CheckFlags();
+    out_.metadata = about_.tree.custom;
+    out_.format = Format();
+    Conclude(std::move(leaves_), HiddenLeaves(), findings_, out_);
+  }
+
+ private:
+  ArrayFinder::Options FinderOptions() const {
+    const bool is_recent = context_.from_recent_release || about_.has_array_metadata;
+    return {.likely_version = about_.tree.use_zarr3.value_or(false) ? 3 : 2,
+            .every_chunk_stored =
+                context_.unfinished || about_.tree.every_chunk_stored.value_or(is_recent)};
+  }
+
+  void NoteFiles() {
+    if (about_.tree.is_ours && !context_.has_bad_records) {
+      findings_.Note({"missing_record",
+                      fmt::format("{} and {} are missing, so the files for Orbax were read. They "
+                                  "do not keep the kinds of containers and keys",
+                                  kRecordName, kRecordCopyName)});
+    }
+    Fault structure = about_.structure_fault ? about_.structure_fault : about_.msgpack_fault;
+    findings_.Note(about_.is_complete
+                       ? structure
+                       : Adding(structure,
+                                "The tree was rebuilt from the stored names, so a key with a dot "
+                                "in it is split, and None and empty containers are left out"));
+    if (about_.structure_fault) findings_.Note(about_.msgpack_fault);
+    for (const Fault& fault : keys_.root_faults()) findings_.Note(fault);
+    findings_.Note(about_.strings_fault);
+    findings_.Note(about_.sharding_fault);
+    findings_.Note(about_.array_metadata_fault);
+  }
+
+  bool IsStored(const std::string& name) const {
+    return arrays_.Has(name) || about_.strings.contains(name);
+  }
+
+  void SettleDisputes() {
+    for (auto& [number, other] : about_.tree.disputed) {
+      Path& path = about_.tree.slots[number].leaf.path;
+      if (!IsStored(NameOf(path)) && IsStored(NameOf(other))) path = std::move(other);
+      findings_.Touch(path, {"damaged_file",
+                             "_METADATA is damaged: it gives each path twice, and "
+                             "the two differ. The stored names decided"});
+    }
+  }
+
+  void FillString(Leaf& leaf, const std::string& name) {
+    leaf.kind = LeafKind::kString;
+    if (const auto found = about_.strings.find(name); found != about_.strings.end()) {
+      leaf.text = found->second;
+      return;
+    }
+    if (!about_.strings_fault) {
+      const std::string file(kStringsName);
+      about_.strings_fault =
+          FileFault(files_.directory(), file, files_.SizeOf(file) ? "lacks strings" : "is missing");
+    }
+    findings_.Lose(leaf, about_.strings_fault);
+  }
+
+  void FillArray(Leaf& leaf, const std::string& name, bool form_is_known, Findings& findings) {
+    leaf.kind = LeafKind::kArray;
+    arrays_.Fill(leaf, name, findings);
+    Array& array = leaf.array;
+    for (const Shardings::ByName* table : {&about_.shardings.decoded, &about_.shardings.literal}) {
+      const auto found = table->find(name);
+      if (found == table->end()) continue;
+      if (!form_is_known) array.form = ArrayForm::kJax;
+      if (array.form == ArrayForm::kJax) array.sharding = found->second;
+      break;
+    }
+    if (array.form == ArrayForm::kPythonScalar) array.form = ScalarForm(array.zarr);
+    if (array.zarr.dtype != DType::kUint32 || array.zarr.shape.empty()) return;
+    if (const auto found = about_.key_impls.find(name); found != about_.key_impls.end()) {
+      array.key_impl = found->second;
+    }
+  }
+
+  // Only one of the leaves that share a name was kept, and nothing says which.
+  void Claim(std::unordered_map<std::string, size_t>& owners, std::string name, Leaf& leaf) {
+    const auto [owner, is_new] = owners.try_emplace(std::move(name), leaves_.size());
+    if (is_new) return;
+    const Fault fault{"name_collision",
+                      "Orbax stores a leaf under its keys joined by dots, and several leaves have "
+                      "the same name that way. One overwrote the others, and nothing says which"};
+    findings_.Lose(leaves_[owner->second], fault);
+    findings_.Lose(leaf, fault);
+  }
+
+  void Resolve(Slot slot) {
+    CheckInterrupt();
+    Leaf& leaf = slot.leaf;
+    const std::string name = NameOf(leaf.path);
+    const bool is_open = slot.source == Source::kEither || slot.source == Source::kMsgpack;
+    if (slot.source == Source::kKnown) {
+      if (IsLost(leaf)) findings_.Lose(leaf, {"missing_record", std::exchange(leaf.lost, "")});
+    } else if (slot.source == Source::kMsgpack && !IsStored(name) && about_.msgpack_fault) {
+      findings_.Lose(leaf, about_.msgpack_fault);
+    } else if (slot.source == Source::kString ||
+               (is_open && !arrays_.Has(name) &&
+                (about_.strings.contains(name) || about_.strings_fault))) {
+      FillString(leaf, name);
+      Claim(string_owners_, name, leaf);
+    } else {
+      FillArray(leaf, name, !is_open, findings_);
+      Claim(array_owners_, PrefixOf(name), leaf);
+    }
+    leaves_.push_back(std::move(leaf));
+  }
+
+  // The names of arrays of which any trace is left.
+  std::set<std::string> TracedNames() const {
+    std::set<std::string> names;
+    for (const StoredKey& stored : keys_.keys()) {
+      if (IsMetadataKey(stored.key)) names.emplace(ParentPath(stored.key));
+    }
+    for (const StoredKey& stored : keys_.keys()) {
+      const auto owner = ChunkOwner(stored.key);
+      // The chunk "a/c/0" may be one of "a" or, in Zarr v2, of "a/c".
+      if (owner && !names.contains(std::string(ParentPath(stored.key)))) names.emplace(*owner);
+    }
+    for (const auto& [name, impl] : about_.key_impls) names.insert(name);
+    if (!files_.SizeOf(kMsgpackName)) {
+      for (const auto& [name, sharding] : about_.shardings.decoded) {
+        if (IsUtf8(name)) names.insert(name);
+      }
+    }
+    return names;
+  }
+
+  void AddByName(const std::string& name, Source source) {
+    Slot slot{{.path = GuessPath(name)}, source};
+    budget_.Admit(slot.leaf.path);
+    Resolve(std::move(slot));
+  }
+
+  void AddLeavesByName() {
+    for (const std::string& name : TracedNames()) {
+      if (!array_owners_.contains(PrefixOf(name))) AddByName(name, Source::kEither);
+    }
+    for (const auto& [name, text] : about_.strings) {
+      if (!string_owners_.contains(name)) AddByName(name, Source::kString);
+    }
+  }
+
+  // _METADATA has no checksum, so a whole array that it does not list is offered too.
+  void AddUnlistedArrays() {
+    for (const StoredKey& stored : keys_.keys()) {
+      if (!IsMetadataKey(stored.key)) continue;
+      std::string prefix = stored.key.substr(0, stored.key.rfind('/') + 1);
+      if (!array_owners_.try_emplace(std::move(prefix), leaves_.size()).second) continue;
+      const std::string name(ParentPath(stored.key));
+      Leaf leaf{.path = GuessPath(name)};
+      budget_.Admit(leaf.path);
+      Findings ignored;
+      FillArray(leaf, name, false, ignored);
+      if (IsLost(leaf)) continue;
+      findings_.Touch(leaf.path, {"unlisted_array",
+                                  "arrays are stored that _METADATA does not list, so Orbax leaves "
+                                  "them out. That file was edited, or is from another save"});
+      leaves_.push_back(std::move(leaf));
+    }
+  }
+
+  bool UsesOcdbt() const {
+    return !arrays_.origins().empty() && *arrays_.origins().begin() != Origin::kPlainFile;
+  }
+
+  void CheckFlags() {
+    if (!about_.has_metadata || arrays_.versions().empty()) return;
+    const auto note = [&](std::string_view flag, bool value, std::string_view truth) {
+      findings_.Note({"wrong_flag", fmt::format("_METADATA has {} as {}, but the arrays are {}, so "
+                                                "Orbax looks for them in the wrong place",
+                                                flag, value, truth)});
+    };
+    const bool says_v3 = about_.tree.use_zarr3.value_or(false);
+    if (arrays_.versions().contains(says_v3 ? 2 : 3)) {
+      note("use_zarr3", says_v3, says_v3 ? "in Zarr v2" : "in Zarr v3");
+    }
+    const bool has_plain = arrays_.origins().contains(Origin::kPlainFile);
+    if (about_.tree.use_ocdbt == true && has_plain) note("use_ocdbt", true, "in plain folders");
+    if (about_.tree.use_ocdbt == false && UsesOcdbt()) note("use_ocdbt", false, "in OCDBT");
+  }
+
+  std::string Format() const {
+    std::vector<std::string> parts;
+    if (UsesOcdbt()) parts.emplace_back("OCDBT");
+    for (const int version : arrays_.versions()) parts.push_back(fmt::format("Zarr v{}", version));
+    if (files_.SizeOf(kMsgpackName)) parts.emplace_back("msgpack");
+    return parts.empty() ? "Orbax" : fmt::format("Orbax ({})", Abridged(parts, parts.size()));
+  }
+
+  // Whether nothing shows a release from 0.4.0 on, and the msgpack file of earlier ones is absent.
+  bool MayHaveLostItsMsgpack() const {
+    const std::array names = {kMsgpackName, kTreeMetadataName, kShardingName, kStringsName,
+                              kStepMetadataName};
+    return std::ranges::none_of(names,
+                                [&](auto name) { return files_.SizeOf(name).has_value(); }) &&
+           !context_.from_recent_release && !about_.has_array_metadata && !UsesOcdbt() &&
+           arrays_.versions() == std::set{2};
+  }
+
+  Fault HiddenLeaves() const {
+    if (about_.tree.omits_leaves) {
+      return {"missing_record",
+              "the tree has keys such as 1 and \"1\", which only the record tells apart, and that "
+              "is gone"};
+    }
+    if (about_.is_complete) return {};
+    if (about_.hidden_leaves) return about_.hidden_leaves;
+    if (MayHaveLostItsMsgpack()) {
+      return {"missing_file",
+              "there is no msgpack file (`checkpoint`) either. If Orbax before 0.4 wrote this "
+              "tree, that file held its small values, which nothing else lists"};
+    }
+    if (keys_.has_every_name() && !context_.unfinished && !leaves_.empty()) return {};
+    const Fault& structure = about_.structure_fault ? about_.structure_fault : about_.msgpack_fault;
+    const Fault doubt = keys_.Doubt("");
+    return Adding(structure, fmt::format("Nothing else lists all the leaves{}{}",
+                                         doubt ? ", because " : "", doubt.text));
+  }
+
+  TreeFiles& files_;
+  const TreeContext& context_;
+  Checkpoint& out_;
+  Description about_;
+  const KeySpace keys_;
+  ArrayFinder arrays_;
+  Findings findings_;
+  TreeBudget budget_;
+  std::vector<Leaf> leaves_;
+  // The index of the first leaf with each prefix of keys, and with each name of a string.
+  std::unordered_map<std::string, size_t> array_owners_;
+  std::unordered_map<std::string, size_t> string_owners_;
+};
+
+}  // namespace
+
+Checkpoint OpenTree(const Location& directory, const TreeContext& context) {
+  TreeFiles files(directory);
+  if (HoldsOnlyOurDataFiles(files)) {
+    Fail(ErrorCode::kCorrupt,
+         "it holds data files but no record of them. Its save did not finish, or each process "
+         "saved to a folder of its own and that of process 0 has not been copied here");
+  }
+  Checkpoint checkpoint;
+  checkpoint.directory = checkpoint.location = directory;
+  TreeOpener(files, context, checkpoint).Open();
+  return checkpoint;
+}
+
+Checkpoint OpenMsgpackFile(const Location& file) {
+  const std::optional<FileInfo> info = file.store->Stat(file.path);
+  if (!info) Fail(ErrorCode::kNotFound, "there is no file {}", file.Shown());
+  const std::string name(BaseName(file.path));
+  Checkpoint checkpoint;
+  checkpoint.directory = file.Parent();
+  checkpoint.location = file;
+  checkpoint.format = "Flax (msgpack)";
+  checkpoint.committed_ns = info->modified_ns;
+  MsgpackTree tree = ReadMsgpackTree(checkpoint.directory, name, info->size, checkpoint.files);
+
+  Fault fault;
+  if (!tree.fault.empty()) fault = FileFault(file.Parent(), name, "is damaged: " + tree.fault);
+  Findings findings;
+  std::vector<Leaf> leaves;
+  for (auto& [leaf, source] : tree.slots) {
+    if (fault && leaf.path.empty()) continue;
+    if (source != Source::kKnown) {
+      findings.Lose(leaf, {"missing_array", "the file only refers to an array stored elsewhere"});
+    }
+    leaves.push_back(std::move(leaf));
+  }
+  if (!leaves.empty() && !tree.interrupted.empty()) {
+    leaves.push_back({.path = tree.interrupted, .kind = LeafKind::kArray});
+    findings.Lose(leaves.back(), Adding(fault, "What came after that is not even known by name"));
+  }
+  Conclude(std::move(leaves), fault, findings, checkpoint);
+  return checkpoint;
+}
+
+}  // namespace shardkeep::orbax

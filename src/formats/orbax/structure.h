@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tree/tree.h"
+
+namespace shardkeep::orbax {
+
+// Where the value of a leaf is to be looked for.
+enum class Source : uint8_t {
+  kKnown,    // The leaf is complete already, or lost.
+  kArray,    // In Zarr, under the leaf's name.
+  kString,   // In _strings.json.
+  kEither,   // In one of those two.
+  kMsgpack,  // In the msgpack file.
+};
+
+// A leaf as the files that describe a tree give it.
+struct Slot {
+  Leaf leaf;
+  Source source = Source::kKnown;
+};
+
+// Bounds the memory that a tree's paths take: each leaf repeats the keys above it, so a few
+// crafted kilobytes could stand for gigabytes.
+class TreeBudget {
+ public:
+  // A leaf beyond the limit on depth or on size is kCorrupt.
+  void Admit(const Path& path);
+  bool is_spent() const;
+
+ private:
+  uint64_t spent_ = 0;
+};
+
+// The likeliest path of a stored name: it is cut at dots, and numbers are taken for indices.
+Path GuessPath(std::string_view name);
+
+// A leaf that stands for those that are not even known by name, so that no load takes the rest for
+// the whole tree.
+Leaf UnknownLeaves();
+
+// Makes a tree of leaves that come in any order and may have guessed paths. Leaves of one container
+// become adjacent, and those of a list go in index order. A list whose indices do not run from 0
+// becomes a dict. A leaf whose path is taken, or leads through another leaf, gets a key of its own.
+// No leaves at all make an empty dict.
+std::vector<Leaf> Arranged(std::vector<Leaf> leaves);
+
+}  // namespace shardkeep::orbax

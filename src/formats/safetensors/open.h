@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tree/contents.h"
+
+namespace shardkeep::safetensors {
+
+// Whether a file of this size is a safetensors file or the index of a sharded model, by its name or
+// else by its first bytes.
+bool IsModel(const Location& file, uint64_t size);
+
+// Opens either as one dict, whose keys are the tensors' names. Reads only headers.
+Checkpoint OpenModel(const Location& file);
+
+}  // namespace shardkeep::safetensors

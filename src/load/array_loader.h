@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "load/window_reader.h"
+#include "tree/contents.h"
+#include "tree/residence.h"
+
+namespace shardkeep {
+
+// Equal boxes of an array, such as the distinct shards that this process's devices need. What lies
+// beyond the end of the array reads as zeros.
+struct Shards {
+  Dims shape;
+  std::vector<Dims> origins;
+};
+
+struct ArrayWanted {
+  size_t leaf = 0;
+  DType dtype = DType::kFloat32;
+  std::shared_ptr<const Shards> shards;  // Null for the whole array.
+  Residence residence = Residence::kHost;
+};
+
+// Some shards of one array, or the same piece of each of them.
+struct LoadedPart {
+  size_t array = 0;            // Indexes the wanted arrays.
+  std::vector<size_t> shards;  // Indexes Shards::origins.
+  // Both empty for whole shards. Pieces are to be written into their shards in the order in which
+  // they come, since the end of one may be left for the next to overwrite; see PieceGrid.
+  Dims piece_shape;
+  Dims piece_start;
+  bool completes_shards = true;
+
+  // Each shard or piece is dense, and aligned so that JAX on the CPU adopts it with no copy.
+  std::shared_ptr<std::byte> memory;
+  uint64_t stride = 0;
+
+  uint64_t size() const { return stride * shards.size(); }
+};
+
+struct LoaderOptions {
+  // Two batches and the readers' scratch space stay under 512 MiB.
+  uint64_t batch_bytes = 192 * kMiB;
+  // Puts batches at addresses that JAX cannot adopt, so that it copies them on the CPU too.
+  bool misalign = false;
+};
+
+// Allocates memory for arrays and reads straight into it, a batch at a time:
+//
+//   for (ArrayLoader loader(checkpoint, wanted); !loader.done();) Use(loader.Next());
+//
+// The first batch has every array that stays on the host, and each of those is freed by itself.
+// The arrays for devices follow in batches of bounded size: several whole arrays, some shards of
+// one, or pieces of its shards. A batch's memory is used again once all its parts have been
+// dropped, so a caller that transfers one batch while the next is read needs two buffers in all.
+class ArrayLoader {
+ public:
+  // `checkpoint` outlives the loader.
+  ArrayLoader(const Checkpoint& checkpoint, std::vector<ArrayWanted> wanted,
+              const LoaderOptions& options = {});
+
+  bool done() const { return next_ == batches_.size(); }
+  // Whether the next batch is one offloaded shard that is larger than a batch should be. The caller
+  // then drops the batch before it first.
+  bool next_is_oversized() const;
+
+  // Damage is kCorrupt. In a chunk that spans batches it may show only with the last of them.
+  std::vector<LoadedPart> Next();
+
+ private:
+  struct Planned : LoadedPart {
+    Dims wanted_shape;  // What is to be read of each shard or piece.
+    bool splits_chunks = false;
+  };
+  struct Batch {
+    std::vector<Planned> parts;
+    uint64_t bytes = 0;
+    bool stays_on_host = false;
+  };
+
+  Planned WholeShards(size_t array, size_t first, size_t count) const;
+  void PlanTransfers(size_t array);
+  void PlanPieces(size_t array);
+  void Append(Planned part);
+  std::shared_ptr<Buffer> IdleBuffer(uint64_t size);
+  void Read(const std::vector<Planned>& parts);
+
+  const Checkpoint& checkpoint_;
+  std::vector<ArrayWanted> wanted_;
+  LoaderOptions options_;
+  std::vector<Batch> batches_;
+  size_t next_ = 0;
+  std::vector<std::shared_ptr<Buffer>> buffers_;
+  WindowReader split_chunks_;
+  Stopwatch stopwatch_;
+  uint64_t fetched_bytes_ = 0;
+};
+
+}  // namespace shardkeep

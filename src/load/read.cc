@@ -1,0 +1,328 @@
+#include "load/read.h"
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+
+#include "array/cast.h"
+#include "array/chunk_decoder.h"
+#include "base/buffer.h"
+#include "base/crc32c.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/thread_pool.h"
+#include "load/read_plan.h"
+
+namespace shardkeep {
+namespace {
+
+// A smaller chunk is cheaper to copy than to read as a part of its own.
+constexpr uint64_t kMinInPlaceBytes = 32 * kKiB;
+
+class MemoryInput final : public ChunkInput {
+ public:
+  explicit MemoryInput(Bytes stored) : stored_(stored) {}
+  uint64_t size() const override { return stored_.size(); }
+  Bytes Get(uint64_t offset, uint64_t size) override { return stored_.subspan(offset, size); }
+
+ private:
+  Bytes stored_;
+};
+
+// Hands the slabs of one chunk to the views, or the visitor, of its request.
+class Scatter final : public ChunkOutput {
+ public:
+  Scatter(const ReadRequest& request, const ChunkRead& chunk)
+      : request_(request), zarr_(request.leaf->array.zarr), views_(chunk.views) {}
+
+  bool Wants(const Box& slab) override {
+    return request_.visit || std::ranges::any_of(views_, [&](uint32_t view) {
+             return Intersect(slab, request_.into[view].box).has_value();
+           });
+  }
+
+  std::byte* Place(const Box& slab) override {
+    if (request_.dtype != zarr_.dtype) return nullptr;
+    for (const uint32_t view : views_) {
+      if (std::byte* place = ContiguousRun(request_.into[view], slab, item_size())) return place;
+    }
+    return nullptr;
+  }
+
+  void Deliver(const Box& slab, Bytes elements) override {
+    const ConstView from = DenseView(slab, elements.data(), item_size());
+    if (request_.visit) {
+      const std::optional<Box> inside = Intersect(slab, Box::Whole(zarr_.shape));
+      if (inside) request_.visit({*inside, from.data, from.strides});
+    }
+    for (const uint32_t view : views_) {
+      const View& to = request_.into[view];
+      const std::optional<Box> region = Intersect(slab, to.box);
+      if (!region || ContiguousRun(to, slab, item_size()) == from.data) continue;
+      CastRegion(*region, from, zarr_.dtype, to, request_.dtype);
+    }
+  }
+
+ private:
+  size_t item_size() const { return ItemSize(zarr_.dtype); }
+
+  const ReadRequest& request_;
+  const ZarrArray& zarr_;
+  const std::vector<uint32_t>& views_;
+};
+
+void CheckPadding(Bytes padding) {
+  static constexpr std::array<std::byte, kPageBytes> kZeros{};
+  if (AsText(padding) != AsText(std::span(kZeros).first(padding.size()))) {
+    Fail(ErrorCode::kCorrupt, "the zeros that follow it have changed");
+  }
+}
+
+// What the threads of one ReadArrays call share.
+struct Job {
+  const Checkpoint& checkpoint;
+  std::span<const ReadRequest> requests;
+  const ReadOptions& options;
+  std::mutex callbacks{};
+  uint64_t done_bytes = 0;
+
+  // Throws, unless this is damage and the caller wants to hear of it and go on.
+  void Report(size_t request, const Error& error) {
+    const bool damage = error.code() == ErrorCode::kCorrupt;
+    if (damage && options.on_damage) {
+      const std::lock_guard lock(callbacks);
+      return options.on_damage(request, error);
+    }
+    const std::string where = checkpoint.location.Shown();
+    throw Explained(
+        error, fmt::format("cannot load {} from {}: ", Shown(requests[request].leaf->path), where),
+        damage ? fmt::format("\nRun `shardkeep verify {}` to see what is still intact.", where)
+               : "");
+  }
+
+  void Advance(ReadRun run, uint64_t total_bytes) {
+    if (!options.on_progress) return;
+    const std::lock_guard lock(callbacks);
+    for (const ChunkRead& chunk : run) {
+      if (chunk.stored != nullptr) done_bytes += chunk.stored->length;
+    }
+    options.on_progress(done_bytes, total_bytes);
+  }
+};
+
+// Carries out runs on one thread, with its own scratch space and at most one open file.
+class Worker {
+ public:
+  explicit Worker(Job& job) : job_(job) {}
+
+  uint64_t fetched_bytes() const { return fetched_bytes_; }
+
+  void Do(ReadRun run) {
+    if (run.size() > 1 && !InMemory(run[0]) && TryFetch(run)) {
+      for (size_t i = 0; i < run.size(); ++i) Guarded(run[i], [&] { Decode(run[i], fetched_[i]); });
+      return;
+    }
+    for (const ChunkRead& chunk : run) Guarded(chunk, [&] { DoAlone(chunk); });
+  }
+
+ private:
+  // Where a chunk's bytes are after a fetch.
+  struct Fetched {
+    std::byte* place = nullptr;  // Its final home, if its elements went straight there.
+    Bytes rest;                  // All its other bytes, and its padding.
+  };
+
+  class FileInput final : public ChunkInput {
+   public:
+    FileInput(Worker& worker, const ChunkRef& chunk) : worker_(worker), chunk_(chunk) {}
+    uint64_t size() const override { return chunk_.length; }
+    Bytes Get(uint64_t offset, uint64_t size) override {
+      const MutableBytes out = worker_.scratch_.Reserve(size);
+      worker_.Reader(chunk_.file).ReadInto(chunk_.offset + offset, out);
+      worker_.fetched_bytes_ += size;
+      return out;
+    }
+
+   private:
+    Worker& worker_;
+    const ChunkRef& chunk_;
+  };
+
+  const ReadRequest& RequestOf(const ChunkRead& chunk) const {
+    return job_.requests[chunk.request];
+  }
+  const ZarrArray& ZarrOf(const ChunkRead& chunk) const {
+    return RequestOf(chunk).leaf->array.zarr;
+  }
+  const DataFile& FileOf(const ChunkRead& chunk) const {
+    return job_.checkpoint.files[chunk.stored->file];
+  }
+  bool InMemory(const ChunkRead& chunk) const { return FileOf(chunk).in_memory != nullptr; }
+
+  FileReader& Reader(uint32_t file) {
+    if (!reader_ || reader_file_ != file) {
+      const Location location = job_.checkpoint.directory / job_.checkpoint.files[file].path;
+      reader_ = location.store->OpenReader(location.path);
+      reader_file_ = file;
+    }
+    return *reader_;
+  }
+
+  template <typename Action>
+  void Guarded(const ChunkRead& chunk, Action action) {
+    try {
+      action();
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kCancelled) throw;
+      std::string where = "chunk " + ShapeText(ZarrOf(chunk).grid().Position(chunk.index));
+      if (chunk.stored != nullptr && !InMemory(chunk)) {
+        where +=
+            fmt::format(" at byte {} of {}", chunk.stored->offset, Printable(FileOf(chunk).path));
+      }
+      // The checkpoint is there, so a file that it needs and lacks is damage.
+      const bool missing = error.code() == ErrorCode::kNotFound;
+      job_.Report(
+          chunk.request,
+          Explained(missing ? Error(ErrorCode::kCorrupt, error.what()) : error, where + ": "));
+    }
+  }
+
+  void DoAlone(const ChunkRead& chunk) {
+    const ZarrArray& zarr = ZarrOf(chunk);
+    const Box cell = zarr.grid().Cell(chunk.index);
+    Scatter output(RequestOf(chunk), chunk);
+    if (chunk.stored == nullptr) return decoder_.Fill(zarr, cell, output);
+
+    const ChunkRef& stored = *chunk.stored;
+    if (InMemory(chunk)) {
+      ByteReader file(*FileOf(chunk).in_memory);
+      file.Raw(stored.offset);
+      return Decode(chunk, {.rest = AsBytes(file.Raw(stored.length + stored.padding))});
+    }
+    if (stored.length <= ChunkDecoder::kWholeChunkBytes) {
+      Fetch({&chunk, 1});
+      return Decode(chunk, fetched_[0]);
+    }
+    FileInput input(*this, stored);
+    decoder_.Decode(zarr, cell, input, output);
+    CheckPadding(input.Get(stored.length, stored.padding));
+  }
+
+  // False if the file is missing or short: reading the chunks one by one then shows which suffer.
+  bool TryFetch(ReadRun run) {
+    try {
+      Fetch(run);
+      return true;
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kCorrupt || error.code() == ErrorCode::kNotFound) return false;
+      job_.Report(run[0].request, error);
+      return false;
+    }
+  }
+
+  // The final home of a chunk whose elements are stored as they are, if a read can go there.
+  std::byte* PlaceFor(const ChunkRead& chunk, uint64_t alignment) const {
+    const ZarrArray& zarr = ZarrOf(chunk);
+    const uint64_t bytes = zarr.chunk_bytes();
+    const bool plain = !zarr.inner && zarr.codecs.size() == 1 &&
+                       zarr.codecs[0].kind == Codec::Kind::kCrc32c &&
+                       chunk.stored->length == bytes + kCrcBytes;
+    if (!plain || bytes < kMinInPlaceBytes) return nullptr;
+    std::byte* place = Scatter(RequestOf(chunk), chunk).Place(zarr.grid().Cell(chunk.index));
+    const uint64_t bits = reinterpret_cast<uintptr_t>(place) | bytes | chunk.stored->offset;
+    return bits % alignment == 0 ? place : nullptr;
+  }
+
+  // Reads the run at once: elements that have a place go there, and all else to scratch space.
+  void Fetch(ReadRun run) {
+    const ChunkRef& last = *run.back().stored;
+    FileReader& reader = Reader(last.file);
+    uint64_t begin = run[0].stored->offset;
+    uint64_t end = last.offset + last.length + last.padding;
+    const uint64_t alignment = reader.PreferredAlignment(begin, end - begin);
+    begin = RoundDown(begin, alignment);
+    if (RoundUp(end, alignment) <= FileOf(run[0]).size) end = RoundUp(end, alignment);
+
+    fetched_.clear();
+    uint64_t placed_bytes = 0;
+    for (const ChunkRead& chunk : run) {
+      fetched_.push_back({PlaceFor(chunk, alignment)});
+      if (fetched_.back().place != nullptr) placed_bytes += chunk.stored->length - kCrcBytes;
+    }
+
+    // `scratch` is what is left of it, and starts at the file's offset `position`.
+    MutableBytes scratch = scratch_.Reserve(end - begin - placed_bytes);
+    uint64_t position = begin;
+    std::vector<MutableBytes> parts;
+    for (size_t i = 0; i < run.size(); ++i) {
+      const ChunkRef& stored = *run[i].stored;
+      const uint64_t lead = stored.offset - position;
+      if (fetched_[i].place == nullptr) {
+        fetched_[i].rest = scratch.subspan(lead, stored.length + stored.padding);
+        continue;
+      }
+      if (lead > 0) parts.push_back(scratch.first(lead));
+      parts.emplace_back(fetched_[i].place, stored.length - kCrcBytes);
+      scratch = scratch.subspan(lead);
+      position = stored.offset + stored.length - kCrcBytes;
+      fetched_[i].rest = scratch.first(kCrcBytes + stored.padding);
+    }
+    parts.push_back(scratch);
+    reader.Read(begin, parts);
+    fetched_bytes_ += end - begin;
+  }
+
+  void Decode(const ChunkRead& chunk, const Fetched& fetched) {
+    const ZarrArray& zarr = ZarrOf(chunk);
+    const Box cell = zarr.grid().Cell(chunk.index);
+    const Bytes stored = fetched.rest.first(fetched.rest.size() - chunk.stored->padding);
+    CheckPadding(fetched.rest.last(chunk.stored->padding));
+    Scatter output(RequestOf(chunk), chunk);
+    if (fetched.place == nullptr) {
+      if (const std::optional<uint32_t> crc = FileOf(chunk).crc; crc && *crc != Crc32c(stored)) {
+        Fail(ErrorCode::kCorrupt, "its checksum does not match");
+      }
+      MemoryInput input(stored);
+      return decoder_.Decode(zarr, cell, input, output);
+    }
+    const MutableBytes elements(fetched.place, zarr.chunk_bytes());
+    CheckChunkCrc(elements, stored);
+    ClearUnusedBits(zarr.dtype, elements);
+    output.Deliver(cell, elements);
+  }
+
+  Job& job_;
+  ChunkDecoder decoder_;
+  Buffer scratch_;
+  std::vector<Fetched> fetched_;
+  std::unique_ptr<FileReader> reader_;
+  uint32_t reader_file_ = 0;
+  uint64_t fetched_bytes_ = 0;
+};
+
+}  // namespace
+
+uint64_t ReadArrays(const Checkpoint& checkpoint, std::span<const ReadRequest> requests,
+                    const ReadOptions& options) {
+  Job job{checkpoint, requests, options};
+  for (size_t i = 0; i < requests.size(); ++i) {
+    const std::string& lost = requests[i].leaf->lost;
+    if (!lost.empty()) job.Report(i, Error(ErrorCode::kCorrupt, lost));
+  }
+
+  const StoreTraits traits = checkpoint.directory.store->traits();
+  const ReadPlan plan = PlanReads(requests, traits);
+  const int threads = std::min(std::max(traits.parallelism, ComputeThreads()), options.max_threads);
+  std::vector<std::unique_ptr<Worker>> workers(threads);
+  ParallelFor(plan.runs.size(), threads, [&](size_t run, int worker) {
+    if (!workers[worker]) workers[worker] = std::make_unique<Worker>(job);
+    workers[worker]->Do(plan.runs[run]);
+    job.Advance(plan.runs[run], plan.stored_bytes);
+  });
+
+  uint64_t fetched_bytes = 0;
+  for (const auto& worker : workers) fetched_bytes += worker ? worker->fetched_bytes() : 0;
+  return fetched_bytes;
+}
+
+}  // namespace shardkeep

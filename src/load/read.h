@@ -1,0 +1,42 @@
+#pragma once
+
+#include <climits>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "array/view.h"
+#include "shardkeep/error.h"
+#include "tree/contents.h"
+
+namespace shardkeep {
+
+// What is wanted of one array leaf.
+struct ReadRequest {
+  const Leaf* leaf = nullptr;
+  // The boxes to fill, which may overlap, and their element type: the leaf's, or one to Cast to.
+  std::vector<View> into;
+  DType dtype = DType::kFloat32;
+  // If set, the whole array is read instead, and passed here piece by piece in the leaf's own
+  // dtype, from several threads and in any order. The pieces do not overlap or overhang.
+  std::function<void(const ConstView& piece)> visit;
+};
+
+struct ReadOptions {
+  // If set, damage (kCorrupt) is reported here with the request's index, once per chunk, and the
+  // read goes on. Otherwise it is thrown, naming the leaf, the file and the next step.
+  std::function<void(size_t request, const Error& error)> on_damage;
+  // Stored bytes done and in all.
+  std::function<void(uint64_t done, uint64_t total)> on_progress;
+  // Memory grows with the number of threads, which otherwise follows the store and the machine.
+  int max_threads = INT_MAX;
+};
+
+// Reads only the chunks that the requests touch, each once however many boxes want it, in
+// parallel and in bounded memory, and checks every checksum. The callbacks in `options` are never
+// run concurrently. Returns the number of bytes fetched from the store.
+uint64_t ReadArrays(const Checkpoint& checkpoint, std::span<const ReadRequest> requests,
+                    const ReadOptions& options = {});
+
+}  // namespace shardkeep

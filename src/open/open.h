@@ -1,0 +1,21 @@
+#pragma once
+
+#include "store/location.h"
+#include "tree/contents.h"
+
+namespace shardkeep {
+
+struct OpenOptions {
+  // Do not list a checkpoint of ours that has very many data files, as every process of a large job
+  // would otherwise. A file that is missing or short then shows only when it is read.
+  bool skip_long_listing = false;
+};
+
+// Opens whatever `location` is: a run (its newest committed step), a step, an item or a single
+// file, from any writer. Reads indexes and metadata, but no array data.
+//
+// Faults that leave the tree known come back in `problems`. kCorrupt means that not even the tree
+// could be worked out, and kNotFound that there is no checkpoint there.
+Checkpoint OpenCheckpoint(const Location& location, const OpenOptions& options = {});
+
+}  // namespace shardkeep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/bytes.h"
+#include "tree/contents.h"
+
+namespace shardkeep {
+
+// The binary form of leaves and their chunks, shared by the record and by the messages between
+// processes. It covers the arrays that we write: Zarr v3 with no inner chunks.
+// The readers throw kCorrupt.
+
+inline constexpr uint64_t kMaxRecordedLeaves = 1 << 22;
+
+// Version 2 adds the memory kind of a sharding.
+inline constexpr uint64_t kNewestFormatVersion = 2;
+
+// The oldest version of the format that can hold these leaves.
+uint64_t FormatVersionFor(std::span<const Leaf> leaves);
+
+void WriteLeaves(ByteWriter& out, std::span<const Leaf> leaves,
+                 uint64_t version = kNewestFormatVersion);
+std::vector<Leaf> ReadLeaves(ByteReader& in, uint64_t version = kNewestFormatVersion);
+
+void WriteChunks(ByteWriter& out, std::span<const ChunkRef> chunks);
+std::vector<ChunkRef> ReadChunks(ByteReader& in);
+
+void WriteDataFiles(ByteWriter& out, std::span<const DataFile> files);
+std::vector<DataFile> ReadDataFiles(ByteReader& in);
+
+// A path that stays inside the checkpoint.
+std::string ReadFilePath(ByteReader& in);
+
+}  // namespace shardkeep

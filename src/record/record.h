@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tree/contents.h"
+
+namespace shardkeep {
+
+// The record is the one file that our own reader needs besides the data files: the exact tree and
+// the place of every chunk, under a checksum. It is stored twice, and every file that exists for
+// Orbax's sake can be derived from it.
+inline constexpr std::string_view kRecordName = "_SHARDKEEP";
+inline constexpr std::string_view kRecordCopyName = "_SHARDKEEP.copy";
+inline constexpr uint64_t kMaxRecordBytes = 2 * kGiB;
+
+struct Record : Contents {
+  std::vector<FileDigest> derived;
+  uint64_t version = 1;  // Of the format.
+};
+
+// Whether `name` can be the folder of an item.
+bool IsItemName(std::string_view name);
+
+// In the oldest version of the format that can hold `contents`.
+std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>& derived);
+
+// Damage is kCorrupt, and a later format version kInvalid. The result is safe to read from: shapes
+// are within limits, every chunk is listed, and paths stay inside the checkpoint.
+Record DecodeRecord(std::string_view bytes);
+
+}  // namespace shardkeep

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "record/record.h"
+#include "tree/contents.h"
+
+namespace shardkeep {
+
+// Reads the record in `directory`, or its copy if need be, and adds what was wrong to `problems`.
+// Nothing if neither file exists; kCorrupt if neither can be decoded.
+std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>& problems);
+
+// Compares each file's size with the record: a missing or short data file loses its leaves, and a
+// faulty derived file is a problem that loses nothing.
+void CompareWithFiles(const Location& directory, Record& record, std::vector<Problem>& problems);
+
+// The checkpoint that `record` describes. Paths keep their item's name.
+Checkpoint OpenRecorded(const Location& directory, Record record, std::vector<Problem> problems);
+
+}  // namespace shardkeep

@@ -1,0 +1,189 @@
+#include "save/plan/plan.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "save/plan/block_packer.h"
+#include "save/plan/chunk_assigner.h"
+#include "save/plan/transfer_plan.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr uint64_t kMaxChunkBytes = 2 * kMiB;
+// Enough to stage half as many blocks again as are being written: a disk that finishes several
+// writes at once then never waits for the next to be copied.
+constexpr uint64_t kDefaultMemoryLimit = 120 * kMiB;
+// With no limit. Shards of up to half of it move whole, as do those of most sharded models, and
+// two of that size in flight already bring more than the host can copy.
+constexpr uint64_t kDefaultTransferBytes = 512 * kMiB;
+constexpr uint64_t kSmallLeafBytes = 64 * kKiB;
+
+// Makes `box` cover `next` as well, if together they are a box.
+bool Absorb(Box& box, const Box& next) {
+  for (size_t axis = 0; axis < box.shape.size(); ++axis) {
+    Box beside = box;
+    beside.origin[axis] += box.shape[axis];
+    beside.shape[axis] = next.shape[axis];
+    if (beside != next) continue;
+    box.shape[axis] += next.shape[axis];
+    return true;
+  }
+  return false;
+}
+
+void AddRegion(std::vector<Region>& regions, Region region) {
+  while (!regions.empty() && regions.back().leaf == region.leaf &&
+         Absorb(regions.back().box, region.box)) {
+    region = std::move(regions.back());
+    regions.pop_back();
+  }
+  regions.push_back(std::move(region));
+}
+
+// `usual` is as much as a save has use for, other than to stage its blocks.
+MemoryPlan Divide(std::optional<uint64_t> limit, uint64_t usual, bool background, bool encodes,
+                  bool transfers, const StoreTraits& traits) {
+  const uint64_t working = std::min(limit.value_or(usual), usual);
+  // Compression is bound by the processor, so it has smaller blocks and more threads.
+  const uint64_t block_bytes = std::min(traits.block_bytes, working / (encodes ? 30 : 15));
+  const uint64_t encoding_bytes = encodes ? working * 9 / 20 : 0;
+  // A third of a limit is for transfers, however large it is, so that it buys larger ones.
+  const uint64_t transfer_bytes = !transfers ? 0 : (limit ? *limit / 3 : kDefaultTransferBytes);
+  // The rest that is not staged is for scratch space, threads and the allocator's slack.
+  const uint64_t unstaged = transfers && limit ? transfer_bytes + working / 10 : working / 5;
+  return {.chunk_bytes = std::min(kMaxChunkBytes, block_bytes),
+          .block_bytes = block_bytes,
+          .staging_bytes = background && !limit
+                               ? UINT64_MAX
+                               : limit.value_or(working) - unstaged - encoding_bytes,
+          .transfer_bytes = transfer_bytes,
+          .encoding_bytes = encoding_bytes,
+          .file_bytes = traits.file_bytes};
+}
+
+// A third of the memory is for the copies that the store makes of the blocks in flight.
+MemoryPlan DivideWithParts(std::optional<uint64_t> limit, bool background, bool encodes,
+                           bool transfers, const StoreTraits& traits) {
+  // One file may still hold its last part when the next begins to fill its first.
+  constexpr uint64_t kSpareParts = 2;
+  constexpr uint64_t kFewestWriters = 3;
+  const uint64_t ample = (traits.parallelism + kSpareParts) * traits.part_bytes;
+  const uint64_t copy_bytes = limit ? std::min(*limit / 3, ample) : ample;
+  if (limit) *limit -= copy_bytes;
+  MemoryPlan plan = Divide(limit, 2 * ample, background, encodes, transfers, traits);
+  const uint64_t parts = copy_bytes / traits.part_bytes;
+  if (parts >= kFewestWriters + kSpareParts) {
+    plan.most_writers = static_cast<int>(parts - kSpareParts);
+  } else {
+    // Parts cannot be made smaller, but a file of one block is sent without them.
+    plan.file_bytes = plan.block_bytes;
+    plan.most_writers = static_cast<int>(copy_bytes / (plan.block_bytes + plan.block_bytes / 32));
+  }
+  return plan;
+}
+
+}  // namespace
+
+void CheckMemoryLimit(std::optional<uint64_t> limit) {
+  if (limit && *limit < kMinMemoryLimit) {
+    Fail(ErrorCode::kInvalid, "memory_limit is {} bytes, but must be at least {}", *limit,
+         HumanBytes(kMinMemoryLimit));
+  }
+}
+
+MemoryPlan MemoryPlan::For(std::optional<uint64_t> limit, bool background, bool compressed,
+                           const StoreTraits& traits, bool transfers) {
+  CheckMemoryLimit(limit);
+  return traits.part_bytes == 0
+             ? Divide(limit, kDefaultMemoryLimit, background, compressed, transfers, traits)
+             : DivideWithParts(limit, background, compressed, transfers, traits);
+}
+
+WritePlan PlanWrites(Contents& contents,
+                     const std::vector<std::shared_ptr<const Placement>>& placements,
+                     const PlanOptions& options, const MemoryPlan& memory,
+                     const StoreTraits& traits) {
+  SK_CHECK(placements.size() == contents.leaves.size());
+  Placement everywhere{{}, {std::vector<int>(options.processes)}};
+  std::iota(everywhere.holders[0].begin(), everywhere.holders[0].end(), 0);
+  Placement here{{}, {{options.rank}}};
+  std::map<std::tuple<const Placement*, Dims, size_t>, Dims> chunk_shapes;
+
+  Dealer dealer(options.rank, options.processes);
+  // A small leaf may come, go or change its size from step to step, as a data loader's state does.
+  // That must not move the large ones to other processes, which could not tell them to be
+  // unchanged.
+  Dealer dealer_of_small(options.rank, options.processes);
+  const auto dealer_of = [&](const ZarrArray& zarr) -> Dealer& {
+    return zarr.bytes() < kSmallLeafBytes ? dealer_of_small : dealer;
+  };
+  const auto placement_of = [&](size_t i) -> const Placement& {
+    if (placements[i]) return *placements[i];
+    Placement& whole = PerProcessDepth(contents.leaves[i].path) ? here : everywhere;
+    whole.shard_shape = contents.leaves[i].array.zarr.shape;
+    return whole;
+  };
+
+  for (size_t i = 0; i < contents.leaves.size(); ++i) {
+    Leaf& leaf = contents.leaves[i];
+    if (leaf.kind != LeafKind::kArray) continue;
+    ZarrArray zarr{.dtype = leaf.array.zarr.dtype, .shape = leaf.array.zarr.shape};
+    const Placement& placement = placement_of(i);
+    const size_t item_size = ItemSize(zarr.dtype);
+    const auto [known, added] = chunk_shapes.try_emplace({&placement, zarr.shape, item_size});
+    if (added) {
+      known->second = ChooseChunkShape(zarr.shape, item_size, placement, memory.chunk_bytes);
+    }
+    zarr.chunk_shape = known->second;
+    zarr.codecs = CodecsFor(options.compression, zarr.dtype);
+    dealer_of(zarr).Count(zarr, placement);
+    leaf.array.zarr = std::move(zarr);
+    leaf.array.chunks.clear();
+  }
+
+  WritePlan plan;
+  Packer packer(plan, memory, traits);
+  for (size_t i = 0; i < contents.leaves.size(); ++i) {
+    const Leaf& leaf = contents.leaves[i];
+    if (leaf.kind != LeafKind::kArray) continue;
+    const ZarrArray& zarr = leaf.array.zarr;
+    const std::string item = contents.has_items ? leaf.path[0].text() : "";
+    const std::vector<int64_t> own = dealer_of(zarr).Deal(zarr, placement_of(i));
+    if (placements[i] && placements[i]->residence) {
+      options.transfers->Pack(i, zarr, placements[i], own, item, packer);
+    } else {
+      for (const int64_t index : own) packer.Add(item, {i, index}, zarr.chunk_bytes());
+    }
+  }
+  packer.CloseFile();
+  if (options.transfers != nullptr) options.transfers->Finish(plan.blocks.size());
+  return plan;
+}
+
+std::vector<Window> SplitIntoWindows(const WritePlan& plan, const std::vector<Leaf>& leaves,
+                                     uint64_t max_bytes) {
+  std::vector<Window> windows;
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < plan.blocks.size(); ++i) {
+    const Block& block = plan.blocks[i];
+    if (windows.empty() || bytes + block.bytes > max_bytes) {
+      windows.emplace_back();
+      bytes = 0;
+    }
+    bytes += block.bytes;
+    windows.back().end_block = i + 1;
+    for (const PlannedChunk& chunk : block.chunks) {
+      AddRegion(windows.back().regions,
+                {chunk.leaf, leaves[chunk.leaf].array.zarr.grid().ClippedCell(chunk.index)});
+    }
+  }
+  return windows;
+}
+
+}  // namespace shardkeep

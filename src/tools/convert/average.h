@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tools/convert/convert.h"
+
+namespace shardkeep {
+
+struct AverageOptions : ConvertOptions {
+  std::optional<uint64_t> last;  // If set, the one source is a run, and means so many newest steps.
+  std::vector<double> weights;   // One for each checkpoint, or oldest step first. Empty for equal.
+};
+
+// Writes the weighted mean of the floating and complex leaves of `sources`, as Convert would write
+// one checkpoint. Sums are wider than their terms, and only the mean is rounded.
+//
+// All else comes from the newest source: the highest step if they are steps of one run, and
+// otherwise the last to be saved. kMismatch names the leaves in which the sources' trees differ.
+ConvertReport Average(std::vector<Location> sources, const Location& out,
+                      const AverageOptions& options);
+
+}  // namespace shardkeep

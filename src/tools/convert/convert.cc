@@ -1,0 +1,209 @@
+#include "tools/convert/convert.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/safetensors/format.h"
+#include "load/load.h"
+#include "open/steps.h"
+#include "tools/convert/copy.h"
+#include "tools/convert/export.h"
+#include "tools/inspect/listing.h"
+#include "tools/verify/other_items.h"
+#include "tree/paths.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr size_t kLeftOutNamesShown = 8;
+// A save to a bucket would take three times as much if it were let.
+constexpr uint64_t kBucketSaveBytes = 160 * kMiB;
+
+bool IsSafetensors(const Location& out) { return out.path.ends_with(safetensors::kSuffix); }
+
+void CheckOptions(const Location& out, const ConvertOptions& options) {
+  if (safetensors::IsIndexName(BaseName(out.path))) {
+    Fail(ErrorCode::kInvalid,
+         "{} is the name of an index. For shards and an index, give a name that ends in "
+         ".safetensors, and a maximum shard size",
+         out.Shown());
+  }
+  if (IsSafetensors(out) && options.compression != Compression::kNone) {
+    Fail(ErrorCode::kInvalid,
+         "safetensors has no compression. Leave it out, or write a checkpoint");
+  }
+  if (!IsSafetensors(out) && options.max_shard_bytes) {
+    Fail(ErrorCode::kInvalid,
+         "a maximum shard size is for safetensors, but {} does not end in .safetensors",
+         out.Shown());
+  }
+}
+
+void CheckUnharmed(const Checkpoint& source, const Location& out) {
+  CheckApart(source.location, out);
+  if (!IsSafetensors(out)) return;
+  const std::string url = out.Url();
+  const std::string shards = url.substr(0, url.size() - safetensors::kSuffix.size()) + "-";
+  const auto is_replaced = [&](const DataFile& file) {
+    const std::string own = (source.directory / file.path).Url();
+    return own == url || (own.starts_with(shards) && safetensors::IsShardName(own) &&
+                          own.find_first_not_of("-0123456789of", shards.size()) ==
+                              own.size() - safetensors::kSuffix.size());
+  };
+  if (source.location.Url() == fmt::format("{}{}", url, safetensors::kIndexSuffix) ||
+      std::ranges::any_of(source.files, is_replaced)) {
+    Fail(ErrorCode::kInvalid, "cannot write to {}: it would replace the source. Give another name",
+         out.Shown());
+  }
+}
+
+// Whether `out` is named as another step of the same kind of run as `source`.
+bool IsNamedAlike(const Location& source, const Location& out) {
+  const std::optional<StepName> from = ParseStepName(BaseName(source.path));
+  const std::optional<StepName> to = ParseStepName(BaseName(out.path));
+  return from && to && from->prefix == to->prefix;
+}
+
+// A step with one tree would load as that tree, without the name that a selection keeps.
+bool StaysAStep(const Checkpoint& source) {
+  const std::vector<Leaf>& leaves = source.leaves;
+  const auto is_json = [](const Leaf& leaf) { return leaf.kind == LeafKind::kJson; };
+  for (const Leaf& leaf : leaves) {
+    if (!is_json(leaf) || (source.has_items && leaf.path.size() == 1)) continue;
+    Fail(ErrorCode::kInvalid,
+         "{} is a JSON item, which can only stay an item of a step. Select the other leaves, or "
+         "keep the names of the items",
+         leaf.path.empty() ? source.location.Shown() : Shown(leaf.path));
+  }
+  return source.has_items &&
+         (is_json(leaves[0]) || leaves[0].path.at(0).text() != leaves.back().path.at(0).text());
+}
+
+bool HoldsOtherValue(const Leaf& leaf) {
+  return leaf.kind == LeafKind::kString || leaf.kind == LeafKind::kInteger ||
+         leaf.kind == LeafKind::kJson;
+}
+
+void Export(const Contents& contents, Feed& feed, const Location& out,
+            const ConvertOptions& options, ConvertReport& report) {
+  report.leaves = std::ranges::count(contents.leaves, LeafKind::kArray, &Leaf::kind);
+  for (const Leaf& leaf : contents.leaves) {
+    if (HoldsOtherValue(leaf)) report.left_out.push_back(leaf.path);
+  }
+  try {
+    report.files = ExportSafetensors(
+        out, contents, feed, {options.overwrite, options.max_shard_bytes, options.on_progress});
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kExists) throw;
+    throw Explained(error, fmt::format("cannot write {}: ", out.Shown()));
+  }
+  report.out = out.Parent() / report.files.back();
+}
+
+}  // namespace
+
+Checkpoint OpenSource(const Location& source, const Location& out, const ConvertOptions& options,
+                      ConvertReport& report) {
+  CheckOptions(out, options);
+  Checkpoint checkpoint = OpenForLoad(source);
+  CheckUnharmed(checkpoint, out);
+  report.sources.push_back(checkpoint.location);
+  if (options.selection.select.empty()) report.other_items = OtherItems(checkpoint);
+  ApplySelection(options.selection, checkpoint);
+  std::vector<size_t> all(checkpoint.leaves.size());
+  std::iota(all.begin(), all.end(), 0);
+  CheckNotLost(checkpoint, all);
+  return checkpoint;
+}
+
+Contents PlanOutput(const Checkpoint& source, const Location& out, const ConvertOptions& options) {
+  Contents contents{.metadata = source.metadata, .leaves = source.leaves};
+  for (Leaf& leaf : contents.leaves) {
+    leaf.array.chunks = std::vector<ChunkRef>();
+    if (options.dtype && TakesFloatingCast(leaf)) leaf.array.zarr.dtype = *options.dtype;
+  }
+  if (IsSafetensors(out)) return contents;
+  contents.has_items = StaysAStep(source);
+  if (!source.sole_item.empty() && IsNamedAlike(source.location, out)) {
+    PutUnder(source.sole_item, contents.leaves);
+    contents.has_items = true;
+  }
+  if (contents.has_items) contents.metrics = source.metrics;
+  return contents;
+}
+
+void WriteOutput(Contents contents, Feed& feed, const Location& out, const ConvertOptions& options,
+                 ConvertReport& report) {
+  report.out = out;
+  report.leaves = contents.leaves.size();
+  report.bytes = ArrayBytes(contents.leaves);
+  SaveOptions save{.overwrite = options.overwrite, .compression = options.compression};
+  if (out.store->traits().part_bytes > 0) save.memory_limit = kBucketSaveBytes;
+  if (IsSafetensors(out)) return Export(contents, feed, out, options, report);
+  SaveFrom(out, std::move(contents), feed, save, options.on_progress);
+}
+
+ConvertReport Convert(const Location& source, const Location& out, const ConvertOptions& options) {
+  ConvertReport report;
+  const Checkpoint checkpoint = OpenSource(source, out, options, report);
+  Contents contents = PlanOutput(checkpoint, out, options);
+  CopyFeed feed;
+  for (size_t i = 0; i < contents.leaves.size(); ++i) {
+    feed.Add({&checkpoint, &checkpoint.leaves[i]}, contents.leaves[i].array.zarr.dtype);
+  }
+  WriteOutput(std::move(contents), feed, out, options, report);
+  return report;
+}
+
+uint64_t ParseSize(std::string_view text) {
+  double number = 0;
+  const auto [end, error] =
+      std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
+  std::string unit(end, text.end());
+  std::erase(unit, ' ');
+  std::ranges::transform(unit, unit.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (unit.ends_with('b')) unit.pop_back();
+  const bool is_binary = unit.size() == 2 && unit[1] == 'i';
+  const size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
+  number = std::round(number * std::pow(is_binary ? 1024 : 1000, power));
+  const bool is_unit = unit.empty() || (power > 0 && (unit.size() == 1 || is_binary));
+  if (error == std::errc() && is_unit && number >= 1 && number < 0x1p62) {
+    return static_cast<uint64_t>(number);
+  }
+  Fail(ErrorCode::kInvalid, "\"{}\" is not a size. Give one such as 5GB, 500MiB or 4096",
+       Printable(text));
+}
+
+std::vector<std::string> Omissions(const ConvertReport& report) {
+  std::vector<std::string> sentences;
+  std::vector<std::string> names;
+  names.reserve(report.left_out.size());
+  for (const Path& path : report.left_out) names.push_back(Shown(path));
+  if (!names.empty()) {
+    sentences.push_back("Left out, since safetensors holds only arrays: " +
+                        Abridged(names, kLeftOutNamesShown));
+  }
+  if (!report.other_items.empty()) {
+    sentences.push_back("Left out, being in another format: " + FoldersText(report.other_items));
+  }
+  return sentences;
+}
+
+std::string ConvertText(const ConvertReport& report) {
+  std::string text;
+  for (const Location& source : report.sources) text += fmt::format("read {}\n", source.Shown());
+  text += fmt::format("wrote {} ({}) to {}", Counted(report.leaves, "leaf", "leaves"),
+                      HumanBytes(report.bytes), report.out.Shown());
+  if (report.files.size() > 1)
+    text += " and " + Counted(report.files.size() - 1, "shard", "shards");
+  for (const std::string& sentence : Omissions(report)) text += "\n" + sentence;
+  return text + "\n";
+}
+
+}  // namespace shardkeep

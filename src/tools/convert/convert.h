@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/progress.h"
+#include "tools/convert/array_producer.h"
+#include "tree/selection.h"
+
+namespace shardkeep {
+
+struct ConvertOptions {
+  Selection selection;
+  std::optional<DType> dtype;  // For floating arrays.
+  Compression compression = Compression::kNone;
+  std::optional<uint64_t> max_shard_bytes;
+  bool overwrite = false;
+  Progress on_progress;
+};
+
+struct ConvertReport {
+  std::vector<Location> sources;
+  Location out;                    // What to open: the folder, the safetensors file or its index.
+  std::vector<std::string> files;  // Of a safetensors model, in its folder.
+  uint64_t leaves = 0;
+  uint64_t bytes = 0;                    // Of the arrays, in memory.
+  std::vector<Path> left_out;            // Values that are not arrays, and safetensors cannot hold.
+  std::vector<std::string> other_items;  // As OtherItems gives them. They were not read.
+};
+
+// Writes the selected leaves of `source` to `out`, in bounded memory: as safetensors if its name
+// ends in .safetensors, and otherwise as a checkpoint. It appears whole or not at all.
+ConvertReport Convert(const Location& source, const Location& out, const ConvertOptions& options);
+
+// A number of bytes: "5GB", "500 MiB", "1.5G" or "4096". Anything else is kInvalid.
+uint64_t ParseSize(std::string_view text);
+
+// What was not written, in a sentence for each kind.
+std::vector<std::string> Omissions(const ConvertReport& report);
+std::string ConvertText(const ConvertReport& report);
+
+// The rest are the stages of Convert, for tools that put something between them.
+
+// Opens `source` with only the selected leaves, and notes it in `report`. kInvalid if the options
+// do not suit `out`, or if writing there would harm the source.
+Checkpoint OpenSource(const Location& source, const Location& out, const ConvertOptions& options,
+                      ConvertReport& report);
+
+// The leaves of `source`, one for one and with their new dtypes, in a tree or a step to suit `out`.
+Contents PlanOutput(const Checkpoint& source, const Location& out, const ConvertOptions& options);
+
+void WriteOutput(Contents contents, Feed& feed, const Location& out, const ConvertOptions& options,
+                 ConvertReport& report);
+
+}  // namespace shardkeep

@@ -1,0 +1,84 @@
+#include "tools/convert/copy.h"
+
+#include <utility>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "tools/inspect/listing.h"
+
+namespace shardkeep {
+namespace {
+
+bool IsWithin(const Location& inner, const Location& outer) {
+  std::string folder = outer.Url();
+  if (!folder.ends_with('/')) folder += '/';
+  return (inner.Url() + "/").starts_with(folder);
+}
+
+}  // namespace
+
+Leaf& CopyInput::Add(const Checkpoint& checkpoint, const Leaf& leaf) {
+  sources.push_back({&checkpoint, &leaf});
+  Leaf& added = contents.leaves.emplace_back(leaf);
+  added.array.chunks = std::vector<ChunkRef>();
+  return added;
+}
+
+void CopyFeed::Fill(std::span<const LeafPart> parts) {
+  std::vector<WindowPart> wanted;
+  wanted.reserve(parts.size());
+  for (const LeafPart& part : parts) wanted.emplace_back(leaves_[part.leaf]).into = part.into;
+  reader_.Read(wanted);
+}
+
+void SaveFrom(const Location& destination, Contents contents, Feed& feed,
+              const SaveOptions& options, const Progress& on_progress) {
+  const uint64_t total = ArrayBytes(contents.leaves);
+  const std::string work = "writing " + Printable(BaseName(destination.path));
+  std::vector<size_t> item_sizes;
+  item_sizes.reserve(contents.leaves.size());
+  for (const Leaf& leaf : contents.leaves) item_sizes.push_back(ItemSize(leaf.array.zarr.dtype));
+  const auto bytes_of = [&](const Region& region) {
+    return Volume(region.box.shape) * item_sizes[region.leaf];
+  };
+
+  Save save(destination, {std::move(contents)}, options);
+  Buffer buffer;
+  uint64_t done = 0;
+  for (const Window& window : save.Windows(feed.window_bytes())) {
+    uint64_t bytes = 0;
+    for (const Region& region : window.regions) bytes += bytes_of(region);
+    std::byte* next = buffer.Reserve(bytes).data();
+    std::vector<LeafPart> parts;
+    Sources filled;
+    for (const Region& region : window.regions) {
+      const View view = DenseView(region.box, next, item_sizes[region.leaf]);
+      parts.push_back({region.leaf, view});
+      filled[region.leaf].push_back({view.box, view.data, view.strides});
+      next += bytes_of(region);
+    }
+    feed.Fill(parts);
+    save.Capture(window.end_block, filled);
+    done += bytes;
+    if (on_progress) on_progress(work, done, total);
+  }
+  feed.Finish();
+  save.Finish();
+}
+
+void CopyLeaves(const Location& destination, CopyInput input, const CopyOptions& options) {
+  SK_CHECK(input.sources.size() == input.contents.leaves.size());
+  CopyFeed feed(options.window_bytes);
+  for (const ArraySource& source : input.sources) feed.Add(source, source.leaf->array.zarr.dtype);
+  SaveFrom(destination, std::move(input.contents), feed, options.save, options.on_progress);
+}
+
+void CheckApart(const Location& source, const Location& destination) {
+  if (!IsWithin(destination, source) && !IsWithin(source, destination)) return;
+  Fail(ErrorCode::kInvalid,
+       "cannot write to {}: it overlaps the source, {}. Name a folder outside it",
+       destination.Shown(), source.Shown());
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/progress.h"
+#include "load/window_reader.h"
+#include "save/save.h"
+#include "tools/convert/array_producer.h"
+
+namespace shardkeep {
+
+// A new checkpoint whose arrays come from opened ones.
+struct CopyInput {
+  // As for Save. Each array has the dtype and the shape of its source.
+  Contents contents;
+  std::vector<ArraySource> sources;  // For each leaf; only those of arrays are used.
+
+  // Adds a leaf of `checkpoint` as it is. The result can be given another path.
+  Leaf& Add(const Checkpoint& checkpoint, const Leaf& leaf);
+};
+
+inline constexpr uint64_t kCopyWindowBytes = 32 * kMiB;
+
+// Feeds each leaf from one leaf of an opened checkpoint.
+class CopyFeed final : public Feed {
+ public:
+  explicit CopyFeed(uint64_t window_bytes = kCopyWindowBytes)
+      : window_bytes_(window_bytes), reader_(window_bytes) {}
+
+  // The next leaf, and the dtype that it is to have if it is an array.
+  void Add(const ArraySource& source, DType dtype) { leaves_.push_back({source, {}, dtype}); }
+
+  uint64_t window_bytes() const override { return window_bytes_; }
+  void Fill(std::span<const LeafPart> parts) override;
+  void Finish() override { reader_.Finish(); }
+
+ private:
+  uint64_t window_bytes_;
+  WindowReader reader_;
+  std::vector<WindowPart> leaves_;
+};
+
+// Saves `contents` in bounded memory. Like any save, it leaves the whole checkpoint or none.
+void SaveFrom(const Location& destination, Contents contents, Feed& feed,
+              const SaveOptions& options, const Progress& on_progress);
+
+struct CopyOptions {
+  SaveOptions save;
+  uint64_t window_bytes = kCopyWindowBytes;
+  Progress on_progress;
+};
+
+// SaveFrom, with the arrays as they are.
+void CopyLeaves(const Location& destination, CopyInput input, const CopyOptions& options);
+
+// kInvalid if a save to `destination` would put files into `source`, or replace it.
+void CheckApart(const Location& source, const Location& destination);
+
+}  // namespace shardkeep

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/progress.h"
+#include "tools/convert/array_producer.h"
+#include "tree/contents.h"
+
+namespace shardkeep {
+
+struct ExportOptions {
+  bool overwrite = false;
+  // If set, the model is written as shards and an index. No file is larger, unless one tensor is.
+  std::optional<uint64_t> max_shard_bytes;
+  Progress on_progress;
+};
+
+// Writes the arrays of `contents` as the safetensors model `file`, under their dotted names, and
+// returns the names of its files. The last of them is the one to open, and appears last.
+//
+// A failure leaves nothing new. Overwriting removes the model that was there, sharded or not.
+std::vector<std::string> ExportSafetensors(const Location& file, const Contents& contents,
+                                           Feed& feed, const ExportOptions& options);
+
+}  // namespace shardkeep

@@ -1,0 +1,60 @@
+#include "tools/gc/gc.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "run/removal.h"
+#include "tools/verify/verify.h"
+
+namespace shardkeep {
+namespace {
+
+// A slip of the pen must not rank every step alike, and so delete the best ones.
+void CheckMetricIsKnown(RunDirectory& run, const Retention& retention) {
+  if (!retention.best || BestStep(run.Facts(retention), retention)) return;
+  Fail(ErrorCode::kInvalid, "no step of {} has a number for the metric \"{}\"",
+       run.location().Shown(), Printable(retention.metric));
+}
+
+void CheckNewestIsWhole(const RunDirectory& run, const Progress& on_progress) {
+  const Location newest = run.Where(run.Numbers().back());
+  const bool intact = Verify(newest, {.on_progress = on_progress}).intact();
+  // Reading it takes long, and after a rewind one of the expired steps would be the newest.
+  if (!newest.store->Stat(newest.path)) {
+    Fail(ErrorCode::kNotFound,
+         "the newest step, {}, was removed while it was being checked, so nothing has been "
+         "deleted. Try again.",
+         newest.Shown());
+  }
+  if (intact) return;
+  Fail(ErrorCode::kCorrupt,
+       "the newest step, {}, is damaged, so the older ones may be all there is, and nothing has "
+       "been deleted. Run `shardkeep verify {}`.",
+       newest.Shown(), run.location().Shown());
+}
+
+}  // namespace
+
+GcReport CollectGarbage(const Location& directory, const GcOptions& options) {
+  options.retention.Check();
+  RunDirectory run(directory, options.naming);
+  if (!directory.store->Stat(directory.path)) {
+    Fail(ErrorCode::kNotFound, "there is no folder {}", directory.Shown());
+  }
+  run.CheckIsNoCheckpoint();
+  run.Refresh();
+
+  GcReport report{.deleted = run.Expired(options.retention)};
+  if (!report.deleted.empty()) {
+    CheckMetricIsKnown(run, options.retention);
+    CheckNewestIsWhole(run, options.on_progress);
+  }
+  std::ranges::set_difference(run.Numbers(), report.deleted, std::back_inserter(report.kept));
+  report.leftovers = RemoveLeftovers(directory, options.dry_run);
+  if (options.dry_run) return report;
+  for (const int64_t step : report.deleted) run.Delete(step);
+  return report;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/progress.h"
+#include "run/run_directory.h"
+
+namespace shardkeep {
+
+struct GcOptions {
+  Retention retention;
+  StepNaming naming;
+  bool dry_run = false;
+  Progress on_progress;
+};
+
+// What was removed, or would be.
+struct GcReport {
+  std::vector<int64_t> deleted;
+  std::vector<int64_t> kept;
+  std::vector<std::string> leftovers;
+};
+
+// Applies `retention` to a run, and removes what dead writers left in it.
+// Before it deletes a step it reads the newest one, and is kCorrupt if that is damaged.
+GcReport CollectGarbage(const Location& directory, const GcOptions& options);
+
+}  // namespace shardkeep

@@ -1,0 +1,83 @@
+#include "tools/verify/index_check.h"
+
+#include <algorithm>
+
+#include "base/crc32c.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/thread_pool.h"
+#include "record/file_names.h"
+#include "record/problems.h"
+#include "record/record_reader.h"
+#include "record/styles.h"
+
+namespace shardkeep {
+namespace {
+
+void CheckRecordCopy(const Location& directory, std::vector<Problem>& problems) {
+  const std::optional<std::string> copy = ReadIndexFile(directory / kRecordCopyName);
+  if (copy == ReadIndexFile(directory / kRecordName)) return;
+  const auto [kind, text] = orbax::Adding(
+      orbax::FileFault(directory, std::string(kRecordCopyName),
+                       copy ? fmt::format("differs from {}", kRecordName) : "is missing"),
+      "It is only the spare copy of the index");
+  problems.push_back({kind, text});
+}
+
+bool HasChanged(const Location& directory, const FileDigest& written) {
+  const Location file = directory / written.path;
+  const std::optional<FileInfo> info = file.store->Stat(file.path);
+  if (!info || info->is_directory || info->size != written.size) return false;
+  return Crc32c(ReadIndexFile(file).value_or("")) != written.crc;
+}
+
+}  // namespace
+
+std::optional<std::string> ReadIndexFile(const Location& file) {
+  try {
+    return file.store->Get(file.path, kMaxRecordBytes);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNotFound) throw;
+    return std::nullopt;
+  }
+}
+
+bool IsRecordOfItem(const Record& record) {
+  return std::ranges::count(record.derived, orbax::kStepMetadataName, &FileDigest::path) == 0;
+}
+
+void CheckCustomFiles(Checkpoint& checkpoint) {
+  for (const FileDigest& file : CustomFiles(checkpoint)) {
+    const Location location = checkpoint.directory / file.path;
+    const std::optional<FileInfo> info = location.store->Stat(location.path);
+    // Opening has reported another size.
+    if (!info || info->size != file.size || IsIntact(checkpoint.directory, file)) continue;
+    checkpoint.problems.push_back(
+        {"damaged_custom_file",
+         fmt::format("{} does not match its checksum: it was edited, or damaged on a disk or "
+                     "during a copy",
+                     Printable(file.path)),
+         true});
+  }
+}
+
+void CheckDerivedFiles(const Location& directory, std::vector<Problem>& problems) {
+  std::vector<Problem> already_reported;
+  const std::optional<Record> record = ReadRecord(directory, already_reported);
+  if (!record) return;
+  if (already_reported.empty() && !IsRecordOfItem(*record)) CheckRecordCopy(directory, problems);
+
+  const std::vector<FileDigest>& files = record->derived;
+  std::vector<uint8_t> changed(files.size());
+  ParallelFor(files.size(), directory.store->traits().parallelism,
+              [&](size_t i, int /*worker*/) { changed[i] = HasChanged(directory, files[i]); });
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (changed[i] == 0) continue;
+    problems.push_back(
+        {"damaged_file", fmt::format("{} does not match its checksum: it was edited, or damaged on "
+                                     "a disk or during a copy. It can be made again from {}",
+                                     Printable(files[i].path), kRecordName)});
+  }
+}
+
+}  // namespace shardkeep

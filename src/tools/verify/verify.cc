@@ -1,0 +1,244 @@
+#include "tools/verify/verify.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <mutex>
+
+#include "array/to_double.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "commit/pending.h"
+#include "load/load.h"
+#include "load/read.h"
+#include "open/locate.h"
+#include "tools/verify/index_check.h"
+#include "tools/verify/other_items.h"
+
+namespace shardkeep {
+namespace {
+
+// Each holds a chunk or two, which keeps the whole within 256 MiB on a machine of any size.
+constexpr int kMaxVerifyThreads = 8;
+constexpr size_t kMaxDamageProblems = 10;
+
+bool HasChecksum(const Array& array, const Contents& contents) {
+  if (!array.chunks.empty() && contents.files[array.chunks[0].file].crc) return true;
+  return std::ranges::any_of(array.zarr.codecs, [](const Codec& codec) {
+    return codec.kind == Codec::Kind::kCrc32c || codec.kind == Codec::Kind::kGzip;
+  });
+}
+
+// Thread-safe.
+class NonFiniteCounter {
+ public:
+  void Count(const Leaf& leaf, const ConstView& piece) {
+    const DTypeClass kind = ClassOf(leaf.array.zarr.dtype);
+    if (kind != DTypeClass::kFloating && kind != DTypeClass::kComplex) return;
+    uint64_t nan = 0;
+    uint64_t infinite = 0;
+    ForEachReal(piece, leaf.array.zarr.dtype, [&](std::span<const double> values) {
+      for (const double value : values) {
+        if (!std::isfinite(value)) ++(std::isnan(value) ? nan : infinite);
+      }
+    });
+    if (nan + infinite == 0) return;
+    const std::lock_guard lock(mutex_);
+    counts_[&leaf].nan += nan;
+    counts_[&leaf].infinite += infinite;
+  }
+
+  // What was read of a leaf that then failed its checksum means nothing.
+  std::vector<NonFiniteLeaf> OfWholeLeaves() const {
+    std::vector<NonFiniteLeaf> found;
+    for (const auto& [leaf, count] : counts_) {
+      if (leaf->lost.empty()) found.push_back({leaf->path, count.nan, count.infinite});
+    }
+    return found;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<const Leaf*, NonFiniteLeaf> counts_;
+};
+
+// Counts decoded pieces and not chunks, since a whole array may be one. Thread-safe.
+struct Meter {
+  const Progress& on_progress;
+  std::string work;
+  uint64_t total = 0;
+  uint64_t done = 0;
+  std::mutex mutex{};
+
+  void Advance(uint64_t bytes) {
+    if (!on_progress) return;
+    const std::lock_guard lock(mutex);
+    on_progress(work, done += bytes, total);
+  }
+};
+
+// What is wrong with each bad chunk of one leaf.
+struct Damage {
+  uint64_t chunks = 0;
+  std::string example;
+};
+
+void NoteDamage(const std::map<Leaf*, Damage>& damaged, std::vector<Problem>& problems) {
+  size_t noted = 0;
+  for (const auto& [leaf, damage] : damaged) {
+    leaf->lost = damage.example;
+    if (++noted > kMaxDamageProblems) continue;
+    std::string message =
+        fmt::format("{} has {}: {}", Shown(leaf->path),
+                    Counted(damage.chunks, "bad chunk", "bad chunks"), damage.example);
+    if (noted == 1) message += ". The bytes changed after the save, on a disk or during a copy";
+    problems.push_back({"damaged_chunk", std::move(message), true});
+  }
+  if (noted <= kMaxDamageProblems) return;
+  problems.push_back(
+      {"damaged_chunk",
+       fmt::format("there are bad chunks in {} too",
+                   Counted(noted - kMaxDamageProblems, "other leaf", "other leaves")),
+       true});
+}
+
+void Summarize(const Checkpoint& checkpoint, Verdict& verdict) {
+  verdict.problems = checkpoint.problems;
+  verdict.leaves = checkpoint.leaves.size();
+  for (const Leaf& leaf : checkpoint.leaves) {
+    if (!leaf.lost.empty()) verdict.lost.push_back({leaf.path, leaf.lost});
+    if (leaf.kind != LeafKind::kArray) continue;
+    verdict.bytes += leaf.lost.empty() ? leaf.array.zarr.bytes() : 0;
+    verdict.arrays += 1;
+    verdict.arrays_without_checksums += HasChecksum(leaf.array, checkpoint) ? 0 : 1;
+  }
+  if (!verdict.problems.empty()) verdict.state = Health::kRecoverable;
+  const bool loses_files =
+      std::ranges::count(verdict.problems, "damaged_custom_file", &Problem::kind) > 0;
+  if (!verdict.lost.empty() || loses_files) verdict.state = Health::kDamaged;
+}
+
+Verdict Unreadable(const Location& location, const Error& error, const VerifyOptions& options) {
+  return {.location = location,
+          .state = Health::kDamaged,
+          .problems = {{"unreadable", error.what(), true}},
+          .quick = options.quick};
+}
+
+Verdict VerifyOne(const Location& location, const VerifyOptions& options) {
+  try {
+    Checkpoint checkpoint = OpenForLoad(location);
+    return Examine(checkpoint, options);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt) throw;
+    return Unreadable(location, error, options);
+  }
+}
+
+// Nothing if the step was deleted meanwhile, as a training job that is still running does.
+std::optional<Verdict> VerifyStep(const Location& step, const VerifyOptions& options) {
+  Verdict verdict;
+  try {
+    verdict = VerifyOne(step, options);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNotFound) throw;
+    verdict = Unreadable(step, error, options);
+  }
+  const bool is_gone = verdict.state != Health::kHealthy && !step.store->Stat(step.path) &&
+                       step.store->List(step.path, "").empty();
+  return is_gone ? std::nullopt : std::optional(std::move(verdict));
+}
+
+Verification VerifyRun(const Location& run, const VerifyOptions& options) {
+  Verification result;
+  result.run = run;
+  for (Step& step : ListSteps(run)) {
+    std::optional<Verdict> verdict;
+    if (step.state == StepState::kCommitted) {
+      verdict = VerifyStep(run / step.name, options);
+      if (!verdict) continue;
+      static_cast<Verdict&>(result) = *verdict;
+    }
+    result.steps.push_back({std::move(step), std::move(verdict)});
+  }
+  if (!result.location.store) {
+    static_cast<Verdict&>(result) = VerifyOne(NewestStep(run).location, options);
+  }
+  return result;
+}
+
+}  // namespace
+
+std::string_view NameOf(Health health) {
+  constexpr std::array<std::string_view, 3> kNames = {"healthy", "recoverable", "damaged"};
+  return kNames[static_cast<size_t>(health)];
+}
+
+std::string_view Verdict::checksums() const {
+  if (arrays_without_checksums == 0 && !format.empty()) return "all";
+  return arrays_without_checksums == arrays ? "none" : "some";
+}
+
+std::vector<NonFiniteLeaf> ReadEveryChunk(Checkpoint& checkpoint, const VerifyOptions& options) {
+  NonFiniteCounter counter;
+  Meter meter{options.on_progress, "reading " + Printable(BaseName(checkpoint.location.path))};
+  std::vector<Leaf*> leaves;
+  std::vector<ReadRequest> requests;
+  for (Leaf& leaf : checkpoint.leaves) {
+    if (leaf.kind != LeafKind::kArray || !leaf.lost.empty()) continue;
+    const auto visit = [&](const ConstView& piece) {
+      if (options.nan) counter.Count(leaf, piece);
+      meter.Advance(Volume(piece.box.shape) * ItemSize(leaf.array.zarr.dtype));
+    };
+    meter.total += leaf.array.zarr.bytes();
+    leaves.push_back(&leaf);
+    requests.push_back({.leaf = &leaf, .dtype = leaf.array.zarr.dtype, .visit = visit});
+  }
+
+  std::map<Leaf*, Damage> damaged;
+  const auto on_damage = [&](size_t request, const Error& error) {
+    Damage& damage = damaged[leaves[request]];
+    // The same one, whatever the order of the threads.
+    if (++damage.chunks == 1 || error.what() < damage.example) damage.example = error.what();
+  };
+  ReadArrays(checkpoint, requests, {.on_damage = on_damage, .max_threads = kMaxVerifyThreads});
+  NoteDamage(damaged, checkpoint.problems);
+  return counter.OfWholeLeaves();
+}
+
+Verdict Examine(Checkpoint& checkpoint, const VerifyOptions& options) {
+  Verdict verdict{
+      .location = checkpoint.location, .format = checkpoint.format, .quick = options.quick};
+  if (!checkpoint.id.empty()) CheckDerivedFiles(checkpoint.directory, checkpoint.problems);
+  if (!options.quick) verdict.non_finite = ReadEveryChunk(checkpoint, options);
+  if (!options.quick) CheckCustomFiles(checkpoint);
+  verdict.other_items = OtherItems(checkpoint);
+  Summarize(checkpoint, verdict);
+  return verdict;
+}
+
+const StepVerdict* Verification::NewestIntact() const {
+  for (size_t i = steps.size(); i-- > 0;) {
+    if (const auto& verdict = steps[i].verdict; verdict && verdict->intact()) return &steps[i];
+  }
+  return nullptr;
+}
+
+bool Verification::HasFindingsInAnyStep() const {
+  return has_findings() || std::ranges::any_of(steps, [](const StepVerdict& each) {
+           return each.verdict && each.verdict->has_findings();
+         });
+}
+
+Verification Verify(const Location& location, const VerifyOptions& options) {
+  if (options.quick && options.nan) {
+    Fail(ErrorCode::kInvalid, "a quick check reads no values, so it cannot look for NaN");
+  }
+  WaitForSavesAt(location);
+  const Place place = Locate(location);
+  if (place.kind == PlaceKind::kRun) return VerifyRun(place.location, options);
+  return {VerifyOne(place.location, options)};
+}
+
+}  // namespace shardkeep

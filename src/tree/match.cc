@@ -1,0 +1,239 @@
+#include "tree/match.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "array/cast.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr size_t kMostListed = 6;
+
+bool HoldsData(const Leaf& leaf) {
+  const bool nothing = leaf.kind == LeafKind::kNone || leaf.kind == LeafKind::kEmpty ||
+                       leaf.kind == LeafKind::kStatic;
+  return !nothing || !leaf.lost.empty();
+}
+
+// Equal exactly where the texts of the keys are.
+std::string Identity(std::span<const Key> keys) {
+  ByteWriter out;
+  for (const Key& key : keys) out.String(key.text());
+  return out.Take();
+}
+
+bool IsScalarInteger(const Leaf& leaf) {
+  const ZarrArray& zarr = leaf.array.zarr;
+  return leaf.kind == LeafKind::kInteger || (leaf.kind == LeafKind::kArray && zarr.shape.empty() &&
+                                             ClassOf(zarr.dtype) == DTypeClass::kInteger);
+}
+
+bool Fits(const Leaf& stored, const Target& target) {
+  // Reading it will say what happened to it.
+  if (!stored.lost.empty()) return true;
+  if (target.any_array) return stored.kind == LeafKind::kArray;
+  if (target.kind == LeafKind::kInteger || target.array.form == ArrayForm::kPythonScalar) {
+    if (IsScalarInteger(target)) return IsScalarInteger(stored);
+  }
+  if (stored.kind != target.kind) return false;
+  if (stored.kind != LeafKind::kArray) return true;
+
+  const Array& from = stored.array;
+  const Array& to = target.array;
+  if (to.form == ArrayForm::kBytes) {
+    return from.zarr.dtype == DType::kUint8 && from.zarr.shape.size() == 1;
+  }
+  if (from.zarr.shape != to.zarr.shape) return false;
+  if (from.zarr.dtype != to.zarr.dtype) {
+    return from.key_impl.empty() && to.key_impl.empty() && CanCast(from.zarr.dtype, to.zarr.dtype);
+  }
+  // Plain key data is the same bits, and is all that old writers kept of a key.
+  return from.key_impl.empty() || to.key_impl.empty() || from.key_impl == to.key_impl;
+}
+
+// The candidate that `name` most likely was meant to be: a slip of a few letters, or the same leaf
+// at another depth.
+std::string NearMiss(const std::string& name, const std::vector<std::string>& candidates) {
+  constexpr size_t kMostCompared = 5000;
+  constexpr size_t kLongestCompared = 256;
+  std::string best;
+  size_t best_distance = std::max<size_t>(2, name.size() / 3) + 1;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    const std::string& candidate = candidates[i];
+    if (candidate.ends_with("." + name) || name.ends_with("." + candidate) ||
+        candidate == name + ".value" || name == candidate + ".value") {
+      return candidate;
+    }
+    if (i >= kMostCompared || std::max(name.size(), candidate.size()) > kLongestCompared) continue;
+    if (const size_t distance = EditDistance(name, candidate); distance < best_distance) {
+      best = candidate;
+      best_distance = distance;
+    }
+  }
+  return best;
+}
+
+struct Differences {
+  std::vector<std::string> unfit;  // Whole lines.
+  std::vector<std::string> missing;
+  std::vector<std::string> extra;
+};
+
+void AddSection(std::string& message, const std::vector<std::string>& lines,
+                std::string_view heading) {
+  if (lines.empty()) return;
+  message += fmt::format("\n{} {}:\n  {}", Counted(lines.size(), "leaf", "leaves"), heading,
+                         Abridged(lines, kMostListed, "\n  "));
+}
+
+void ReportDifferences(const Checkpoint& checkpoint, Differences found,
+                       const MatchOptions& options) {
+  for (size_t i = 0; i < std::min(kMostListed, found.missing.size()); ++i) {
+    const std::string near = NearMiss(found.missing[i], found.extra);
+    if (!near.empty()) found.missing[i] += fmt::format(" (the checkpoint has {})", near);
+  }
+  std::string message;
+  AddSection(message, found.unfit, "of another shape or type");
+  if (!options.keep_missing) {
+    AddSection(message, found.missing, "only in the target (missing=\"keep\" keeps their values)");
+  }
+  if (!options.ignore_extra) {
+    AddSection(message, found.extra, "only in the checkpoint (extra=\"ignore\" skips them)");
+  }
+  const std::string where = checkpoint.location.Shown();
+  if (!message.empty())
+    Fail(ErrorCode::kMismatch, "{} does not match the target.{}", where, message);
+  if (found.missing.empty()) return;
+  Log(LogLevel::kWarning, fmt::format("{} lacks {}, kept from the target: {}", where,
+                                      Counted(found.missing.size(), "leaf", "leaves"),
+                                      Abridged(found.missing, kMostListed)));
+}
+
+// The stored leaves by path, each of which can be taken once.
+class StoredLeaves {
+ public:
+  explicit StoredLeaves(const std::vector<Leaf>& leaves) : leaves_(leaves) {
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      const Path& path = leaves[i].path;
+      if (HoldsData(leaves[i])) free_.emplace(Identity(path), i);
+      if (const auto depth = PerProcessDepth(path)) {
+        per_process_.insert(Identity(std::span(path).first(*depth)));
+        per_process_.insert(Identity(std::span(path).first(*depth + 1)));
+      }
+    }
+  }
+
+  std::optional<size_t> Take(std::span<const Key> keys) {
+    const auto [first, end] = free_.equal_range(Identity(keys));
+    if (first == end) return std::nullopt;
+    // A dict can have both 1 and "1".
+    auto chosen = std::find_if(first, end, [&](const auto& entry) {
+      return std::ranges::equal(leaves_[entry.second].path, keys, {}, &Key::type, &Key::type);
+    });
+    if (chosen == end) chosen = first;
+    const size_t index = chosen->second;
+    free_.erase(chosen);
+    return index;
+  }
+
+  // For keys that no leaf has, once all others are taken: the one leaf left with the same name.
+  std::optional<size_t> TakeByName(std::span<const Key> keys) {
+    if (!by_name_) {
+      by_name_.emplace();
+      for (const size_t index : Untaken()) by_name_->emplace(NameOf(leaves_[index].path), index);
+    }
+    const std::string name = NameOf(Path(keys.begin(), keys.end()));
+    if (by_name_->count(name) != 1) return std::nullopt;
+    return Take(leaves_[by_name_->find(name)->second].path);
+  }
+
+  // Whether `keys` lead to a per-process value, or to one process's part of it.
+  bool HasPerProcess(std::span<const Key> keys) const {
+    return per_process_.contains(Identity(keys));
+  }
+
+  std::vector<size_t> Untaken() const {
+    std::vector<size_t> indices;
+    indices.reserve(free_.size());
+    for (const auto& [identity, index] : free_) indices.push_back(index);
+    std::ranges::sort(indices);
+    return indices;
+  }
+
+ private:
+  const std::vector<Leaf>& leaves_;
+  std::unordered_multimap<std::string, size_t> free_;
+  std::optional<std::unordered_multimap<std::string, size_t>> by_name_;
+  std::unordered_set<std::string> per_process_;
+};
+
+// Whether the targets spell out the name of the step's only item, which its leaves leave out.
+bool NamesSoleItem(const Checkpoint& checkpoint, const std::vector<Target>& targets) {
+  const auto under_item = [&](const Leaf& leaf) {
+    return !leaf.path.empty() && leaf.path[0].text() == checkpoint.sole_item;
+  };
+  return !checkpoint.sole_item.empty() && std::ranges::none_of(checkpoint.leaves, under_item) &&
+         std::ranges::any_of(targets, under_item);
+}
+
+}  // namespace
+
+std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
+                                                const std::vector<Target>& targets,
+                                                const MatchOptions& options) {
+  StoredLeaves stored(checkpoint.leaves);
+  const bool names_item = NamesSoleItem(checkpoint, targets);
+  std::unordered_set<std::string> own_values;  // Per-process values, and this process's parts.
+  std::vector<std::optional<size_t>> sources(targets.size());
+  std::vector<size_t> wanting;  // The targets that need a leaf.
+  const size_t skipped = names_item ? 1 : 0;
+  const auto is_in_reach = [&](const Target& target) {
+    return !names_item || target.path.at(0).text() == checkpoint.sole_item;
+  };
+
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const Target& target = targets[i];
+    const bool in_reach = is_in_reach(target);
+    const std::span<const Key> keys = std::span(target.path).subspan(skipped);
+    if (const auto depth = PerProcessDepth(target.path); depth && in_reach) {
+      const std::span<const Key> value = keys.first(*depth - skipped);
+      const std::span<const Key> part = keys.first(*depth - skipped + 1);
+      own_values.insert({Identity(value), Identity(part)});
+      if (stored.HasPerProcess(value) && !stored.HasPerProcess(part)) continue;
+    }
+    if (!HoldsData(target)) continue;
+    wanting.push_back(i);
+    if (in_reach) sources[i] = stored.Take(keys);
+  }
+
+  Differences found;
+  for (const size_t i : wanting) {
+    const Target& target = targets[i];
+    if (!sources[i] && is_in_reach(target)) {
+      sources[i] = stored.TakeByName(std::span(target.path).subspan(skipped));
+    }
+    if (!sources[i]) {
+      found.missing.push_back(Shown(target.path));
+    } else if (const Leaf& leaf = checkpoint.leaves[*sources[i]]; !Fits(leaf, target)) {
+      found.unfit.push_back(fmt::format("{}: {} in the checkpoint, {} in the target",
+                                        Shown(target.path), Describe(leaf), Describe(target)));
+    }
+  }
+
+  for (const size_t index : stored.Untaken()) {
+    const std::span<const Key> keys = checkpoint.leaves[index].path;
+    const std::optional<size_t> depth = PerProcessDepth(checkpoint.leaves[index].path);
+    const bool of_another_process = depth && own_values.contains(Identity(keys.first(*depth))) &&
+                                    !own_values.contains(Identity(keys.first(*depth + 1)));
+    if (!of_another_process) found.extra.push_back(Shown(checkpoint.leaves[index].path));
+  }
+  ReportDifferences(checkpoint, std::move(found), options);
+  return sources;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "tree/tree.h"
+
+namespace shardkeep {
+
+// A leaf of an old tree, and its name in a new one.
+struct Move {
+  size_t leaf = 0;
+  std::string name;
+};
+
+// The tree that has these leaves under these names, in depth-first order.
+//
+// The part of a name that changes is cut at its dots, unless the old keys held dots too. A
+// container that has the same keys as before keeps its kind and its order. Any other becomes a dict
+// if its kind would need them all. kMismatch if a name is taken, or leads through another leaf.
+std::vector<Leaf> Regrouped(std::vector<Leaf> leaves, const std::vector<Move>& moves);
+
+}  // namespace shardkeep
