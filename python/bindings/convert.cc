@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "cli/console.h"
+#include "terminal/reports.h"
 #include "tools/convert/average.h"
 
 namespace shardkeep::python {

@@ -80,7 +80,7 @@ bool AllHave(Group& group, const std::string& phase, const std::string& text) {
     return std::string(std::ranges::count(texts, texts[0]) == std::ssize(texts) ? "same" : "");
   };
   return !group
-              .Exchange(
+              .RunRound(
                   phase, [&] { return text; }, compare)
               .empty();
 }
@@ -104,7 +104,7 @@ void BindGroup(nb::module_& module) {
       .def(
           "broadcast",
           [](Group& self, const std::string& phase, const std::string& text) {
-            return self.Exchange(
+            return self.RunRound(
                 phase, [] { return std::string(); }, [&](const auto& /*nothing*/) { return text; });
           },
           "phase"_a, "text"_a, nb::call_guard<Unlocked>())

@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "orbax_extras/orbax_run.h"
 #include "run/resume.h"
 
 namespace shardkeep::python {
@@ -31,10 +32,13 @@ void BindOptions(nb::module_& module) {
       .def(nb::init<Count, TriggerOptions, Retention, StepNaming, std::string, bool, bool, bool>(),
            "every_steps"_a.none(), "trigger"_a, "retention"_a, "naming"_a, "metadata"_a,
            "read_only"_a, "shared"_a, "incremental"_a = false)
-      .def_rw("create", &ManagerOptions::create)
-      .def_rw("replace_metadata", &ManagerOptions::replace_metadata)
-      .def_rw("remove_temporaries", &ManagerOptions::remove_temporaries)
-      .def_rw("trash", &ManagerOptions::trash);
+      .def(
+          "follow_orbax",
+          [](ManagerOptions& self, bool create, bool remove_temporaries, std::string trash) {
+            self.extension = std::make_shared<OrbaxRun>(
+                OrbaxRun::Options{create, remove_temporaries, std::move(trash)});
+          },
+          "create"_a, "remove_temporaries"_a, "trash"_a);
   nb::enum_<Due>(module, "Due")
       .value("NO", Due::kNo)
       .value("YES", Due::kYes)

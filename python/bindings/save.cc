@@ -15,6 +15,7 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "commit/pending.h"
+#include "orbax_extras/orbax_save.h"
 
 namespace shardkeep::python {
 namespace {
@@ -68,6 +69,10 @@ class HeldSources {
   std::unordered_map<size_t, std::vector<Py_buffer>> buffers_;
   Sources sources_;
 };
+
+Attachments& AttachmentsOf(Save& save) {
+  return dynamic_cast<OrbaxSave&>(save.extension()).attachments();
+}
 
 void BindInputs(nb::module_& module) {
   nb::class_<HeldSources>(module, "Sources")
@@ -128,8 +133,7 @@ void BindInputs(nb::module_& module) {
           "follow_orbax",
           [](SaveInput& self, const std::map<std::string, ItemStyle>& styles, bool among_others) {
             self.contents.styles = {styles.begin(), styles.end()};
-            self.first_process_rules = true;
-            self.among_others = among_others;
+            self.extension = std::make_shared<OrbaxSave>(among_others);
           },
           "styles"_a, "among_others"_a);
 }
@@ -197,16 +201,16 @@ void BindSave(nb::module_& module) {
                    "pieces: list[typing.Any]) -> None"))
       .def(
           "folder_of",
-          [](Save& self, const std::string& item) { return self.attachments().FolderOf(item); },
+          [](Save& self, const std::string& item) { return AttachmentsOf(self).FolderOf(item); },
           nb::call_guard<Unlocked>())
       .def(
           "set_custom_writers",
           [](Save& self, std::function<std::string()> wait, std::function<std::string()> finalize) {
-            self.attachments().set_writers({std::move(wait), std::move(finalize)});
+            AttachmentsOf(self).set_writers({std::move(wait), std::move(finalize)});
           },
           "wait"_a, "finalize"_a)
       .def("finish", &Save::Finish, nb::call_guard<Unlocked>())
-      .def("detach", [](std::shared_ptr<Save> self) { return PendingSave::Start(std::move(self)); })
+      .def("detach", [](std::shared_ptr<Save> self) { return FinishInBackground(std::move(self)); })
       .def("abort", [](Save& self, const nb::str& reason) {
         const std::string text = FromPython(reason);
         const nb::gil_scoped_release release;

@@ -145,7 +145,7 @@ void BindStore(nb::module_& module) {
   nb::class_<Location>(module, "Location")
       .def_prop_ro("url", [](const Location& self) { return ToPython(self.Url()); })
       .def_prop_ro("is_local",
-                   [](const Location& self) { return self.store->traits().has_directories; });
+                   [](const Location& self) { return self.store->abilities().keeps_directories; });
   module.def("open_local", [](const nb::bytes& path) {
     return OpenLocal({path.c_str(), path.size()});
   });

@@ -9,9 +9,8 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "cli/run.h"
-#include "terminal/repair_text.h"
+#include "terminal/reports.h"
 #include "terminal/tree_text.h"
-#include "terminal/verify_text.h"
 
 namespace shardkeep::python {
 namespace {

@@ -7,7 +7,6 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "tree/residence.h"
 
 namespace shardkeep::python {
 namespace {

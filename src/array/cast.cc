@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "array/elements.h"
-#include "array/float_cast.h"
 #include "base/error.h"
 
 namespace shardkeep {

@@ -25,4 +25,7 @@ bool HasUnusedBits(DType dtype);
 // Does nothing for other types.
 void ClearUnusedBits(DType dtype, MutableBytes elements);
 
+// Cast, for two different floating types.
+void CastFloats(DType from, const std::byte* in, DType to, std::byte* out, size_t count);
+
 }  // namespace shardkeep

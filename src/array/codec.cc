@@ -8,7 +8,7 @@
 #include <memory>
 #include <new>
 
-#include "array/blosc_scratch.h"
+#include "array/decompressor.h"
 #include "array/elements.h"
 #include "base/crc32c.h"
 #include "base/error.h"

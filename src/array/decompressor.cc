@@ -7,9 +7,10 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include <array>
+#include <cstddef>
 #include <new>
 
-#include "array/blosc_scratch.h"
 #include "base/error.h"
 
 namespace shardkeep {
@@ -122,6 +123,17 @@ void FailDecodesShort() {
 
 void FailDecodesLong() {
   Fail(ErrorCode::kCorrupt, "it decodes to more bytes than its shape needs");
+}
+
+void LetBloscReuseScratch() {
+  constexpr size_t kCachedPerSize = 7;
+  constexpr size_t kSizeStep = 16;
+  constexpr size_t kLongestSliver = 104;
+  for (size_t size = 24; size <= kLongestSliver; size += kSizeStep) {
+    std::array<void* volatile, kCachedPerSize> pieces{};  // Volatile, so that the calls are made.
+    for (auto& piece : pieces) piece = operator new(size);
+    for (void* piece : pieces) operator delete(piece);
+  }
 }
 
 }  // namespace shardkeep

@@ -1,8 +1,6 @@
 // Every floating type but float64 widens exactly to float32, so a cast is a widening and then a
 // narrowing, and rounds once. Rounding is to the nearest value, and to the even one at a tie.
 
-#include "array/float_cast.h"
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -10,6 +8,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "array/cast.h"
 #include "array/elements.h"
 #include "base/error.h"
 

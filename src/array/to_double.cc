@@ -9,15 +9,15 @@
 
 namespace shardkeep {
 
-size_t PartsOf(DType dtype) { return ClassOf(dtype) == DTypeClass::kComplex ? 2 : 1; }
+size_t ComponentsOf(DType dtype) { return ClassOf(dtype) == DTypeClass::kComplex ? 2 : 1; }
 
-void ToReals(DType dtype, const std::byte* elements, std::span<double> out) {
-  Cast(PartsOf(dtype) == 2 ? PartOf(dtype) : dtype, elements, DType::kFloat64,
+void ToDoubles(DType dtype, const std::byte* elements, std::span<double> out) {
+  Cast(ComponentsOf(dtype) == 2 ? PartOf(dtype) : dtype, elements, DType::kFloat64,
        std::as_writable_bytes(out).data(), out.size());
 }
 
-void ForEachReal(const ConstView& view, DType dtype,
-                 const std::function<void(std::span<const double>)>& visit) {
+void ForEachDouble(const ConstView& view, DType dtype,
+                   const std::function<void(std::span<const double>)>& visit) {
   const size_t item_size = ItemSize(dtype);
   const auto count = static_cast<size_t>(Volume(view.box.shape));
   const std::byte* elements = ContiguousRun(view, view.box, item_size);
@@ -27,11 +27,11 @@ void ForEachReal(const ConstView& view, DType dtype,
     CopyRegion(view.box, view, DenseView(view.box, dense.data(), item_size), item_size);
     elements = dense.data();
   }
-  const size_t parts = PartsOf(dtype);
-  std::array<double, 2 * kRealsBatch> reals;
-  for (size_t done = 0; done < count; done += kRealsBatch) {
-    const size_t batch = std::min(kRealsBatch, count - done);
-    ToReals(dtype, elements + done * item_size, {reals.data(), batch * parts});
+  const size_t parts = ComponentsOf(dtype);
+  std::array<double, 2 * kDoublesBatch> reals;
+  for (size_t done = 0; done < count; done += kDoublesBatch) {
+    const size_t batch = std::min(kDoublesBatch, count - done);
+    ToDoubles(dtype, elements + done * item_size, {reals.data(), batch * parts});
     for (size_t i = 0; parts == 2 && i < batch; ++i) {
       reals[i] = std::hypot(reals[2 * i], reals[2 * i + 1]);
     }

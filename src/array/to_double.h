@@ -11,17 +11,17 @@
 namespace shardkeep {
 
 // Elements are converted this many at a time, so that they stay in the cache.
-inline constexpr size_t kRealsBatch = 2048;
+inline constexpr size_t kDoublesBatch = 2048;
 
 // 2 for a complex type, and otherwise 1.
-size_t PartsOf(DType dtype);
+size_t ComponentsOf(DType dtype);
 
-// Fills `out`, which has PartsOf(dtype) places for each element.
-void ToReals(DType dtype, const std::byte* elements, std::span<double> out);
+// Fills `out`, which has ComponentsOf(dtype) places for each element.
+void ToDoubles(DType dtype, const std::byte* elements, std::span<double> out);
 
 // Passes the elements of `view` in batches, with magnitudes for complex ones.
-void ForEachReal(const ConstView& view, DType dtype,
-                 const std::function<void(std::span<const double>)>& visit);
+void ForEachDouble(const ConstView& view, DType dtype,
+                   const std::function<void(std::span<const double>)>& visit);
 
 // An element of an integer type, without the rounding that a double would bring.
 long double ExactInteger(DType dtype, const std::byte* element);

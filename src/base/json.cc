@@ -22,9 +22,9 @@ constexpr std::array<NonFinite, 3> kNonFinite = {{
     {"-Infinity", -std::numeric_limits<double>::infinity()},
 }};
 
-const NonFinite* NonFiniteAt(std::string_view text) {
+const NonFinite* NonFiniteNamed(std::string_view token) {
   for (const NonFinite& each : kNonFinite) {
-    if (text.starts_with(each.token)) return &each;
+    if (token == each.token) return &each;
   }
   return nullptr;
 }
@@ -36,23 +36,19 @@ struct Disguised {
   std::string text;
 };
 
-// The position of the quote that closes the string opened at `at`, or the end of the text.
-size_t EndOfString(std::string_view text, size_t at) {
-  for (++at; at < text.size() && text[at] != '"'; ++at) {
-    if (text[at] == '\\') ++at;
-  }
-  return at;
+bool IsWordCharacter(char c) {
+  return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '-' ||
+         c == '+' || c == '.';
 }
 
 Disguised CheckDepthAndDisguise(std::string_view text) {
   Disguised result;
   size_t copied = 0;
   int64_t depth = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
+  for (size_t at = 0, size = 0; at < text.size(); at += size) {
+    size = JsonTokenSize(text.substr(at));
     const char c = text[at];
-    if (c == '"') {
-      at = EndOfString(text, at);
-    } else if (c == '[' || c == '{') {
+    if (c == '[' || c == '{') {
       if (++depth > kMaxJsonDepth) {
         Fail(ErrorCode::kCorrupt, "its JSON is nested more than {} deep", kMaxJsonDepth);
       }
@@ -61,13 +57,11 @@ Disguised CheckDepthAndDisguise(std::string_view text) {
     } else if (c == '\0') {
       // The parser would take it for the end, and ignore what follows.
       Fail(ErrorCode::kCorrupt, "it is not valid JSON: byte {} is zero", at);
-    } else if (const NonFinite* number =
-                   c > '9' || c == '-' ? NonFiniteAt(text.substr(at)) : nullptr) {
+    } else if (const NonFinite* number = NonFiniteNamed(text.substr(at, size))) {
       if (result.marker.empty()) result.marker = RandomHex(16);
       result.text.append(text.substr(copied, at - copied));
       result.text += fmt::format("\"{}{}\"", result.marker, number->token);
-      copied = at + number->token.size();
-      at = copied - 1;
+      copied = at + size;
     }
   }
   if (!result.marker.empty()) result.text.append(text.substr(copied));
@@ -77,7 +71,7 @@ Disguised CheckDepthAndDisguise(std::string_view text) {
 void Unmask(Json& value, const std::string& marker) {
   if (value.is_string()) {
     const std::string_view text = value.get_ref<const std::string&>();
-    if (text.starts_with(marker)) value = NonFiniteAt(text.substr(marker.size()))->value;
+    if (text.starts_with(marker)) value = NonFiniteNamed(text.substr(marker.size()))->value;
   } else if (value.is_structured()) {
     for (auto child = value.begin(); child != value.end(); ++child) {
       if (value.is_object() && child.key().starts_with(marker)) {
@@ -96,6 +90,32 @@ std::string Reason(const Json::exception& error) {
 }
 
 }  // namespace
+
+size_t JsonTokenSize(std::string_view text) {
+  size_t size = 1;
+  if (text[0] == '"') {
+    while (size < text.size() && text[size] != '"') size += text[size] == '\\' ? 2 : 1;
+    return size + 1;
+  }
+  while (IsWordCharacter(text[0]) && size < text.size() && IsWordCharacter(text[size])) ++size;
+  return size;
+}
+
+bool IsJsonWord(std::string_view token) { return IsWordCharacter(token[0]); }
+
+std::string StrictJson(std::string_view json) {
+  std::string out;
+  while (!json.empty()) {
+    const std::string_view token = json.substr(0, JsonTokenSize(json));
+    json.remove_prefix(token.size());
+    if (NonFiniteNamed(token) != nullptr) {
+      AppendJsonQuoted(out, token);
+    } else if (const auto byte = static_cast<uint8_t>(token[0]); byte > ' ' && byte < 0x80) {
+      out += token;  // Neither space nor a byte-order mark.
+    }
+  }
+  return out.empty() ? "null" : out;
+}
 
 Json ParseJson(std::string_view text) {
   const Disguised disguised = CheckDepthAndDisguise(text);

@@ -7,15 +7,10 @@
 #include "base/error.h"
 #include "base/json.h"
 
-namespace shardkeep::orbax {
+namespace shardkeep {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
-bool IsWordCharacter(char c) {
-  return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '-' ||
-         c == '+' || c == '.';
-}
 
 }  // namespace
 
@@ -66,14 +61,17 @@ bool JsonCursor::Continues(char close) {
   return more;
 }
 
+std::string_view JsonCursor::Token() {
+  const size_t start = at_;
+  at_ += JsonTokenSize(text_.substr(start));
+  if (at_ <= text_.size()) return text_.substr(start, at_ - start);
+  at_ = text_.size();
+  Reject("a quote");
+}
+
 std::string_view JsonCursor::QuotedString() {
-  Expect('"');
-  const size_t start = at_ - 1;
-  size_t end = at_;
-  while (end < text_.size() && text_[end] != '"') end += text_[end] == '\\' ? 2 : 1;
-  at_ = std::min(end + 1, text_.size());
-  if (end >= text_.size()) Reject("a quote");
-  return text_.substr(start, at_ - start);
+  if (Peek() != '"') Reject("`\"`");
+  return Token();
 }
 
 std::string_view JsonCursor::String(std::string& scratch) {
@@ -90,10 +88,9 @@ std::string JsonCursor::String() {
 }
 
 std::string_view JsonCursor::Word() {
-  if (!IsWordCharacter(Peek())) Reject("a value");
-  const size_t start = at_;
-  while (at_ < text_.size() && IsWordCharacter(text_[at_])) ++at_;
-  return text_.substr(start, at_ - start);
+  Peek();
+  if (!IsJsonWord(text_.substr(at_))) Reject("a value");
+  return Token();
 }
 
 int64_t JsonCursor::Integer() {
@@ -142,4 +139,4 @@ std::string OptionalJson(JsonCursor& in) {
   return value.is_null() || value == Json::object() ? "" : std::string(text);
 }
 
-}  // namespace shardkeep::orbax
+}  // namespace shardkeep

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace shardkeep::orbax {
+namespace shardkeep {
 
 // Walks through JSON text without building it in memory. Orbax's files take megabytes, their order
 // matters, and what comes before a cut is worth having: ParseJson serves none of these.
@@ -47,6 +47,7 @@ class JsonCursor {
  private:
   // A view of the text, or of `scratch` if there are escapes.
   std::string_view String(std::string& scratch);
+  std::string_view Token();
   std::string_view QuotedString();
   std::string_view Word();
   bool Open(char open, char close);
@@ -66,4 +67,4 @@ std::string CheckedJson(std::string_view text);
 // The text of the next value, or "" if that is null or an empty object.
 std::string OptionalJson(JsonCursor& in);
 
-}  // namespace shardkeep::orbax
+}  // namespace shardkeep

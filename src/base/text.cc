@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -35,6 +36,20 @@ CodePoint FirstCodePoint(std::string_view text) {
 bool MovesTheCursor(uint32_t c) {
   return c < 0x20 || (c >= 0x7f && c < 0xa0) || (c >= 0x2028 && c <= 0x202e) ||
          (c >= 0x2066 && c <= 0x2069);
+}
+
+// Levenshtein distance, in bytes.
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
 }
 
 }  // namespace
@@ -91,17 +106,26 @@ std::string Abridged(const std::vector<std::string>& items, size_t most,
   return out;
 }
 
-size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
-    }
+std::vector<size_t> LikelyMeant(std::string_view name, const std::vector<std::string>& candidates,
+                                size_t max_typos,
+                                const std::function<bool(std::string_view)>& is_related) {
+  // Comparing takes quadratic time, so these keep a hint about a huge tree to a few seconds.
+  constexpr size_t kLongestCompared = 256;
+  constexpr size_t kMostCompared = 50'000;
+  std::vector<size_t> found;
+  for (size_t i = 0; is_related && i < candidates.size(); ++i) {
+    if (is_related(candidates[i])) found.push_back(i);
   }
-  return row.back();
+  if (!found.empty()) return found;
+  std::multimap<size_t, size_t> by_typos;
+  for (size_t i = 0; i < std::min(candidates.size(), kMostCompared); ++i) {
+    const auto [shorter, longer] = std::minmax({name.size(), candidates[i].size()});
+    if (longer > kLongestCompared || longer - shorter > max_typos) continue;
+    const size_t typos = EditDistance(name, candidates[i]);
+    if (typos <= max_typos) by_typos.emplace(typos, i);
+  }
+  for (const auto& [typos, i] : by_typos) found.push_back(i);
+  return found;
 }
 
 }  // namespace shardkeep

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,7 +25,11 @@ std::string Counted(uint64_t count, std::string_view one, std::string_view many)
 std::string Abridged(const std::vector<std::string>& items, size_t most,
                      std::string_view separator = ", ");
 
-// Levenshtein distance, in bytes.
-size_t EditDistance(std::string_view a, std::string_view b);
+// For "did you mean": the positions of the candidates that `name` may have been meant to be. These
+// are all that are related to it, in the caller's sense, or if there are none, those that are at
+// most `max_typos` edits away, nearest first.
+std::vector<size_t> LikelyMeant(std::string_view name, const std::vector<std::string>& candidates,
+                                size_t max_typos,
+                                const std::function<bool(std::string_view)>& is_related = nullptr);
 
 }  // namespace shardkeep

@@ -32,7 +32,7 @@ std::string_view Environment(const char* name) {
 bool IsCapableTerminal(int fd) { return isatty(fd) == 1 && Environment("TERM") != "dumb"; }
 
 // The width is 0 for anything but a terminal that knows its own.
-Style StyleOf(int fd) {
+Theme ThemeOf(int fd) {
   winsize size{};
   ioctl(fd, TIOCGWINSZ, &size);
   return {.color = IsCapableTerminal(fd) && Environment("NO_COLOR").empty(), .width = size.ws_col};
@@ -56,7 +56,7 @@ Console::Console(StoreOpener opener, DeviceChecks device_checks, bool json)
     : opener_(std::move(opener)),
       device_checks_(std::move(device_checks)),
       json_(json),
-      style_(StyleOf(STDOUT_FILENO)),
+      theme_(ThemeOf(STDOUT_FILENO)),
       next_draw_s_(kFirstDrawSeconds) {}
 
 Console::~Console() { ClearBar(); }
@@ -80,7 +80,7 @@ void Console::Print(std::string_view text) {
 void Console::PrintError(std::string_view message) {
   ClearBar();
   WriteAll(STDERR_FILENO,
-           fmt::format("{} {}\n", StyleOf(STDERR_FILENO).Paint(Tone::kBad, "shardkeep:"), message));
+           fmt::format("{} {}\n", ThemeOf(STDERR_FILENO).Paint(Tone::kBad, "shardkeep:"), message));
 }
 
 Progress Console::progress() {
@@ -100,7 +100,7 @@ void Console::DrawBar(std::string_view work, uint64_t done, uint64_t total) {
   const std::string line =
       fmt::format("{} {} {}  {} of {}", work, bar, percent, HumanBytes(done), HumanBytes(total));
   // A line that wraps could not be drawn over.
-  const size_t width = StyleOf(STDERR_FILENO).width;
+  const size_t width = ThemeOf(STDERR_FILENO).width;
   const bool fits = width == 0 || DisplayWidth(line) < width;
   WriteAll(STDERR_FILENO, fmt::format("{}{}", kClearLine, fits ? line : percent));
   bar_is_shown_ = true;

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "base/clock.h"
-#include "base/json_text.h"
+#include "base/json.h"
 #include "base/progress.h"
 #include "store/location.h"
 #include "terminal/text_layout.h"
@@ -26,7 +26,7 @@ class Console {
 
   // Whether the command is to print one JSON object instead of text.
   bool json() const { return json_; }
-  const Style& style() const { return style_; }
+  const Theme& theme() const { return theme_; }
 
   // Output that nobody reads any more is dropped. Any other failure is kStorage.
   void Print(std::string_view text);
@@ -43,7 +43,7 @@ class Console {
   StoreOpener opener_;
   DeviceChecks device_checks_;
   bool json_;
-  Style style_;
+  Theme theme_;
   Stopwatch stopwatch_;
   double next_draw_s_;
   bool bar_is_shown_ = false;

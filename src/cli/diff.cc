@@ -59,10 +59,10 @@ Table::Cell Explanation(const LeafDifference& difference) {
 }
 
 std::string DiffText(const Checkpoint& a, const Checkpoint& b, const Differences& differences,
-                     const Style& style) {
+                     const Theme& theme) {
   const std::string heading =
-      fmt::format("a: {}\nb: {}\n", style.Paint(Tone::kStrong, a.location.Shown()),
-                  style.Paint(Tone::kStrong, b.location.Shown()));
+      fmt::format("a: {}\nb: {}\n", theme.Paint(Tone::kStrong, a.location.Shown()),
+                  theme.Paint(Tone::kStrong, b.location.Shown()));
   const std::string equal = Counted(differences.equal_leaves, "leaf is", "leaves are");
   if (differences.leaves.empty())
     return fmt::format("{}No difference: {} equal.\n", heading, equal);
@@ -77,7 +77,7 @@ std::string DiffText(const Checkpoint& a, const Checkpoint& b, const Differences
     }
     table.Add(std::move(row));
   }
-  return fmt::format("{}\n{}\n{}, and {} equal.\n", heading, table.Text(style),
+  return fmt::format("{}\n{}\n{}, and {} equal.\n", heading, table.Text(theme),
                      Counted(differences.leaves.size(), "leaf differs", "leaves differ"), equal);
 }
 
@@ -101,7 +101,7 @@ class DiffImpl final : public Command {
     if (console.json()) {
       console.Print(DiffFields(a, b, differences));
     } else {
-      console.Print(DiffText(a, b, differences, console.style()));
+      console.Print(DiffText(a, b, differences, console.theme()));
     }
     return differences.leaves.empty() ? Status::kSuccess : Status::kFinding;
   }

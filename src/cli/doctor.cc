@@ -67,10 +67,10 @@ class DoctorImpl final : public Command {
     std::vector<DoctorCheck> checks;
     options.on_check = [&](const DoctorCheck& check) {
       checks.push_back(check);
-      print_text(CheckText(check, console.style()));
+      print_text(CheckText(check, console.theme()));
     };
     RunDoctor(folder, options);
-    print_text(CheckSummaryText(checks, console.style()));
+    print_text(CheckSummaryText(checks, console.theme()));
 
     const bool ok = std::ranges::count(checks, CheckState::kFailed, &DoctorCheck::state) == 0;
     if (console.json()) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/clock.h"
 #include "terminal/text_layout.h"
 #include "tools/inspect/listing.h"
 

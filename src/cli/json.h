@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/json_text.h"
+#include "base/json.h"
 #include "tree/contents.h"
 
 namespace shardkeep::cli {

@@ -1,4 +1,6 @@
+#include "base/clock.h"
 #include "base/error.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/json.h"
@@ -33,7 +35,7 @@ JsonText RunFields(const Location& run, const std::vector<StepSummary>& summarie
 }
 
 std::string RunText(const Location& run, const std::vector<StepSummary>& summaries,
-                    const Style& style) {
+                    const Theme& theme) {
   Table table("rllrll");
   table.AddHeading({"step", "name", "saved", "size", "", "metrics"});
   uint64_t committed = 0;
@@ -52,9 +54,9 @@ std::string RunText(const Location& run, const std::vector<StepSummary>& summari
     committed += is_committed ? 1 : 0;
     bytes += summary.stored_bytes;
   }
-  return fmt::format("{}\na run of {}, {} stored\n{}", style.Paint(Tone::kStrong, run.Shown()),
+  return fmt::format("{}\na run of {}, {} stored\n{}", theme.Paint(Tone::kStrong, run.Shown()),
                      Counted(committed, "step", "steps"), HumanBytes(bytes),
-                     summaries.empty() ? "" : table.Text(style, "  "));
+                     summaries.empty() ? "" : table.Text(theme, "  "));
 }
 
 JsonText TreeFields(const Checkpoint& checkpoint, size_t depth) {
@@ -100,7 +102,7 @@ JsonText KeysFields(const std::vector<RawKey>& keys) {
   return fields;
 }
 
-std::string KeysText(const std::vector<RawKey>& keys, const Style& style) {
+std::string KeysText(const std::vector<RawKey>& keys, const Theme& theme) {
   Table table("lrl");
   for (const RawKey& key : keys) {
     const std::string place = fmt::format("{} at {}", Printable(key.file), key.offset);
@@ -108,7 +110,7 @@ std::string KeysText(const std::vector<RawKey>& keys, const Style& style) {
                {HumanBytes(key.size)},
                {key.file.empty() || key.file == key.key ? "" : place, Tone::kFaint}});
   }
-  return table.Text(style);
+  return table.Text(theme);
 }
 
 class LsImpl final : public Command {
@@ -133,16 +135,16 @@ class LsImpl final : public Command {
     if (keys_) {
       const std::vector<RawKey> keys = ListRawKeys(location);
       console.json() ? console.Print(KeysFields(keys))
-                     : console.Print(KeysText(keys, console.style()));
+                     : console.Print(KeysText(keys, console.theme()));
     } else if (place.kind == PlaceKind::kRun && !depth_) {
       const std::vector<StepSummary> steps = SummarizeSteps(location);
       console.json() ? console.Print(RunFields(location, steps))
-                     : console.Print(RunText(location, steps, console.style()));
+                     : console.Print(RunText(location, steps, console.theme()));
     } else {
       const Checkpoint checkpoint = OpenCheckpoint(location);
       const size_t depth = depth_.value_or(kMaxTreeDepth);
       console.json() ? console.Print(TreeFields(checkpoint, depth))
-                     : console.Print(TreeText(checkpoint, {.depth = depth}, console.style()) +
+                     : console.Print(TreeText(checkpoint, {.depth = depth}, console.theme()) +
                                      OtherItemsLine(OtherItems(checkpoint)));
     }
     return Status::kSuccess;

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/json.h"
+#include "terminal/reports.h"
 
 namespace shardkeep::cli {
 namespace {

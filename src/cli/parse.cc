@@ -5,6 +5,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <charconv>
 
 #include "base/error.h"
@@ -77,11 +78,10 @@ void Declare(const Usage& usage, CLI::App& program) {
 }
 
 [[noreturn]] void FailUnknown(const std::string& word, const std::vector<Usage>& commands) {
-  std::string hint;
-  for (const Usage& usage : commands) {
-    if (EditDistance(word, usage.name) <= kMaxTypos)
-      hint = fmt::format(" Did you mean {}?", usage.name);
-  }
+  std::vector<std::string> names(commands.size());
+  std::ranges::transform(commands, names.begin(), &Usage::name);
+  const std::vector<size_t> near = LikelyMeant(word, names, kMaxTypos);
+  const std::string hint = near.empty() ? "" : fmt::format(" Did you mean {}?", names[near[0]]);
   Fail(ErrorCode::kInvalid, "\"{}\" is not a command.{} See `shardkeep --help`.", Printable(word),
        hint);
 }

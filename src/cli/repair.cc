@@ -2,7 +2,7 @@
 
 #include "cli/command.h"
 #include "cli/json.h"
-#include "terminal/repair_text.h"
+#include "terminal/reports.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -54,7 +54,7 @@ class RepairImpl final : public Command {
     if (console.json()) {
       console.Print(ReportFields(report));
     } else {
-      console.Print(RepairText(report, console.style()));
+      console.Print(RepairText(report, console.theme()));
     }
     return report.is_complete() ? Status::kSuccess : Status::kFinding;
   }

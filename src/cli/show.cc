@@ -5,15 +5,16 @@
 
 #include "array/to_double.h"
 #include "base/error.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/json.h"
 #include "load/load.h"
 #include "open/open.h"
 #include "terminal/tree_text.h"
+#include "tools/inspect/listing.h"
 #include "tools/inspect/slice.h"
 #include "tools/inspect/statistics.h"
-#include "tree/paths.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -27,9 +28,10 @@ std::string ElementText(DType dtype, const std::byte* element, bool json) {
   if (ClassOf(dtype) == DTypeClass::kInteger)
     return fmt::format("{:.0f}", ExactInteger(dtype, element));
   std::array<double, 2> parts{};
-  ToReals(dtype, element, {parts.data(), PartsOf(dtype)});
+  ToDoubles(dtype, element, {parts.data(), ComponentsOf(dtype)});
   if (dtype == DType::kBool) return JsonBool(parts[0] != 0);
-  if (PartsOf(dtype) == 1) return json ? JsonNumber(parts[0]) : fmt::format("{:.6g}", parts[0]);
+  if (ComponentsOf(dtype) == 1)
+    return json ? JsonNumber(parts[0]) : fmt::format("{:.6g}", parts[0]);
   return json ? fmt::format("[{},{}]", JsonNumber(parts[0]), JsonNumber(parts[1]))
               : fmt::format("{:.6g}{:+.6g}j", parts[0], parts[1]);
 }
@@ -69,7 +71,7 @@ class Values {
   size_t width_ = 0;
 };
 
-std::string HistogramText(const Statistics& statistics, const Style& style) {
+std::string HistogramText(const Statistics& statistics, const Theme& theme) {
   if (statistics.bins.size() < 2) return "";
   const uint64_t fullest = std::ranges::max(statistics.bins);
   Table table("rrl");
@@ -82,10 +84,10 @@ std::string HistogramText(const Statistics& statistics, const Style& style) {
     if (bar.empty() && count > 0) bar = "▏";
     table.Add({{fmt::format("{:.4g}", statistics.edges[i])}, {std::to_string(count)}, {bar}});
   }
-  return "\n" + table.Text(style);
+  return "\n" + table.Text(theme);
 }
 
-std::string StatisticsText(const Statistics& statistics, const Style& style) {
+std::string StatisticsText(const Statistics& statistics, const Theme& theme) {
   if (statistics.count < 2) return "";
   std::string text = "\n";
   if (statistics.finite() > 0) {
@@ -95,8 +97,8 @@ std::string StatisticsText(const Statistics& statistics, const Style& style) {
   const Tone tone = statistics.finite() < statistics.count ? Tone::kBad : Tone::kPlain;
   text += fmt::format(
       "{} elements: {} zero, {}\n", statistics.count, statistics.zeros,
-      style.Paint(tone, fmt::format("{} NaN, {} infinite", statistics.nan, statistics.infinite)));
-  return text + HistogramText(statistics, style);
+      theme.Paint(tone, fmt::format("{} NaN, {} infinite", statistics.nan, statistics.infinite)));
+  return text + HistogramText(statistics, theme);
 }
 
 std::string JsonStatistics(const Statistics& statistics) {
@@ -117,9 +119,9 @@ std::string JsonStatistics(const Statistics& statistics) {
   return fields.Object();
 }
 
-std::string Heading(const Leaf& leaf, const Style& style) {
+std::string Heading(const Leaf& leaf, const Theme& theme) {
   std::string text =
-      fmt::format("{}: {}", style.Paint(Tone::kStrong, Shown(leaf.path)), Describe(leaf));
+      fmt::format("{}: {}", theme.Paint(Tone::kStrong, Shown(leaf.path)), Describe(leaf));
   if (leaf.kind == LeafKind::kArray) text += ", " + HumanBytes(leaf.array.zarr.bytes());
   if (const auto& sharding = leaf.array.sharding) {
     text += ", " + ShardingText(leaf.array);
@@ -142,12 +144,12 @@ void ShowArray(const ArraySource& source, std::string_view indices, Console& con
     fields.Add("values", statistics.corner_shape == slice.box.shape ? values : "null");
     return console.Print(fields);
   }
-  std::string text = Heading(leaf, console.style());
+  std::string text = Heading(leaf, console.theme());
   if (!indices.empty()) {
     text += fmt::format("[{}] has the shape {}\n", Printable(indices),
                         ShapeText(slice.Kept(slice.box.shape)));
   }
-  console.Print(text + values + "\n" + StatisticsText(statistics, console.style()));
+  console.Print(text + values + "\n" + StatisticsText(statistics, console.theme()));
 }
 
 void ShowOther(const Leaf& leaf, Console& console) {
@@ -156,7 +158,7 @@ void ShowOther(const Leaf& leaf, Console& console) {
       is_json || leaf.kind == LeafKind::kString || leaf.kind == LeafKind::kInteger;
   if (!console.json()) {
     return console.Print(
-        Heading(leaf, console.style()) +
+        Heading(leaf, console.theme()) +
         (has_text ? Printable(is_json ? StrictJson(leaf.text) : leaf.text) + "\n" : ""));
   }
   JsonText fields = LeafFields(leaf);

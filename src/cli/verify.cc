@@ -2,7 +2,7 @@
 
 #include "cli/command.h"
 #include "cli/json.h"
-#include "terminal/verify_text.h"
+#include "terminal/reports.h"
 #include "tools/inspect/listing.h"
 
 namespace shardkeep::cli {
@@ -74,7 +74,7 @@ class VerifyImpl final : public Command {
     if (console.json()) {
       console.Print(VerificationFields(verification));
     } else {
-      console.Print(VerificationText(verification, console.style()));
+      console.Print(VerificationText(verification, console.theme()));
     }
     return verification.HasFindingsInAnyStep() ? Status::kFinding : Status::kSuccess;
   }

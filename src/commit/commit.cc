@@ -8,8 +8,7 @@
 #include "base/log.h"
 #include "base/thread_pool.h"
 #include "commit/destination_state.h"
-#include "commit/in_place_commit.h"
-#include "open/steps.h"
+#include "record/file_names.h"
 #include "record/record.h"
 #include "record/writer_id.h"
 
@@ -35,10 +34,10 @@ class StagedCommit final : public Commit {
   const Location& directory() const override { return staging_; }
 
   void Publish(const Contents& contents) override {
-    IndexFiles index = DeriveIndexFiles(contents);
-    index.derived.push_back({std::string(kRecordName), std::move(index.record)});
-    index.derived.push_back(std::move(index.marker));
-    PutFiles(staging_, index.derived, PutMode::kUnseen);
+    IndexFiles index = MakeIndexFiles(contents);
+    index.others.push_back({std::string(kRecordName), std::move(index.record)});
+    index.others.push_back(std::move(index.marker));
+    PutFiles(staging_, index.others, PutMode::kUnseen);
     CheckInterrupt();
 
     const InterruptScope shield(nullptr);
@@ -67,7 +66,7 @@ class StagedCommit final : public Commit {
       if (error.code() != ErrorCode::kExists) throw;
     }
     // Whatever is there now may have come while the data was being written.
-    if (SurveyDestination(destination_, overwrite_).has_other_files || !overwrite_) {
+    if (ExamineDestination(destination_, overwrite_).has_other_files || !overwrite_) {
       Fail(ErrorCode::kExists, "another writer has put files into {} during this save",
            destination_.Shown());
     }
@@ -101,23 +100,23 @@ std::unique_ptr<Commit> Commit::Choose(const Location& destination, const std::s
          destination.Shown(), kTemporaryMark);
   }
   Store& store = *destination.store;
-  Survey survey = SurveyDestination(destination, options.overwrite, options.among_others);
-  bool staged = !options.in_place && store.traits().has_directories;
-  switch (survey.state) {
-    case Survey::State::kAbsent:
+  DestinationState found = ExamineDestination(destination, options.overwrite, options.among_others);
+  bool staged = !options.in_place && store.abilities().renames;
+  switch (found.kind) {
+    case DestinationState::Kind::kAbsent:
       break;
-    case Survey::State::kEmpty:
+    case DestinationState::Kind::kEmpty:
       // The user's folder keeps its identity and permissions, but a step must appear at once.
       staged = staged && options.is_step;
       break;
-    case Survey::State::kUnused:
+    case DestinationState::Kind::kUnused:
       staged = false;
       break;
-    case Survey::State::kCheckpoint:
-      staged = staged && !survey.has_other_files && store.CanExchange(destination.path);
+    case DestinationState::Kind::kCheckpoint:
+      staged = staged && !found.has_other_files && store.CanExchange(destination.path);
       break;
   }
-  if (!staged) return InPlaceCommit(destination, id, options.overwrite, std::move(survey));
+  if (!staged) return InPlaceCommit(destination, id, options.overwrite, std::move(found));
   TryCleanUp(destination,
              [&] { RemoveDeadStaging(destination.Parent(), StagingPrefix(destination)); });
   return std::make_unique<StagedCommit>(destination, id, options.overwrite);
@@ -136,13 +135,14 @@ std::vector<std::string> RemoveDeadStaging(const Location& parent, const std::st
     const Location folder = parent / entry.name;
     const std::string id =
         entry.name.substr(std::min(mark + kTemporaryMark.size() + 1, entry.name.size()));
-    if (IsWriterAlive(id) == true || !IsAbandoned(id, LastChange(folder, entry))) continue;
+    if (IsWriterAlive(id) == true ||
+        !IsAbandoned(id, LastChange(folder, entry), parent.store->clock()))
+      continue;
     removed.push_back(entry.name);
     if (dry_run) continue;
     // It may be a replaced or deleted checkpoint, whose old name a power cut could bring back; and
     // a writer that was only silent must find all of its folder or none.
-    parent.store->traits().has_directories ? RemoveFolder(folder)
-                                           : parent.store->RemoveAll(folder.path);
+    parent.store->abilities().renames ? RemoveFolder(folder) : parent.store->RemoveAll(folder.path);
   }
   return removed;
 }
@@ -170,7 +170,7 @@ void RemoveFiles(const Location& directory, const std::vector<std::string>& file
   Store& store = *directory.store;
   ParallelFor(files.size(), store.traits().parallelism,
               [&](size_t i, int /*worker*/) { store.Remove((directory / files[i]).path); });
-  if (!store.traits().has_directories) return;
+  if (!store.abilities().keeps_directories) return;
   std::set<std::string_view, std::greater<>> folders;
   for (const std::string& file : files) {
     for (auto path = ParentPath(file); !path.empty(); path = ParentPath(path)) folders.insert(path);

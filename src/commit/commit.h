@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "commit/destination_state.h"
 #include "formats/orbax/index/index_files.h"
 #include "store/location.h"
 #include "tree/contents.h"
@@ -24,7 +25,7 @@ class Commit {
     bool overwrite = false;
     bool is_step = false;
     bool in_place = false;      // Forces that protocol.
-    bool among_others = false;  // See SurveyDestination.
+    bool among_others = false;  // See ExamineDestination.
   };
 
   // Writes nothing. kExists if the destination cannot be used.
@@ -71,5 +72,10 @@ void CheckStillThere(const Location& directory, const std::vector<DataFile>& fil
 
 // Runs clean-up that must not fail the work it follows: a failure is logged as a warning.
 void TryCleanUp(const Location& where, const std::function<void()>& clean_up) noexcept;
+
+// The protocol for buckets, for private folders, and for folders that cannot or should not be
+// swapped for another.
+std::unique_ptr<Commit> InPlaceCommit(const Location& destination, const std::string& id,
+                                      bool overwrite, DestinationState found);
 
 }  // namespace shardkeep

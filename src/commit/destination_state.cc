@@ -6,18 +6,13 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/orbax/index/index_files.h"
 #include "ocdbt/reader.h"
 #include "open/folder.h"
 #include "record/file_names.h"
 #include "record/record_reader.h"
-#include "record/writer_id.h"
 
 namespace shardkeep {
 namespace {
-
-constexpr std::string_view kProbePrefix = ".shardkeep-probe-";
-constexpr std::string_view kPartSuffix = "-part";
 
 // A folder that holds one of these is a checkpoint.
 constexpr std::array<std::string_view, 5> kTellingNames = {
@@ -73,15 +68,15 @@ void ListDataFiles(const Location& root, const std::string& below,
   }
 }
 
-Survey SurveyWithoutIndex(const Location& folder, const std::vector<FileInfo>& entries) {
+DestinationState StateWithoutIndex(const Location& folder, const std::vector<FileInfo>& entries) {
   std::vector<std::string> files;
   ListDataFiles(folder, "", entries, files);
   const auto marker = std::ranges::find_if(files, IsPartMarker);
-  if (marker == files.end()) return {Survey::State::kUnused};
-  Survey survey{Survey::State::kCheckpoint, std::string(*WriterOfFile(*marker))};
-  std::erase_if(files, [&](const std::string& path) { return WriterOfFile(path) != survey.id; });
-  survey.files = std::move(files);
-  return survey;
+  if (marker == files.end()) return {DestinationState::Kind::kUnused};
+  DestinationState found{DestinationState::Kind::kCheckpoint, std::string(*WriterOfFile(*marker))};
+  std::erase_if(files, [&](const std::string& path) { return WriterOfFile(path) != found.id; });
+  found.files = std::move(files);
+  return found;
 }
 
 std::optional<Record> RecordIfReadable(const Location& folder) {
@@ -106,15 +101,15 @@ bool TellsOfOrbax(std::string_view path) {
 }
 
 // Only our record says exactly which files are the checkpoint's.
-Survey SurveyCheckpoint(const Location& folder) {
-  Survey survey{Survey::State::kCheckpoint};
+DestinationState StateOfCheckpoint(const Location& folder) {
+  DestinationState found{DestinationState::Kind::kCheckpoint};
   const std::optional<Record> record = RecordIfReadable(folder);
   std::set<std::string, std::less<>> own(kTellingNames.begin(), kTellingNames.end());
   for (const std::string_view name : kOtherOwnNames) own.emplace(name);
   std::vector<FileInfo> listing = folder.store->Walk(folder.path);
   if (record) {
-    survey.id = record->id;
-    for (const FileDigest& file : record->derived) own.emplace(TopName(file.path));
+    found.id = record->id;
+    for (const FileDigest& file : record->index_files) own.emplace(TopName(file.path));
     for (const FileDigest& file : record->attached) own.emplace(TopName(file.path));
   } else {
     for (const FileInfo& file : listing) {
@@ -124,19 +119,20 @@ Survey SurveyCheckpoint(const Location& folder) {
   for (FileInfo& file : listing) {
     const std::optional<std::string_view> writer = WriterOfFile(file.name);
     // Another save may be under way here.
-    if (writer && writer != survey.id) continue;
+    if (writer && writer != found.id) continue;
     if (writer || own.contains(TopName(file.name))) {
-      survey.files.push_back(std::move(file.name));
+      found.files.push_back(std::move(file.name));
     } else if (!IsDisposable(file.name)) {
-      survey.has_other_files = true;
+      found.has_other_files = true;
     }
   }
-  return survey;
+  return found;
 }
 
 }  // namespace
 
-Survey SurveyDestination(const Location& destination, bool overwrite, bool among_others) {
+DestinationState ExamineDestination(const Location& destination, bool overwrite,
+                                    bool among_others) {
   Store& store = *destination.store;
   const std::optional<FileInfo> info = store.Stat(destination.path);
   if (!info) return {};
@@ -145,41 +141,22 @@ Survey SurveyDestination(const Location& destination, bool overwrite, bool among
          destination.Shown());
   }
   const std::vector<FileInfo> entries = store.List(destination.path, "");
-  if (entries.empty()) return {Survey::State::kEmpty};
+  if (entries.empty()) return {DestinationState::Kind::kEmpty};
 
   const bool indexed =
       std::ranges::any_of(kTellingNames, [&](auto name) { return Has(entries, name); }) ||
       HasMsgpackTree(destination, entries);
   if (!indexed && among_others && !Folder(destination).HasOurData()) {
-    return {Survey::State::kUnused};
+    return {DestinationState::Kind::kUnused};
   }
-  Survey survey =
-      indexed ? Survey{Survey::State::kCheckpoint} : SurveyWithoutIndex(destination, entries);
-  if (survey.state == Survey::State::kCheckpoint && !overwrite) {
+  DestinationState found = indexed ? DestinationState{DestinationState::Kind::kCheckpoint}
+                                   : StateWithoutIndex(destination, entries);
+  if (found.kind == DestinationState::Kind::kCheckpoint && !overwrite) {
     Fail(ErrorCode::kExists,
          "{} already holds a checkpoint. Save somewhere else, or pass overwrite=True.",
          destination.Shown());
   }
-  return indexed ? SurveyCheckpoint(destination) : survey;
+  return indexed ? StateOfCheckpoint(destination) : found;
 }
-
-std::string_view TopName(std::string_view path) { return path.substr(0, path.find('/')); }
-
-std::optional<std::string_view> WriterOfFile(std::string_view path) {
-  const std::string_view name = BaseName(path);
-  if (name.starts_with(kProbePrefix)) return LeadingWriterId(name.substr(kProbePrefix.size()));
-  // Orbax's own data files are 32 digits with nothing after them.
-  if (BaseName(ParentPath(path)) != orbax::kDataFolder || name.size() <= kWriterIdDigits)
-    return std::nullopt;
-  return name[kWriterIdDigits] == '-' ? LeadingWriterId(name) : std::nullopt;
-}
-
-std::string PartMarkerPath(std::string_view id, int rank) {
-  return fmt::format("d/{}-{}{}", id, rank, kPartSuffix);
-}
-
-bool IsPartMarker(std::string_view path) { return path.ends_with(kPartSuffix); }
-
-std::string ProbePath(std::string_view id) { return fmt::format("{}{}", kProbePrefix, id); }
 
 }  // namespace shardkeep

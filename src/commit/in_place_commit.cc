@@ -1,5 +1,3 @@
-#include "commit/in_place_commit.h"
-
 #include <algorithm>
 #include <cerrno>
 #include <map>
@@ -8,6 +6,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/thread_pool.h"
+#include "commit/commit.h"
 #include "ocdbt/reader.h"
 #include "record/file_names.h"
 #include "record/record.h"
@@ -18,16 +17,16 @@ namespace {
 
 class InPlace final : public Commit {
  public:
-  InPlace(Location destination, std::string id, bool overwrite, Survey survey)
+  InPlace(Location destination, std::string id, bool overwrite, DestinationState found)
       : destination_(std::move(destination)),
         id_(std::move(id)),
         overwrite_(overwrite),
-        survey_(std::move(survey)) {}
+        found_(std::move(found)) {}
 
   const Location& directory() const override { return destination_; }
 
   void Publish(const Contents& contents) override {
-    IndexFiles index = DeriveIndexFiles(contents);
+    IndexFiles index = MakeIndexFiles(contents);
     store().SyncDirectory(destination_.path);
     SyncAncestors(destination_);
     CheckStillThere(destination_, contents.files);
@@ -40,10 +39,10 @@ class InPlace final : public Commit {
     // writes that one's files if it is not the one that it has just served.
     bool superseded = false;
     for (;; superseded = true) {
-      PutDerived(index, /*replacing=*/superseded || IsReplacing());
+      PutIndexFiles(index, /*replacing=*/superseded || IsReplacing());
       std::string current = store().Get(RecordPath(), kMaxRecordBytes);
       if (current == index.record) break;
-      index = DeriveIndexFiles(DecodeRecord(current));
+      index = MakeIndexFiles(DecodeRecord(current));
       index.record = std::move(current);
     }
     TryCleanUp(destination_, [&] {
@@ -56,7 +55,7 @@ class InPlace final : public Commit {
     PutFiles(destination_, {{PartMarkerPath(id_, rank), "\n"}}, PutMode::kUnseen);
     SyncAncestors(destination_);
     // A record of this save shows that the folder is process 0's as well, which has cleaned it.
-    if (survey_.state == Survey::State::kAbsent || CurrentId() == id_) return;
+    if (found_.kind == DestinationState::Kind::kAbsent || CurrentId() == id_) return;
     TryCleanUp(destination_, [&] { RemoveObsolete({}); });
   }
 
@@ -66,7 +65,7 @@ class InPlace final : public Commit {
       if (IsReplacing()) return;
       const Record record = DecodeRecord(store().Get(RecordPath(), kMaxRecordBytes));
       std::vector<std::string> files = {std::string(kRecordCopyName)};
-      for (const FileDigest& file : record.derived) files.push_back(file.path);
+      for (const FileDigest& file : record.index_files) files.push_back(file.path);
       RemoveDurably({std::string(orbax::kCommitFileName)});
       RemoveDurably(files);
       RemoveDurably({std::string(kRecordName)});
@@ -74,7 +73,7 @@ class InPlace final : public Commit {
       return;
     }
     RemoveOwnFiles();
-    if (survey_.state == Survey::State::kAbsent && store().traits().has_directories) {
+    if (found_.kind == DestinationState::Kind::kAbsent && store().abilities().keeps_directories) {
       store().Remove(destination_.path);
     }
   }
@@ -84,12 +83,12 @@ class InPlace final : public Commit {
   std::string RecordPath() const { return (destination_ / kRecordName).path; }
 
   bool IsReplacing() const {
-    return survey_.state == Survey::State::kCheckpoint || !replaced_id_.empty();
+    return found_.kind == DestinationState::Kind::kCheckpoint || !replaced_id_.empty();
   }
 
   static std::set<std::string> PathsOf(const IndexFiles& index) {
     std::set<std::string> paths = {std::string(kRecordName), index.marker.path};
-    for (const NamedBytes& file : index.derived) paths.insert(file.path);
+    for (const NamedBytes& file : index.others) paths.insert(file.path);
     for (const FileDigest& file : index.attached) paths.insert(file.path);
     return paths;
   }
@@ -113,7 +112,7 @@ class InPlace final : public Commit {
       // In a bucket, even a refusal may follow an attempt that is still on its way.
       record_may_arrive_ =
           error.error_number() == ETIMEDOUT ||
-          (error.code() == ErrorCode::kStorage && !store().traits().has_directories);
+          (error.code() == ErrorCode::kStorage && store().abilities().may_act_after_failing);
       if (error.code() != ErrorCode::kExists) throw;
       // A request that was sent twice can collide with its own success.
       if (CurrentId() == id_) return;
@@ -122,11 +121,11 @@ class InPlace final : public Commit {
     }
   }
 
-  void PutDerived(const IndexFiles& index, bool replacing) {
+  void PutIndexFiles(const IndexFiles& index, bool replacing) {
     std::vector<NamedBytes> files;
     std::vector<NamedBytes> item_markers;
     std::vector<std::string> entries;
-    for (const NamedBytes& file : index.derived) {
+    for (const NamedBytes& file : index.others) {
       const std::string_view name = BaseName(file.path);
       (name == orbax::kCommitFileName ? item_markers : files).push_back(file);
       if (name == orbax::kCommitFileName || name == orbax::kTreeMetadataName ||
@@ -140,14 +139,15 @@ class InPlace final : public Commit {
       RemoveDurably(entries);
     }
     // A bucket shows a file whole in any mode, and this one costs it the fewest requests.
-    const PutMode mode = store().traits().has_directories ? PutMode::kReplace : PutMode::kUnseen;
+    const PutMode mode =
+        store().abilities().publishes_whole_files ? PutMode::kUnseen : PutMode::kReplace;
     PutFiles(destination_, files, mode);
     if (!item_markers.empty()) PutFiles(destination_, item_markers, mode);
     PutFiles(destination_, {index.marker}, mode);
   }
 
   void RemoveDurably(std::vector<std::string> files) {
-    if (store().traits().has_directories) {
+    if (store().abilities().answers_quickly) {
       std::erase_if(files, [&](auto& file) { return !store().Stat((destination_ / file).path); });
     }
     ParallelFor(files.size(), store().traits().parallelism,
@@ -163,7 +163,7 @@ class InPlace final : public Commit {
       if (WriterOfFile(file.name) == id_) files.push_back(std::move(file.name));
     }
     // Stands for a data folder that was made and never used.
-    if (store().traits().has_directories) files.push_back(DataFilePath("", id_, 0, 0));
+    if (store().abilities().keeps_directories) files.push_back(DataFilePath("", id_, 0, 0));
     RemoveFiles(destination_, files);
   }
 
@@ -174,8 +174,7 @@ class InPlace final : public Commit {
     std::set<std::string, std::less<>> others;
     for (const FileInfo& file : listing) {
       if (BaseName(file.name).starts_with(kRecordName) && !current.contains(file.name) &&
-          (survey_.id.empty() ||
-           std::ranges::find(survey_.files, file.name) == survey_.files.end())) {
+          (found_.id.empty() || std::ranges::find(found_.files, file.name) == found_.files.end())) {
         others.emplace(ParentPath(file.name));
       }
     }
@@ -206,18 +205,19 @@ class InPlace final : public Commit {
 
   // Removes the old checkpoint's files other than `keep`, and those of dead writers.
   void RemoveObsolete(const std::set<std::string>& keep) {
-    if (!IsReplacing() && survey_.state != Survey::State::kUnused) return;
-    std::vector<std::string> files = survey_.files;
+    if (!IsReplacing() && found_.kind != DestinationState::Kind::kUnused) return;
+    std::vector<std::string> files = found_.files;
     const std::vector<FileInfo> listing = WalkOwnFolders(keep);
-    if (survey_.id.empty()) RemoveWholeFolders(files, listing, keep);
+    if (found_.id.empty()) RemoveWholeFolders(files, listing, keep);
     std::map<std::string_view, int64_t> last_change;
     for (const FileInfo& file : listing) {
       if (const auto writer = WriterOfFile(file.name); writer && writer != id_) {
         last_change[*writer] = std::max(last_change[*writer], file.modified_ns);
       }
     }
-    std::erase_if(last_change,
-                  [](auto& writer) { return !IsAbandoned(writer.first, writer.second); });
+    std::erase_if(last_change, [&](auto& writer) {
+      return !IsAbandoned(writer.first, writer.second, store().clock());
+    });
     // In this order: a writer that was dead before the record was read cannot commit after it.
     if (!last_change.empty()) last_change.erase(CurrentId());
     for (const FileInfo& file : listing) {
@@ -235,9 +235,9 @@ class InPlace final : public Commit {
   Location destination_;
   std::string id_;
   bool overwrite_;
-  Survey survey_;
+  DestinationState found_;
   bool tried_record_ = false;
-  std::string replaced_id_;  // It may have been committed since the survey.
+  std::string replaced_id_;  // It may have been committed since then.
   // The request went unanswered. If it still takes effect, its data files must be there.
   bool record_may_arrive_ = false;
 };
@@ -245,8 +245,8 @@ class InPlace final : public Commit {
 }  // namespace
 
 std::unique_ptr<Commit> InPlaceCommit(const Location& destination, const std::string& id,
-                                      bool overwrite, Survey survey) {
-  return std::make_unique<InPlace>(destination, id, overwrite, std::move(survey));
+                                      bool overwrite, DestinationState found) {
+  return std::make_unique<InPlace>(destination, id, overwrite, std::move(found));
 }
 
 }  // namespace shardkeep

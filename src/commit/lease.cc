@@ -1,21 +1,21 @@
 #include "commit/lease.h"
 
 #include <optional>
-#include <thread>
 #include <utility>
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "commit/commit.h"
 #include "record/writer_id.h"
 
 namespace shardkeep {
 namespace {
 
-constexpr int64_t kLongestTurnSeconds = 120;
+// A holder only renames or puts a few files, which even a slow bucket does well within this.
+constexpr int64_t kLongestLeaseSeconds = 120;
+constexpr double kPollSeconds = 0.05;
 
-std::optional<std::string> HolderOfTurn(const Location& file) {
+std::optional<std::string> HolderOfLease(const Location& file) {
   try {
     return file.store->Get(file.path, kWriterIdDigits);
   } catch (const Error& error) {
@@ -24,7 +24,7 @@ std::optional<std::string> HolderOfTurn(const Location& file) {
   }
 }
 
-bool TryToTakeTurn(const Location& file, const std::string& id) {
+bool TryToTakeLease(const Location& file, const std::string& id) {
   try {
     file.store->Put(file.path, id, PutMode::kExclusive);
     return true;
@@ -34,35 +34,37 @@ bool TryToTakeTurn(const Location& file, const std::string& id) {
   }
 }
 
-bool IsTurnOld(const Location& file) {
+bool IsLeaseOld(const Location& file) {
   const std::optional<FileInfo> info = file.store->Stat(file.path);
-  return info && UnixNanos() - info->modified_ns > kLongestTurnSeconds * kNanosPerSecond;
+  return info && file.store->clock().UnixNanos() - info->modified_ns >
+                     kLongestLeaseSeconds * kNanosPerSecond;
 }
 
 }  // namespace
 
-Turn::Turn(Location file, std::string id) : file_(std::move(file)), id_(std::move(id)) {}
+Lease::Lease(Location file, std::string id) : file_(std::move(file)), id_(std::move(id)) {}
 
-Turn::~Turn() {
+Lease::~Lease() {
   if (!is_asked_) return;
   TryCleanUp(file_, [&] {
-    if (HolderOfTurn(file_) == id_) file_.store->Remove(file_.path);
+    if (HolderOfLease(file_) == id_) file_.store->Remove(file_.path);
   });
 }
 
-void Turn::Take() {
+void Lease::Take() {
   if (std::exchange(is_asked_, true)) return;
-  for (const Stopwatch waited; !TryToTakeTurn(file_, id_); CheckInterrupt()) {
-    if (waited.Seconds() > 2 * kLongestTurnSeconds) {
+  Clock& clock = file_.store->clock();
+  for (const Stopwatch waited(clock); !TryToTakeLease(file_, id_); clock.Sleep(kPollSeconds)) {
+    if (waited.Seconds() > 2 * kLongestLeaseSeconds) {
       Fail(ErrorCode::kStorage, "another writer holds {}. Stop it, or write somewhere else",
            file_.Shown());
     }
-    const std::optional<std::string> holder = HolderOfTurn(file_);
-    const bool is_over = holder && !IsWriterAlive(*holder).value_or(
-                                       waited.Seconds() < kLongestTurnSeconds && !IsTurnOld(file_));
-    // A writer that has just ended its turn looks dead too, and the file is then the next one's.
-    if (is_over && HolderOfTurn(file_) == holder) file_.store->Remove(file_.path);
-    std::this_thread::sleep_for(kInterruptPeriod);
+    const std::optional<std::string> holder = HolderOfLease(file_);
+    const bool is_over =
+        holder && !IsWriterAlive(*holder).value_or(waited.Seconds() < kLongestLeaseSeconds &&
+                                                   !IsLeaseOld(file_));
+    // A writer that has just ended its lease looks dead too, and the file is then the next one's.
+    if (is_over && HolderOfLease(file_) == holder) file_.store->Remove(file_.path);
   }
 }
 

@@ -6,14 +6,14 @@
 
 namespace shardkeep {
 
-// Lets writers on any hosts do something short one at a time. Whoever made `file` has the turn.
-class Turn {
+// Lets writers on any hosts do something short one at a time. Whoever made `file` has the lease.
+class Lease {
  public:
   // `id` is the text of a WriterId that outlives this.
-  Turn(Location file, std::string id);
-  ~Turn();
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
+  Lease(Location file, std::string id);
+  ~Lease();
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
 
   // Waits for the writer before, unless that has died or has had two minutes on another host.
   // Does nothing if it has been called already.

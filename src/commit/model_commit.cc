@@ -37,9 +37,9 @@ ModelCommit::ModelCommit(Location file, size_t shards, bool overwrite)
       folder_(file_.Parent()),
       index_name_(fmt::format("{}{}", BaseName(file_.path), safetensors::kIndexSuffix)),
       is_sharded_(shards > 0),
-      is_staged_(file_.store->traits().has_directories),
+      is_staged_(file_.store->abilities().renames),
       overwrite_(overwrite),
-      turn_(StagingLocation(file_, "turn"), id_.text()),
+      lease_(StagingLocation(file_, "turn"), id_.text()),
       names_(is_sharded_ ? ShardNames(StemOf(file_), shards)
                          : std::vector{std::string(BaseName(file_.path))}) {
   CheckStillFree();
@@ -84,15 +84,15 @@ bool ModelCommit::HasRival() const {
                              });
 }
 
-void ModelCommit::TakeTurn() {
-  turn_.Take();
+void ModelCommit::TakeLease() {
+  lease_.Take();
   CheckStillFree();
   if (overwrite_) old_shards_ = IndexedShards();
 }
 
 void ModelCommit::Finish(FileWriter& draft) {
   // In a bucket, finishing a single file is what publishes it.
-  is_staged_ || is_sharded_ ? CheckStillFree() : TakeTurn();
+  is_staged_ || is_sharded_ ? CheckStillFree() : TakeLease();
   draft.Finish();
   if (is_sharded_) ShowLife();
 }
@@ -119,7 +119,7 @@ void ModelCommit::CheckStillFree() const {
 // An index may name any file, and only those that are named as its own shards are ours to remove.
 std::vector<std::string> ModelCommit::IndexedShards() const {
   std::set<std::string> shards;
-  orbax::ParseFile(folder_, index_name_, [&](std::string_view json) {
+  ParseJsonFile(folder_, index_name_, [&](std::string_view json) {
     for (const auto& [tensor, name] : safetensors::ParseIndex(json)) {
       if (name.starts_with(fmt::format("{}-", StemOf(file_))) && ParentPath(name).empty() &&
           safetensors::IsShardName(name)) {
@@ -156,7 +156,7 @@ void ModelCommit::MoveDrafts() {
 
 std::vector<std::string> ModelCommit::Publish(const std::string& index) {
   if (is_staged_ || is_sharded_) {
-    TakeTurn();
+    TakeLease();
     CheckInterrupt();
   }
   const InterruptScope shield(nullptr);

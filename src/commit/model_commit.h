@@ -45,7 +45,7 @@ class ModelCommit {
   Location staging() const;
   void ShowLife() const;
   bool HasRival() const;
-  void TakeTurn();
+  void TakeLease();
   void CheckStillFree() const;
   bool IsTaken(const std::string& name) const;
   std::vector<std::string> IndexedShards() const;
@@ -59,7 +59,7 @@ class ModelCommit {
   bool is_staged_;
   bool overwrite_;
   WriterId id_;
-  Turn turn_;
+  Lease lease_;
   std::vector<std::string> names_;
   std::vector<std::string> old_shards_;
   std::vector<std::string> undone_on_failure_;

@@ -54,13 +54,12 @@ struct PendingList {
   std::vector<std::pair<std::exception_ptr, std::string>> unreported;
 };
 
-std::shared_ptr<PendingSave> PendingSave::Start(std::shared_ptr<Save> save,
-                                                std::function<void()> after_commit) {
+std::shared_ptr<PendingSave> PendingSave::Start(const Location& destination, uint64_t staging_bytes,
+                                                std::function<SaveStats()> finish) {
   auto pending = std::make_shared<PendingSave>();
-  pending->url_ = save->destination().Url();
-  pending->staging_bytes_ = save->staging_bytes();
-  pending->save_ = std::move(save);
-  pending->after_commit_ = std::move(after_commit);
+  pending->url_ = destination.Url();
+  pending->staging_bytes_ = staging_bytes;
+  pending->finish_ = std::move(finish);
   PendingList& list = PendingList::Get();
   const std::lock_guard lock(list.mutex);
   list.running.reserve(list.running.size() + 1);
@@ -74,14 +73,12 @@ void PendingSave::Run() noexcept {
   std::exception_ptr failure;
   std::string message;
   try {
-    stats = save_->Finish();
-    if (after_commit_) after_commit_();
+    stats = finish_();
   } catch (const std::exception& error) {
     failure = std::current_exception();
     message = error.what();
   }
-  save_.reset();
-  after_commit_ = nullptr;
+  finish_ = nullptr;
 
   PendingList& list = PendingList::Get();
   std::unique_lock lock(list.mutex);

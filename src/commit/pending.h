@@ -1,22 +1,30 @@
 #pragma once
 
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <memory>
 #include <string>
 
-#include "save/save.h"
+#include "store/location.h"
 
 namespace shardkeep {
+
+struct SaveStats {
+  uint64_t bytes = 0;         // Of the data files that this process wrote.
+  uint64_t reused_bytes = 0;  // Of its chunks that are shared with the base instead.
+  double pause_s = 0;         // Until everything was captured.
+  double duration_s = 0;      // Until the commit.
+};
 
 // A save that has captured everything, and finishes on a thread of its own.
 // The process keeps a list of them, to bound their memory and to keep saves to one place in order.
 class PendingSave {
  public:
-  // `after_commit` runs on that thread too, if set. A failure is kept for Wait, and is logged at
-  // once if nobody is waiting.
-  static std::shared_ptr<PendingSave> Start(std::shared_ptr<Save> save,
-                                            std::function<void()> after_commit = nullptr);
+  // `finish` runs on that thread, and is destroyed there. A failure is kept for Wait, and is logged
+  // at once if nobody is waiting. `staging_bytes` is the memory that the save holds until then.
+  static std::shared_ptr<PendingSave> Start(const Location& destination, uint64_t staging_bytes,
+                                            std::function<SaveStats()> finish);
 
   // Open to interrupts, which leave the save running. Rethrows its failure, every time.
   SaveStats Wait();
@@ -32,8 +40,7 @@ class PendingSave {
 
   void Run() noexcept;
 
-  std::shared_ptr<Save> save_;
-  std::function<void()> after_commit_;
+  std::function<SaveStats()> finish_;
   std::string url_;
   uint64_t staging_bytes_ = 0;
   // Guarded by the list's mutex.

@@ -272,7 +272,7 @@ void Group::RemoveKeys() const {
   if (size() > 1) coordinator_->Remove(KeyFor(""));
 }
 
-std::string Group::Exchange(const std::string& phase, const Contribute& contribute,
+std::string Group::RunRound(const std::string& phase, const Contribute& contribute,
                             const Decide& decide) {
   if (size() == 1) return decide({contribute()});
   Round round(*this, phase);

@@ -41,7 +41,7 @@ class Group {
   // Every process throws if any does. An Error of `decide` is the same everywhere; a failed
   // contribution is rethrown where it happened and is kPeer elsewhere. So is a process that is
   // later than the timeout, with warnings meanwhile. The round's keys are removed.
-  std::string Exchange(const std::string& phase, const Contribute& contribute,
+  std::string RunRound(const std::string& phase, const Contribute& contribute,
                        const Decide& decide);
 
   // On the others: whether process 0 has said that a round failed before it began to decide.

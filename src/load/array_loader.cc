@@ -10,7 +10,7 @@
 
 #include "array/chunk_decoder.h"
 #include "array/piece_grid.h"
-#include "base/arena.h"
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"

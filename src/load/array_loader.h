@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "load/window_reader.h"
 #include "tree/contents.h"
-#include "tree/residence.h"
+#include "tree/tree.h"
 
 namespace shardkeep {
 

@@ -36,7 +36,9 @@ Checkpoint OpenSteadily(const Location& location, const OpenOptions& options) {
 // In place, the files for Orbax follow the commit, and a reader can arrive in between.
 bool MayStillBeSettling(const Checkpoint& checkpoint) {
   constexpr int64_t kSettlingNanos = 60 * kNanosPerSecond;
-  return !checkpoint.id.empty() && checkpoint.committed_ns > UnixNanos() - kSettlingNanos &&
+  return !checkpoint.id.empty() &&
+         checkpoint.committed_ns >
+             checkpoint.directory.store->clock().UnixNanos() - kSettlingNanos &&
          IsWriterAlive(checkpoint.id) != false &&
          std::ranges::none_of(checkpoint.problems, &Problem::loses_data);
 }

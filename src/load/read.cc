@@ -100,7 +100,7 @@ struct Job {
                : "");
   }
 
-  void Advance(ReadRun run, uint64_t total_bytes) {
+  void Advance(MergedRead run, uint64_t total_bytes) {
     if (!options.on_progress) return;
     const std::lock_guard lock(callbacks);
     for (const ChunkRead& chunk : run) {
@@ -117,7 +117,7 @@ class Worker {
 
   uint64_t fetched_bytes() const { return fetched_bytes_; }
 
-  void Do(ReadRun run) {
+  void Do(MergedRead run) {
     if (run.size() > 1 && !InMemory(run[0]) && TryFetch(run)) {
       for (size_t i = 0; i < run.size(); ++i) Guarded(run[i], [&] { Decode(run[i], fetched_[i]); });
       return;
@@ -209,7 +209,7 @@ class Worker {
   }
 
   // False if the file is missing or short: reading the chunks one by one then shows which suffer.
-  bool TryFetch(ReadRun run) {
+  bool TryFetch(MergedRead run) {
     try {
       Fetch(run);
       return true;
@@ -234,7 +234,7 @@ class Worker {
   }
 
   // Reads the run at once: elements that have a place go there, and all else to scratch space.
-  void Fetch(ReadRun run) {
+  void Fetch(MergedRead run) {
     const ChunkRef& last = *run.back().stored;
     FileReader& reader = Reader(last.file);
     uint64_t begin = run[0].stored->offset;
@@ -314,10 +314,10 @@ uint64_t ReadArrays(const Checkpoint& checkpoint, std::span<const ReadRequest> r
   const ReadPlan plan = PlanReads(requests, traits);
   const int threads = std::min(std::max(traits.parallelism, ComputeThreads()), options.max_threads);
   std::vector<std::unique_ptr<Worker>> workers(threads);
-  ParallelFor(plan.runs.size(), threads, [&](size_t run, int worker) {
+  ParallelFor(plan.reads.size(), threads, [&](size_t run, int worker) {
     if (!workers[worker]) workers[worker] = std::make_unique<Worker>(job);
-    workers[worker]->Do(plan.runs[run]);
-    job.Advance(plan.runs[run], plan.stored_bytes);
+    workers[worker]->Do(plan.reads[run]);
+    job.Advance(plan.reads[run], plan.stored_bytes);
   });
 
   uint64_t fetched_bytes = 0;

@@ -65,11 +65,11 @@ ReadPlan PlanReads(std::span<const ReadRequest> requests, const StoreTraits& tra
   });
   for (const ChunkRead& chunk : chunks) {
     if (chunk.stored != nullptr) plan.stored_bytes += chunk.stored->length;
-    ReadRun* run = plan.runs.empty() ? nullptr : &plan.runs.back();
+    MergedRead* run = plan.reads.empty() ? nullptr : &plan.reads.back();
     if (run != nullptr && Joins(run->front().stored, run->back().stored, chunk.stored, traits)) {
       *run = {run->data(), run->size() + 1};
     } else {
-      plan.runs.emplace_back(&chunk, 1);
+      plan.reads.emplace_back(&chunk, 1);
     }
   }
   return plan;

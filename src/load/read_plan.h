@@ -18,12 +18,12 @@ struct ChunkRead {
 
 // Chunks that lie close together in one file, in order, and are fetched with one read; or a single
 // chunk that is not stored, or is too large to fetch at once.
-using ReadRun = std::span<const ChunkRead>;
+using MergedRead = std::span<const ChunkRead>;
 
-// Which bytes go where. The runs point into `chunks`.
+// Which bytes go where. The reads point into `chunks`.
 struct ReadPlan {
   std::vector<ChunkRead> chunks;
-  std::vector<ReadRun> runs;
+  std::vector<MergedRead> reads;
   uint64_t stored_bytes = 0;
 };
 

@@ -11,19 +11,12 @@
 #include "record/bad_file.h"
 #include "record/file_names.h"
 #include "record/record.h"
-#include "store/bucket/bucket_writer.h"
 
 namespace shardkeep {
 namespace {
 
-constexpr std::string_view kDigits = "0123456789";
-constexpr std::string_view kHexDigits = "0123456789abcdef";
 constexpr size_t kSampledFolders = 8;
 constexpr ptrdiff_t kMaxUnmarkedItems = 16;
-
-bool IsMadeOf(std::string_view text, std::string_view alphabet) {
-  return !text.empty() && text.find_first_not_of(alphabet) == std::string_view::npos;
-}
 
 bool MarksATree(const FileInfo& entry) {
   const std::string_view name = entry.name;
@@ -35,29 +28,6 @@ bool MarksATree(const FileInfo& entry) {
 }
 
 }  // namespace
-
-bool IsSystemLitter(std::string_view name) {
-  return name == ".DS_Store" || name.starts_with("._") || name.starts_with(".nfs") ||
-         name == "__MACOSX" || name == "Thumbs.db" || name == "desktop.ini" || name == "lost+found";
-}
-
-bool IsLitter(std::string_view name) {
-  return (name.starts_with('.') && name != MetadataKey(2) && name != ".zgroup") ||
-         IsSystemLitter(name);
-}
-
-bool IsOurDataFileName(std::string_view name) {
-  if (name.ends_with(kUploadSuffix)) name.remove_suffix(kUploadSuffix.size());
-  const size_t first = name.find('-');
-  const size_t last = name.rfind('-');
-  return first != last && first >= 8 && IsMadeOf(name.substr(0, first), kHexDigits) &&
-         IsMadeOf(name.substr(first + 1, last - first - 1), kDigits) &&
-         IsMadeOf(name.substr(last + 1), kDigits);
-}
-
-bool IsDataFileName(std::string_view name) {
-  return (name.size() == 32 && IsMadeOf(name, kHexDigits)) || IsOurDataFileName(name);
-}
 
 bool LooksLikeMsgpack(const Location& file, uint64_t size) {
   return orbax::StartsMsgpackTree(FirstBytes(file, size));
@@ -103,7 +73,7 @@ bool Folder::HoldsMostlyZarrArrays() const {
     if (!entry.is_directory || entry.name.ends_with(".zarr")) continue;
     // In a bucket one listing costs less than asking for one name that is not there.
     std::optional<Folder> listed;
-    if (!location_.store->traits().has_directories) listed.emplace(location_ / entry.name);
+    if (!location_.store->abilities().answers_quickly) listed.emplace(location_ / entry.name);
     const auto has = [&](std::string_view name) {
       return listed ? listed->HasFile(name)
                     : location_.store->Stat((location_ / entry.name / name).path).has_value();

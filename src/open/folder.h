@@ -3,19 +3,10 @@
 #include <string_view>
 #include <vector>
 
+#include "record/file_names.h"
 #include "store/location.h"
 
 namespace shardkeep {
-
-// What file managers, archivers and file systems leave behind.
-bool IsSystemLitter(std::string_view name);
-// That, and any hidden name except Zarr's own.
-bool IsLitter(std::string_view name);
-
-// `<id>-<process>-<n>`, as we name the files in `d/`.
-bool IsOurDataFileName(std::string_view name);
-// That, or the 32 hexadecimal digits of TensorStore.
-bool IsDataFileName(std::string_view name);
 
 // Whether a file of this size starts like a tree in msgpack.
 bool LooksLikeMsgpack(const Location& file, uint64_t size);

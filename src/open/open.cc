@@ -22,8 +22,6 @@
 namespace shardkeep {
 namespace {
 
-using orbax::Fault;
-
 // What the top folder of a save says about everything in it.
 struct Surroundings {
   orbax::StepMetadata metadata;
@@ -33,8 +31,8 @@ struct Surroundings {
   bool uncommitted = false;
 };
 
-void Note(const Fault& fault, std::vector<Problem>& problems) {
-  if (fault) problems.push_back({fault.kind, fault.text});
+void Note(const Problem& problem, std::vector<Problem>& problems) {
+  if (problem) problems.push_back(problem);
 }
 
 bool IsFile(const Location& location) {
@@ -45,17 +43,17 @@ bool IsFile(const Location& location) {
 Surroundings ReadSurroundings(const Location& top) {
   Surroundings around;
   if (IsFile(top / orbax::kStepMetadataName)) {
-    Note(Adding(orbax::ParseFile(top, orbax::kStepMetadataName,
-                                 [&](auto json) { ParseStepMetadata(json, around.metadata); }),
+    Note(Adding(ParseJsonFile(top, orbax::kStepMetadataName,
+                              [&](auto json) { ParseStepMetadata(json, around.metadata); }),
                 "It holds no values, only times, custom metadata and the list of items"),
          around.problems);
-    around.uncommitted = !top.store->traits().has_directories && around.problems.empty() &&
+    around.uncommitted = !top.store->abilities().renames && around.problems.empty() &&
                          around.metadata.committed_ns == 0 && !IsFile(top / orbax::kCommitFileName);
   }
   const std::string metrics = JoinPath(orbax::kMetricsName, orbax::kMetricsName);
   if (IsFile(top / metrics)) {
-    Note(orbax::ParseFile(top, metrics,
-                          [&](auto json) { around.metadata.metrics = orbax::CheckedJson(json); }),
+    Note(ParseJsonFile(top, metrics,
+                       [&](auto json) { around.metadata.metrics = CheckedJson(json); }),
          around.problems);
   }
   around.context.from_recent_release = !around.metadata.handlers.empty();
@@ -103,10 +101,9 @@ std::optional<Checkpoint> OpenOurs(const Location& directory, std::vector<Proble
     record = ReadRecord(directory, found);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCorrupt) throw;
-    Note(orbax::Adding(
-             {"damaged_record", error.what()},
-             "The files for Orbax were read instead, which do not keep the kinds of containers "
-             "and keys"),
+    Note(Adding({"damaged_record", error.what()},
+                "The files for Orbax were read instead, which do not keep the kinds of containers "
+                "and keys"),
          problems);
   }
   if (!record) return std::nullopt;
@@ -141,10 +138,10 @@ Checkpoint OpenJsonItem(const Location& directory, std::string_view file) {
   item.directory = item.location = directory;
   item.format = "Orbax (JSON)";
   Leaf& leaf = item.leaves.emplace_back(Leaf{.kind = LeafKind::kJson});
-  const Fault fault =
-      orbax::ParseFile(directory, file, [&](auto json) { leaf.text = orbax::CheckedJson(json); });
-  leaf.lost = fault.text;
-  if (fault) item.problems.push_back({fault.kind, fault.text, true});
+  const Problem problem =
+      ParseJsonFile(directory, file, [&](auto json) { leaf.text = CheckedJson(json); });
+  leaf.lost = problem.message;
+  if (problem) item.problems.push_back({problem.kind, problem.message, true});
   return item;
 }
 
@@ -171,12 +168,12 @@ std::string JsonFileOf(const Folder& folder, std::string_view handler) {
   return std::string(orbax::kJsonItemName);
 }
 
-Checkpoint LostItem(const Fault& fault) {
+Checkpoint LostItem(const Problem& problem) {
   Checkpoint item;
   Leaf& leaf = item.leaves.emplace_back();
   leaf.kind = LeafKind::kArray;
-  leaf.lost = fault.text;
-  item.problems.push_back({fault.kind, fault.text, true});
+  leaf.lost = problem.message;
+  item.problems.push_back({problem.kind, problem.message, true});
   return item;
 }
 
@@ -357,7 +354,7 @@ Checkpoint OpenCheckpoint(const Location& location, const OpenOptions& options) 
     return OpenPlace(place, options);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCorrupt) throw;
-    if (!location.store->traits().has_directories) RefuseUncommitted(place.location);
+    if (!location.store->abilities().renames) RefuseUncommitted(place.location);
     throw Explained(error, fmt::format("cannot open {}: ", place.location.Shown()));
   }
 }

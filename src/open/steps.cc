@@ -36,15 +36,15 @@ enum class Evidence : uint8_t {
 // Orbax writes this file first and fills in the time last.
 bool LacksCommitTime(const Location& step) {
   orbax::StepMetadata metadata;
-  const orbax::Fault fault = orbax::ParseFile(
-      step, orbax::kStepMetadataName, [&](auto json) { ParseStepMetadata(json, metadata); });
-  return !fault && metadata.committed_ns == 0;
+  const Problem problem = ParseJsonFile(step, orbax::kStepMetadataName,
+                                        [&](auto json) { ParseStepMetadata(json, metadata); });
+  return !problem && metadata.committed_ns == 0;
 }
 
 // Whether `folder` is from a save of ours that never got as far as its record.
 bool IsOursUnfinished(const Folder& folder) {
   // Where folders can be renamed, metadata under the final name has been committed.
-  const bool renames = folder.location().store->traits().has_directories;
+  const bool renames = folder.location().store->abilities().renames;
   const auto is_unfinished = [&](const Folder& tree) {
     return renames ? tree.entries().size() == 1 && tree.HasOurData()
                    : tree.HasRecord() || tree.HasOurData();
@@ -72,11 +72,11 @@ Evidence ExamineFolder(const Location& step) {
   }
   if (IsOursUnfinished(folder)) return Evidence::kUnfinished;
   // In a bucket, the files of a custom item come before the commit.
-  if (!step.store->traits().has_directories && !folder.HasStepMarker() && !folder.HoldsTree() &&
+  if (!step.store->abilities().renames && !folder.HasStepMarker() && !folder.HoldsTree() &&
       folder.CountTreeItems() == 0) {
     return Evidence::kUnfinished;
   }
-  const bool is_suspect = !step.store->traits().has_directories || folder.entries().size() == 1 ||
+  const bool is_suspect = !step.store->abilities().renames || folder.entries().size() == 1 ||
                           std::ranges::any_of(folder.entries(), IsTemporaryName, &FileInfo::name);
   return is_suspect && LacksCommitTime(step) ? Evidence::kUnfinished : Evidence::kFinalName;
 }
@@ -162,12 +162,6 @@ class Candidates {
 };
 
 }  // namespace
-
-bool IsTemporaryName(std::string_view name) { return FinalName(name).size() < name.size(); }
-
-std::string_view FinalName(std::string_view name) {
-  return name.substr(0, name.find(kTemporaryMark));
-}
 
 std::optional<StepName> ParseStepName(std::string_view name) {
   const size_t underscore = name.rfind('_');

@@ -7,19 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "record/file_names.h"
 #include "store/location.h"
 
 namespace shardkeep {
-
-// A save is written under its final name followed by this, and perhaps by `-` and an identifier.
-inline constexpr std::string_view kTemporaryMark = ".orbax-checkpoint-tmp";
-
-// Marks a step in a bucket that is being deleted, once its record and commit file are gone.
-inline constexpr std::string_view kTombstoneName = "_SHARDKEEP.deleted";
-
-bool IsTemporaryName(std::string_view name);
-// The name without the mark and what follows it.
-std::string_view FinalName(std::string_view name);
 
 // `<number>` or `<prefix>_<number>`.
 struct StepName {

@@ -86,8 +86,8 @@ void Items::ListFolders() {
   const Folder folder(top_);
   // Damage to it costs no values, and opening a tree reports it.
   if (folder.HasFile(orbax::kStepMetadataName)) {
-    orbax::ParseFile(top_, orbax::kStepMetadataName,
-                     [&](auto json) { ParseStepMetadata(json, step); });
+    ParseJsonFile(top_, orbax::kStepMetadataName,
+                  [&](auto json) { ParseStepMetadata(json, step); });
   }
   started_ns = step.started_ns;
   committed_ns = step.committed_ns;
@@ -133,7 +133,7 @@ std::string Items::ReadJson(const std::string& item, const std::string& file) co
       return leaf.text;
     }
   }
-  return top_.store->Get((top_ / item / file).path, orbax::kMaxJsonFileBytes);
+  return top_.store->Get((top_ / item / file).path, kMaxJsonFileBytes);
 }
 
 void Items::CheckFiles(const std::string& item) const {

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
 
-#include "base/bytes.h"
+namespace shardkeep {
 
-namespace shardkeep::orbax {
+// Orbax's names, which our checkpoints have too.
+namespace orbax {
 
 // In the folder of a tree.
 inline constexpr std::string_view kTreeMetadataName = "_METADATA";
@@ -30,6 +33,44 @@ inline constexpr std::string_view kV1JsonItemName = "data.json";
 // Where an in-place repair keeps the files that it replaced.
 inline constexpr std::string_view kOriginalsFolder = ".shardkeep-originals";
 
-inline constexpr uint64_t kMaxJsonFileBytes = kGiB;
+}  // namespace orbax
 
-}  // namespace shardkeep::orbax
+// The record, and its spare copy.
+inline constexpr std::string_view kRecordName = "_SHARDKEEP";
+inline constexpr std::string_view kRecordCopyName = "_SHARDKEEP.copy";
+
+// A save is written under its final name followed by this, and perhaps by `-` and an identifier.
+inline constexpr std::string_view kTemporaryMark = ".orbax-checkpoint-tmp";
+
+// Marks a step in a bucket that is being deleted, once its record and commit file are gone.
+inline constexpr std::string_view kTombstoneName = "_SHARDKEEP.deleted";
+
+bool IsTemporaryName(std::string_view name);
+// The name without the mark and what follows it.
+std::string_view FinalName(std::string_view name);
+
+// What file managers, archivers and file systems leave behind.
+bool IsSystemLitter(std::string_view name);
+// That, and any hidden name except Zarr's own.
+bool IsLitter(std::string_view name);
+
+// `<id>-<process>-<n>`, as we name the files in `d/`.
+bool IsOurDataFileName(std::string_view name);
+// That, or the 32 hexadecimal digits of TensorStore.
+bool IsDataFileName(std::string_view name);
+
+// The `number`th data file of process `rank`, relative to the checkpoint.
+std::string DataFilePath(std::string_view item, std::string_view id, int rank, size_t number);
+
+// The save that wrote this file, if its name, like that of a data file, says so.
+std::optional<std::string_view> WriterOfFile(std::string_view path);
+
+// Says that process `rank` has committed its part into a private folder, which has no record.
+std::string PartMarkerPath(std::string_view id, int rank);
+bool IsPartMarker(std::string_view path);
+
+// A file by which the other processes check that they see process 0's folder.
+inline constexpr std::string_view kProbePrefix = ".shardkeep-probe-";
+std::string ProbePath(std::string_view id);
+
+}  // namespace shardkeep

@@ -7,13 +7,13 @@
 namespace shardkeep {
 namespace {
 
-constexpr std::string_view kMagic = "SHARDKEEP HASHES 1\n";
+constexpr std::string_view kHashFileMagic = "SHARDKEEP HASHES 1\n";
 
 }  // namespace
 
 std::string EncodeHashFile(const HashFile& hashes) {
   ByteWriter out;
-  out.Raw(kMagic);
+  out.Raw(kHashFileMagic);
   out.Varint(hashes.files.size());
   for (const HashFile::File& file : hashes.files) {
     out.Varint(file.number);
@@ -33,14 +33,14 @@ std::string EncodeHashFile(const HashFile& hashes) {
 }
 
 HashFile DecodeHashFile(std::string_view bytes) {
-  if (bytes.size() < kMagic.size() + kCrcBytes || !bytes.starts_with(kMagic)) {
+  if (bytes.size() < kHashFileMagic.size() + kCrcBytes || !bytes.starts_with(kHashFileMagic)) {
     Fail(ErrorCode::kCorrupt, "a file of hashes does not start as one does");
   }
   const std::string_view checked = bytes.substr(0, bytes.size() - kCrcBytes);
   if (ByteReader(bytes.substr(checked.size())).U32() != Crc32c(checked)) {
     Fail(ErrorCode::kCorrupt, "a file of hashes does not match its checksum");
   }
-  ByteReader in(checked.substr(kMagic.size()));
+  ByteReader in(checked.substr(kHashFileMagic.size()));
   HashFile hashes;
   for (size_t left = in.Count(); left > 0; --left) {
     hashes.files.push_back({in.Varint(), in.Bounded(kMaxArrayBytes), std::string(in.String())});

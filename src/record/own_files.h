@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "formats/orbax/index/index_files.h"
+#include "record/file_names.h"
 #include "store/location.h"
 
 namespace shardkeep {

@@ -3,57 +3,56 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "record/bad_file.h"
-#include "record/file_names.h"
 
-namespace shardkeep::orbax {
+namespace shardkeep {
 namespace {
 
 constexpr size_t kLeavesShown = 5;
 
 }  // namespace
 
-Findings::Entry& Findings::EntryOf(const Fault& fault) {
-  const auto [place, is_new] = numbers_.try_emplace(fault.text, entries_.size());
-  if (is_new) entries_.push_back({fault});
+ProblemList::Entry& ProblemList::EntryOf(const Problem& problem) {
+  const auto [place, is_new] = numbers_.try_emplace(problem.message, entries_.size());
+  if (is_new) entries_.push_back({problem});
   return entries_[place->second];
 }
 
-void Findings::Note(const Fault& fault) {
-  if (fault) EntryOf(fault);
+void ProblemList::Note(const Problem& problem) {
+  if (problem) EntryOf(problem);
 }
 
-void Findings::Touch(const Path& path, const Fault& fault) {
-  EntryOf(fault).touched.push_back(Shown(path));
+void ProblemList::Touch(const Path& path, const Problem& problem) {
+  EntryOf(problem).touched.push_back(Shown(path));
 }
 
-void Findings::Lose(Leaf& leaf, const Fault& fault, std::string_view detail) {
+void ProblemList::Lose(Leaf& leaf, const Problem& problem, std::string_view detail) {
   if (!leaf.lost.empty()) return;
-  leaf.lost = detail.empty() ? fault.text : fmt::format("{}: {}", detail, fault.text);
-  EntryOf(fault).lost.push_back(Shown(leaf.path));
+  leaf.lost = detail.empty() ? problem.message : fmt::format("{}: {}", detail, problem.message);
+  EntryOf(problem).lost.push_back(Shown(leaf.path));
 }
 
-std::vector<Problem> Findings::Problems() const {
+std::vector<Problem> ProblemList::Problems() const {
   std::vector<Problem> problems;
-  for (const auto& [fault, touched, lost] : entries_) {
+  for (const auto& [problem, touched, lost] : entries_) {
     const std::vector<std::string>& leaves = lost.empty() ? touched : lost;
-    std::string message = fault.text;
+    std::string message = problem.message;
     if (!leaves.empty()) {
       message +=
           fmt::format(". This {} {}: {}", lost.empty() ? "concerns" : "loses",
                       Counted(leaves.size(), "leaf", "leaves"), Abridged(leaves, kLeavesShown));
     }
-    problems.push_back({fault.kind, std::move(message), !lost.empty()});
+    problems.push_back({problem.kind, std::move(message), !lost.empty()});
   }
   return problems;
 }
 
-Fault Adding(Fault fault, std::string_view sentence) {
+Problem Adding(Problem problem, std::string_view sentence) {
   if (sentence.ends_with('.')) sentence.remove_suffix(1);
-  if (fault && !sentence.empty()) fault.text.append(". ").append(sentence);
-  return fault;
+  if (problem && !sentence.empty()) problem.message.append(". ").append(sentence);
+  return problem;
 }
 
-Fault FileFault(const Location& directory, const std::string& path, std::string_view what) {
+Problem FileProblem(const Location& directory, const std::string& path, std::string_view what) {
   const std::string text = fmt::format("{} {}", Printable(path), what);
   if (!StaysInside(path)) return {"unsafe_path", text};
   const Location file = directory / path;
@@ -64,18 +63,18 @@ Fault FileFault(const Location& directory, const std::string& path, std::string_
   return Adding({"damaged_file", text}, ExplainBadFile(file, info->size));
 }
 
-Fault ParseFile(const Location& directory, std::string_view path,
-                const std::function<void(std::string_view)>& parse) {
+Problem ParseJsonFile(const Location& directory, std::string_view path,
+                      const std::function<void(std::string_view)>& parse) {
   try {
     parse(directory.store->Get((directory / path).path, kMaxJsonFileBytes));
     return {};
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kNotFound) {
-      return FileFault(directory, std::string(path), "is missing");
+      return FileProblem(directory, std::string(path), "is missing");
     }
     if (error.code() != ErrorCode::kCorrupt) throw;
-    return FileFault(directory, std::string(path), fmt::format("is damaged: {}", error.what()));
+    return FileProblem(directory, std::string(path), fmt::format("is damaged: {}", error.what()));
   }
 }
 
-}  // namespace shardkeep::orbax
+}  // namespace shardkeep

@@ -9,49 +9,44 @@
 
 #include "tree/contents.h"
 
-namespace shardkeep::orbax {
+namespace shardkeep {
 
-// Something that is wrong: a Problem before its cost is known. Empty if nothing is.
-struct Fault {
-  std::string kind;
-  std::string text;
-
-  explicit operator bool() const { return !kind.empty(); }
-};
-
-// Gathers one Problem for each distinct fault, however many leaves it touches.
-class Findings {
+// Gathers one Problem for each distinct problem, however many leaves it touches.
+class ProblemList {
  public:
-  // Ignores an empty fault.
-  void Note(const Fault& fault);
-  // `fault` concerns the leaf at `path`, whose value survives.
-  void Touch(const Path& path, const Fault& fault);
+  // Ignores an empty problem.
+  void Note(const Problem& problem);
+  // `problem` concerns the leaf at `path`, whose value survives.
+  void Touch(const Path& path, const Problem& problem);
   // Marks `leaf` as lost, unless it already is. `detail` is what only this leaf has to add.
-  void Lose(Leaf& leaf, const Fault& fault, std::string_view detail = "");
+  void Lose(Leaf& leaf, const Problem& problem, std::string_view detail = "");
 
   std::vector<Problem> Problems() const;
 
  private:
   struct Entry {
-    Fault fault;
+    Problem problem;
     std::vector<std::string> touched;
     std::vector<std::string> lost;
   };
-  Entry& EntryOf(const Fault& fault);
+  Entry& EntryOf(const Problem& problem);
 
   std::vector<Entry> entries_;
   std::unordered_map<std::string, size_t> numbers_;
 };
 
 // "<path> <what>", with the cause if it is a well-known one. `what` is, say, "is missing".
-Fault FileFault(const Location& directory, const std::string& path, std::string_view what);
+Problem FileProblem(const Location& directory, const std::string& path, std::string_view what);
+
+// Orbax's files take about 1 KiB for each leaf, so this is far beyond any real tree.
+inline constexpr uint64_t kMaxJsonFileBytes = kGiB;
 
 // Passes the JSON file `path` to `parse`, and returns what was wrong: the file is missing, or
 // `parse` threw kCorrupt.
-Fault ParseFile(const Location& directory, std::string_view path,
-                const std::function<void(std::string_view)>& parse);
+Problem ParseJsonFile(const Location& directory, std::string_view path,
+                      const std::function<void(std::string_view)>& parse);
 
-// `fault`, with one more sentence.
-Fault Adding(Fault fault, std::string_view sentence);
+// `problem`, with one more sentence.
+Problem Adding(Problem problem, std::string_view sentence);
 
-}  // namespace shardkeep::orbax
+}  // namespace shardkeep

@@ -98,7 +98,7 @@ Record DecodeRecord(std::string_view bytes) {
   record.metrics = in.String();
   record.has_items = in.Bounded(1) == 1;
   record.files = ReadDataFiles(in);
-  record.derived = ReadDigests(in);
+  record.index_files = ReadDigests(in);
   record.leaves = ReadLeaves(in, version);
   ReadStyles(in, record);
   in.ExpectEnd();

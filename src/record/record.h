@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "record/file_names.h"
 #include "tree/contents.h"
 
 namespace shardkeep {
@@ -13,13 +14,13 @@ namespace shardkeep {
 // The record is the one file that our own reader needs besides the data files: the exact tree and
 // the place of every chunk, under a checksum. It is stored twice, and every file that exists for
 // Orbax's sake can be derived from it.
-inline constexpr std::string_view kRecordName = "_SHARDKEEP";
-inline constexpr std::string_view kRecordCopyName = "_SHARDKEEP.copy";
+
+// Far above any real record: it bounds what a damaged or crafted one can make a reader allocate.
 inline constexpr uint64_t kMaxRecordBytes = 2 * kGiB;
 
 struct Record : Contents {
-  std::vector<FileDigest> derived;
-  uint64_t version = 1;  // Of the format.
+  std::vector<FileDigest> index_files;  // All that follow from the record; see IndexFiles.
+  uint64_t version = 1;                 // Of the format.
 };
 
 // Whether `name` can be the folder of an item.

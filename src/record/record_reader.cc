@@ -66,7 +66,7 @@ std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>
 void CompareWithFiles(const Location& directory, Record& record, std::vector<Problem>& problems) {
   const std::vector<FileInfo> listing = directory.store->Walk(directory.path);
 
-  for (const FileDigest& file : record.derived) {
+  for (const FileDigest& file : record.index_files) {
     if (const auto size = SizeIn(listing, file.path); size != file.size) {
       problems.push_back({size ? "damaged_file" : "missing_file",
                           SizeFault(directory, file.path, file.size, size)});

@@ -81,9 +81,9 @@ std::optional<bool> IsWriterAlive(std::string_view id) {
   return (kill(pid, 0) == 0 || errno != ESRCH) && !IsZombie(pid);
 }
 
-bool IsAbandoned(std::string_view id, int64_t modified_ns) {
+bool IsAbandoned(std::string_view id, int64_t modified_ns, const Clock& clock) {
   if (const std::optional<bool> alive = IsWriterAlive(id)) return !*alive;
-  return UnixNanos() - modified_ns > kSilenceSeconds * kNanosPerSecond;
+  return clock.UnixNanos() - modified_ns > kSilenceSeconds * kNanosPerSecond;
 }
 
 }  // namespace shardkeep

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/clock.h"
+
 namespace shardkeep {
 
 // Every file and folder that a save creates before its commit carries the save's id. The id also
@@ -39,6 +41,6 @@ std::optional<std::string_view> LeadingWriterId(std::string_view text);
 std::optional<bool> IsWriterAlive(std::string_view id);
 
 // Whether the writer will never commit the files that it last changed at `modified_ns`.
-bool IsAbandoned(std::string_view id, int64_t modified_ns);
+bool IsAbandoned(std::string_view id, int64_t modified_ns, const Clock& clock);
 
 }  // namespace shardkeep

@@ -25,10 +25,7 @@ void CheckOptions(const ManagerOptions& options) {
   if (options.every_steps.value_or(1) < 1 || !(options.trigger.period_s.value_or(1) > 0)) {
     Fail(ErrorCode::kInvalid, "`every` must be at least one step, or a positive length of time");
   }
-  if (!options.trash.empty() && (!StaysInside(options.trash) || ParseStepName(options.trash))) {
-    Fail(ErrorCode::kInvalid, "\"{}\" cannot name the folder for deleted steps",
-         Printable(options.trash));
-  }
+  options.extension->Check();
   if (!(options.trigger.grace_s.value_or(1) > 0)) {
     Fail(ErrorCode::kInvalid, "`grace` must be a positive number of seconds");
   }
@@ -53,7 +50,7 @@ void Sweep(const RunDirectory& run) {
 // process then deletes its own part of them.
 void DeleteEverywhere(Group& group, const Location& run, bool shared, const std::string& phase,
                       const std::function<std::vector<std::string>()>& delete_on_leader) {
-  const std::string names = group.Exchange(phase, Nothing, [&](const auto& /*nothing*/) {
+  const std::string names = group.RunRound(phase, Nothing, [&](const auto& /*nothing*/) {
     ByteWriter out;
     for (const std::string& name : delete_on_leader()) out.String(name);
     return out.Take();
@@ -66,7 +63,8 @@ void DeleteEverywhere(Group& group, const Location& run, bool shared, const std:
 
 std::string DeleteOne(RunDirectory& run, int64_t step, const ManagerOptions& options) {
   std::string name(BaseName(run.Where(step).path));
-  run.Delete(step, options.trash);
+  options.extension->Remove(run.Where(step));
+  run.NoteDeleted(step);
   return name;
 }
 
@@ -84,10 +82,18 @@ TryLoad NoFallback(const TryLoad& try_load) {
 
 }  // namespace
 
+void RunExtension::Prepare(RunDirectory& run, const std::string& metadata) const {
+  MakeDirectories(run.location());
+  if (!metadata.empty()) run.WriteMetadata(metadata);
+}
+
+void RunExtension::Remove(const Location& step) const { DeleteStep(step); }
+
 Manager::Manager(const Location& directory, const ManagerOptions& options, Group group)
-    : options_(options), group_(std::move(group)) {
-  // Not on a fork: a process that fails before it gets here aborts `group` itself.
-  const std::string state = group_.Exchange(
+    : options_(options), group_(std::move(group)), since_sweep_(directory.store->clock()) {
+  // Later calls each talk through a Group::Fork of their own. This round uses `group` itself, since
+  // that is what a process aborts if it fails before it gets here.
+  const std::string state = group_.RunRound(
       "opening the run",
       [&] {
         CheckOptions(options);
@@ -111,11 +117,7 @@ Manager::Manager(const Location& directory, const ManagerOptions& options, Group
 std::string Manager::OpenRun() {
   run_->CheckIsNoCheckpoint();
   if (!options_.read_only) {
-    const bool writes_metadata =
-        !options_.metadata.empty() && (options_.replace_metadata || run_->ReadMetadata().empty());
-    if (options_.create || writes_metadata) MakeDirectories(run_->location());
-    if (writes_metadata) run_->WriteMetadata(options_.metadata);
-    if (options_.remove_temporaries) RemoveTemporaries(run_->location());
+    options_.extension->Prepare(*run_, options_.metadata);
     Sweep(*run_);
   }
   run_->Refresh();
@@ -237,7 +239,7 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
   const Location destination = run_->Where(step);
   if (group.rank() == 0) TryCleanUp(destination, [&] { ClearTheWay(destination); });
   const bool sweeps = since_sweep_.Seconds() > kSweepPeriodSeconds;
-  if (sweeps) since_sweep_ = {};
+  if (sweeps) since_sweep_ = Stopwatch(destination.store->clock());
 
   // The step is durable by then, so nothing that goes wrong in it fails the save.
   auto tidy = [run = run_, options = options_, tidiers = group.Fork(), step, sweeps,
@@ -265,7 +267,7 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
     if (base) *base = saved->AsBase();
     tidy();
   };
-  pending_ = PendingSave::Start(std::move(save), std::move(after_commit));
+  pending_ = FinishInBackground(std::move(save), std::move(after_commit));
   pending_is_preempted_ = due == Due::kPreempted;
   latest_ = step;
   return pending_;
@@ -333,15 +335,13 @@ std::optional<int64_t> Manager::Best() {
 }
 
 std::vector<int64_t> Manager::WaitForSteps(int64_t after, double timeout_s) {
-  const double period_s = run_->location().store->traits().has_directories ? 0.25 : 2;
-  for (const Stopwatch waited;;) {
+  const double period_s = run_->location().store->abilities().answers_quickly ? 0.25 : 2;
+  Clock& clock = run_->location().store->clock();
+  for (const Stopwatch waited(clock);;) {
     std::vector<int64_t> steps = Steps();
     std::erase_if(steps, [&](int64_t step) { return step <= after; });
     if (!steps.empty() || !(waited.Seconds() < timeout_s)) return steps;
-    for (const double until_s = std::min(waited.Seconds() + period_s, timeout_s);
-         waited.Seconds() < until_s; CheckInterrupt()) {
-      std::this_thread::sleep_for(kInterruptPeriod);
-    }
+    clock.Sleep(std::min(period_s, timeout_s - waited.Seconds()));
   }
 }
 
@@ -357,7 +357,7 @@ void Manager::DeleteSteps(int64_t named_step, const std::function<bool(int64_t)>
     }
     return names;
   });
-  SetLatest(std::stoll(group.Exchange("deleting steps", Nothing, [&](const auto& /*nothing*/) {
+  SetLatest(std::stoll(group.RunRound("deleting steps", Nothing, [&](const auto& /*nothing*/) {
     const std::vector<int64_t> steps = run_->Numbers();
     return std::to_string(steps.empty() ? -1 : steps.back());
   })));
@@ -379,12 +379,12 @@ bool Manager::Close() {
   std::unique_ptr<Trigger> trigger = std::move(trigger_);
   Group group = NextGroup();
   // The triggers run until all are here, since a process that is behind may need an agreement.
-  group.Exchange("closing the run", Nothing, [](const auto& /*nothing*/) { return Nothing(); });
+  group.RunRound("closing the run", Nothing, [](const auto& /*nothing*/) { return Nothing(); });
   // Only now, since a SIGTERM may have come during that wait.
   trigger->Stop();
   const bool terminating = preempting_ || trigger->terminating();
   trigger.reset();
-  const std::string any = group.Exchange(
+  const std::string any = group.RunRound(
       "closing the run", [&] { return std::string(terminating ? "1" : ""); },
       [&](const std::vector<std::string>& flags) {
         trigger_group_.RemoveKeys();

@@ -15,8 +15,23 @@
 #include "run/resume.h"
 #include "run/run_directory.h"
 #include "run/trigger.h"
+#include "save/save.h"
 
 namespace shardkeep {
+
+// The one place where code outside the engine changes how a manager treats its folder; see
+// orbax_extras/. The class itself is what an ordinary manager does.
+class RunExtension {
+ public:
+  virtual ~RunExtension() = default;
+
+  // On every process, before anything is touched. Throws kInvalid for settings that cannot work.
+  virtual void Check() const {}
+  // On process 0, as a writing manager opens the run. `metadata` is as in ManagerOptions.
+  virtual void Prepare(RunDirectory& run, const std::string& metadata) const;
+  // On process 0: takes away a step that is no longer wanted.
+  virtual void Remove(const Location& step) const;
+};
 
 struct ManagerOptions {
   // A step is due when its number reaches or passes a multiple of this.
@@ -28,12 +43,7 @@ struct ManagerOptions {
   bool read_only = false;
   bool shared = true;        // As for its saves: false if each process has a folder of its own.
   bool incremental = false;  // Each save shares what has not changed with the step before it.
-
-  // For programs written for Orbax.
-  bool create = true;               // Make the folder now, and not at the first save.
-  bool replace_metadata = true;     // If not, `metadata` is only for a run that has none.
-  bool remove_temporaries = false;  // Even those of a writer that cannot be looked up.
-  std::string trash;                // A folder of the run that steps are moved to, not deleted.
+  std::shared_ptr<const RunExtension> extension = std::make_shared<RunExtension>();
 };
 
 // Decides when a training run saves, what it keeps, and where it resumes.

@@ -7,7 +7,6 @@
 #include "base/random.h"
 #include "base/thread_pool.h"
 #include "commit/commit.h"
-#include "commit/destination_state.h"
 #include "open/steps.h"
 #include "record/file_names.h"
 #include "record/record.h"
@@ -45,7 +44,7 @@ Remains Examine(const Location& step, const std::vector<FileInfo>& files) {
     modified_ns = std::max(modified_ns, file.modified_ns);
   }
   const bool dead = std::ranges::all_of(files, [&](const FileInfo& file) {
-    return IsAbandoned(*WriterOfFile(file.name), modified_ns);
+    return IsAbandoned(*WriterOfFile(file.name), modified_ns, step.store->clock());
   });
   return dead ? Remains::kOfDeadSaves : Remains::kOfLiveSave;
 }
@@ -79,37 +78,17 @@ void DeleteStep(const Location& step) {
   const std::optional<FileInfo> info = store.Stat(step.path);
   if (!info) return;
   if (info->is_directory) {
-    return store.traits().has_directories ? RemoveFolder(step) : DeleteFromBucket(step);
+    return store.abilities().renames ? RemoveFolder(step) : DeleteFromBucket(step);
   }
   store.Remove(step.path);
   store.SyncDirectory(step.Parent().path);
-}
-
-void RetireStep(const Location& step, const std::string& folder) {
-  Store& store = *step.store;
-  if (!store.traits().has_directories) return DeleteStep(step);
-  if (!store.Stat(step.path)) return;
-  const Location retired = step.Parent() / folder / BaseName(step.path);
-  MakeDirectories(retired.Parent());
-  DeleteStep(retired);
-  store.Rename(step.path, retired.path);
-  SyncAncestors(retired);
-}
-
-void RemoveTemporaries(const Location& run) {
-  for (const FileInfo& entry : run.store->List(run.path, "")) {
-    if (!entry.is_directory || !IsTemporaryName(entry.name)) continue;
-    if (IsWriterAlive(entry.name.substr(entry.name.rfind('-') + 1)) == true) continue;
-    const Location folder = run / entry.name;
-    run.store->traits().has_directories ? RemoveFolder(folder) : run.store->RemoveAll(folder.path);
-  }
 }
 
 Location SetAside(const Location& step, std::string_view label) {
   Store& store = *step.store;
   Location aside =
       step.Parent() / fmt::format("{}.{}.{}", label, BaseName(step.path), RandomHex(8));
-  if (store.traits().has_directories) {
+  if (store.abilities().renames) {
     store.Rename(step.path, aside.path);
     store.SyncDirectory(step.Parent().path);
     return aside;

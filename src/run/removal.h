@@ -12,13 +12,6 @@ namespace shardkeep {
 // A step that is already gone is fine.
 void DeleteStep(const Location& step);
 
-// In place of deleting it, moves a step into `folder` of its run, over any of the same name there.
-// In a bucket it is deleted.
-void RetireStep(const Location& step, const std::string& folder);
-
-// Removes every folder of `run` with a temporary name, unless its writer is known to be alive.
-void RemoveTemporaries(const Location& run);
-
 // Moves a step, whole, to a name beside it that is no step's and starts with `label`.
 Location SetAside(const Location& step, std::string_view label);
 

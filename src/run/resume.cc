@@ -111,7 +111,7 @@ class Search {
 std::optional<int64_t> LoadNewest(const Candidates& candidates, Group& group,
                                   const TryLoad& try_load) {
   Search search(candidates, /*has_peers=*/group.size() > 1);
-  std::string order = group.Exchange(
+  std::string order = group.RunRound(
       fmt::format("listing the {}s", candidates.noun), [] { return std::string(); },
       [&](const auto& /*nothing*/) { return search.Start(); });
   for (std::optional<int64_t> number;;) {
@@ -122,7 +122,7 @@ std::optional<int64_t> LoadNewest(const Candidates& candidates, Group& group,
     const Location location = candidates.folder / in.String();
     const std::string phase = fmt::format("loading {}", in.String());
     const bool leader_sees_it = in.Varint() != 0;
-    order = group.Exchange(
+    order = group.RunRound(
         phase,
         [&] {
           // What process 0 sees and this one cannot is not damaged.

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_text.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "commit/commit.h"
@@ -14,6 +14,7 @@
 #include "record/file_names.h"
 #include "record/record.h"
 #include "run/removal.h"
+#include "record/problems.h"
 
 namespace shardkeep {
 namespace {
@@ -140,11 +141,6 @@ void RunDirectory::NoteCommitted(int64_t number) {
   if (!naming_.prefix) naming_.prefix = "";
 }
 
-void RunDirectory::Delete(int64_t number, const std::string& trash) {
-  trash.empty() ? DeleteStep(Where(number)) : RetireStep(Where(number), trash);
-  steps_.erase(number);
-}
-
 Location RunDirectory::SetAsideAsDamaged(int64_t number) {
   Location aside = SetAside(Where(number), "damaged");
   steps_.erase(number);
@@ -155,7 +151,7 @@ std::string RunDirectory::ReadMetadata() const {
   for (const std::string_view path : {kMetadataPath, kOldMetadataPath}) {
     const Location file = location_ / path;
     if (!file.store->Stat(file.path)) continue;
-    const std::string text = file.store->Get(file.path, orbax::kMaxJsonFileBytes);
+    const std::string text = file.store->Get(file.path, kMaxJsonFileBytes);
     return path == kOldMetadataPath ? fmt::format(R"({{"custom_metadata":{}}})", text) : text;
   }
   return "";

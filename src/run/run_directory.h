@@ -50,8 +50,7 @@ class RunDirectory {
   std::vector<int64_t> Expired(const Retention& retention);
 
   void NoteCommitted(int64_t number);
-  // With `trash`, see RetireStep.
-  void Delete(int64_t number, const std::string& trash = "");
+  void NoteDeleted(int64_t number) { steps_.erase(number); }
   Location SetAsideAsDamaged(int64_t number);
 
   // A JSON object with the run's own metadata under "custom_metadata"; empty if there is none.

@@ -142,7 +142,7 @@ void Trigger::LookForNotice() {
 }
 
 void Trigger::Agree() {
-  const std::string decision = group_.Exchange(
+  const std::string decision = group_.RunRound(
       "agreeing on the step to save",
       [this] {
         const std::lock_guard lock(mutex_);

@@ -85,9 +85,8 @@ std::map<std::string, Line> ParseLines(const std::string& compressed) {
 
 }  // namespace
 
-Agreement::Agreement(const Contents& contents,
-                     const std::vector<std::shared_ptr<const Placement>>& placements,
-                     const Sources& sources, bool compares_text) {
+Agreement::Agreement(const Contents& contents, const Placements& placements, const Sources& sources,
+                     bool compares_text) {
   std::map<const Placement*, uint32_t> placement_crcs = {{nullptr, 0}};
   ByteWriter out;
   std::string last_own;
@@ -126,7 +125,7 @@ std::string Agreement::Digest() const {
 }
 
 void Agreement::Explain(Group& group, int other) const {
-  group.Exchange(
+  group.RunRound(
       "comparing the trees",
       [&] { return group.rank() == 0 || group.rank() == other ? ZstdCompress(lines_) : ""; },
       [&](const std::vector<std::string>& lines) -> std::string {

@@ -15,8 +15,7 @@ namespace shardkeep {
 class Agreement {
  public:
   // `sources` has the whole of every array with no placement.
-  Agreement(const Contents& contents,
-            const std::vector<std::shared_ptr<const Placement>>& placements, const Sources& sources,
+  Agreement(const Contents& contents, const Placements& placements, const Sources& sources,
             bool compares_text = true);
 
   // A few bytes that are equal where the processes agree.

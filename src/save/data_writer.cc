@@ -34,10 +34,12 @@ uint64_t DataWriter::RingBytes(const WritePlan& plan, const MemoryPlan& memory) 
 }
 
 DataWriter::DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan,
-                       const MemoryPlan& memory, uint64_t ring_bytes, OwnFiles own)
+                       const MemoryPlan& memory, uint64_t ring_bytes, OwnFiles own,
+                       SaveExtension& extension)
     : leaves_(leaves),
       plan_(plan),
       own_(std::move(own)),
+      extension_(extension),
       compressed_(std::ranges::any_of(leaves, IsCompressed)),
       stages_all_(memory.staging_bytes == UINT64_MAX),
       ring_bytes_(ring_bytes),
@@ -192,8 +194,7 @@ void DataWriter::Release(Slot& slot, Buffer space) {
 }
 
 std::unique_ptr<FileWriter> DataWriter::Append(Slot& slot, Bytes bytes) {
-  if (attachments_ != nullptr && attachments_->TakeBlock(*slot.block, slot.chunks, bytes))
-    return nullptr;
+  if (extension_.TakeBlock(*slot.block, slot.chunks, bytes)) return nullptr;
   File& file = *slot.file;
   std::unique_lock lock(file.mutex);
   if (!file.writer) {

@@ -10,7 +10,7 @@
 #include "base/buffer.h"
 #include "base/thread_pool.h"
 #include "record/own_files.h"
-#include "save/attachments.h"
+#include "save/extension.h"
 #include "save/plan/plan.h"
 
 namespace shardkeep {
@@ -22,13 +22,10 @@ class DataWriter {
   // Enough to hold all of `plan` at once, or as much as `memory` allows.
   static uint64_t RingBytes(const WritePlan& plan, const MemoryPlan& memory);
 
-  // `leaves` and `plan` outlive the writer. Until it is complete, the plan may grow between calls
-  // of Capture. The ring has room for any one block.
+  // `leaves`, `plan` and `extension` outlive the writer. Until it is complete, the plan may grow
+  // between calls of Capture. The ring has room for any one block.
   DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan, const MemoryPlan& memory,
-             uint64_t ring_bytes, OwnFiles own);
-
-  // Before capturing: offers each block to `attachments` first, which outlives the writer.
-  void DivertTo(Attachments* attachments) { attachments_ = attachments; }
+             uint64_t ring_bytes, OwnFiles own, SaveExtension& extension);
 
   // Captures the next blocks, up to `end_block`. It waits only for room in the ring, and does not
   // touch `sources` once it has returned.
@@ -73,7 +70,7 @@ class DataWriter {
   const std::vector<Leaf>& leaves_;
   const WritePlan& plan_;  // The writing threads touch only its blocks, through the slots.
   OwnFiles own_;
-  Attachments* attachments_ = nullptr;
+  SaveExtension& extension_;
   bool compressed_;
   bool stages_all_;
   std::deque<File> files_;

@@ -57,7 +57,7 @@ void MakeRoomForAllChunks(Leaf& leaf) {
 
 }  // namespace
 
-std::string EncodePart(const Contents& contents) {
+std::string EncodeProcessIndex(const Contents& contents) {
   ByteWriter out;
   WriteDataFiles(out, contents.files);
   Visit(
@@ -66,7 +66,7 @@ std::string EncodePart(const Contents& contents) {
   return ZstdCompress(out.view());
 }
 
-void MergeParts(Contents& contents, const std::vector<std::string>& parts) {
+void MergeProcessIndexes(Contents& contents, const std::vector<std::string>& parts) {
   if (parts.size() == 1) return;
   Visit(
       contents.leaves, [](Leaf& leaf) { MakeRoomForAllChunks(leaf); }, [](OwnLeaves /*leaves*/) {});

@@ -9,9 +9,9 @@ namespace shardkeep {
 
 // The message in which a process tells process 0 what it wrote: the data files and chunks in its
 // `contents`, and its per-process leaves.
-std::string EncodePart(const Contents& contents);
+std::string EncodeProcessIndex(const Contents& contents);
 
 // Adds the parts of processes 1 and up to process 0's `contents`; `parts[0]` is not read.
-void MergeParts(Contents& contents, const std::vector<std::string>& parts);
+void MergeProcessIndexes(Contents& contents, const std::vector<std::string>& parts);
 
 }  // namespace shardkeep

@@ -1,19 +1,23 @@
+// The protocol of a save. A round is one message from every process to process 0, and its answer.
+//
+//   1. Plan. Each process works out by itself which chunks it writes, and into which files.
+//   2. First round: the processes compare their trees, and process 0 claims the destination.
+//   3. Second round: the others join it, which shows that all can write there.
+//   4. Capture. Each copies its chunks into staging memory, from where other threads write them.
+//   5. Third round: each syncs its files and sends their index. Process 0 merges these and commits.
+//
+// Every stage runs inside OrAbort, so there is one way out of a failure: Abort, at the end.
+
 #include "save/save.h"
 
-#include <thread>
 #include <utility>
 
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "commit/destination_state.h"
-#include "commit/pending.h"
-#include "open/steps.h"
 #include "record/file_names.h"
 #include "record/leaf_codec.h"
 #include "record/record.h"
-#include "record/styles.h"
 #include "save/agreement.h"
 #include "save/incremental/increment.h"
 #include "save/process_index.h"
@@ -62,93 +66,83 @@ void CheckContents(const Contents& contents) {
   }
 }
 
-void GiveHostArraysToFirst(const Contents& contents,
-                           std::vector<std::shared_ptr<const Placement>>& placements) {
-  for (size_t i = 0; i < placements.size(); ++i) {
-    const Leaf& leaf = contents.leaves[i];
-    if (placements[i] || leaf.kind != LeafKind::kArray || PerProcessDepth(leaf.path)) continue;
-    placements[i] = std::make_shared<const Placement>(Placement{leaf.array.zarr.shape, {{0}}});
-  }
-}
-
 bool NeedsTransfer(const std::shared_ptr<const Placement>& placement) {
   return placement && placement->residence.value_or(Residence::kHost) != Residence::kHost;
 }
 
-bool HasCompressedItem(const Contents& contents) {
-  return std::ranges::any_of(contents.styles, [](auto& each) { return each.second.compressed; });
-}
-
-void CompressItems(Contents& contents) {
-  for (Leaf& leaf : contents.leaves) {
-    if (leaf.kind != LeafKind::kArray) continue;
-    const bool compressed = StyleOf(contents, ItemOf(contents, leaf)).compressed;
-    leaf.array.zarr.codecs =
-        CodecsFor(compressed ? Compression::kZstd : Compression::kNone, leaf.array.zarr.dtype);
-  }
-}
-
-// A network file system can take a moment to show a file that another host has made.
-bool AppearsSoon(const Location& file) {
-  for (const Stopwatch waited; waited.Seconds() < 3; CheckInterrupt()) {
-    if (file.store->Stat(file.path)) return true;
-    std::this_thread::sleep_for(kInterruptPeriod);
-  }
-  return false;
-}
-
 }  // namespace
 
-Save::Save(Location destination, SaveInput input, const SaveOptions& options, Group group)
-    : destination_(std::move(destination)),
-      options_(options),
-      group_(std::move(group)),
-      contents_(std::move(input.contents)),
-      base_(std::move(input.base)) {
-  input.placements.resize(contents_.leaves.size());
-  if (input.first_process_rules) GiveHostArraysToFirst(contents_, input.placements);
-  if (HasCompressedItem(contents_)) options_.compression = Compression::kZstd;
-  contents_.attached.clear();
-  Run([&] { Begin(input); });
-}
-
-Save::~Save() { Abort("it abandoned the save"); }
-
 template <typename Stage>
-void Save::Run(Stage stage) {
-  SK_CHECK(!over_);
+void Save::OrAbort(Stage stage) {
+  SK_CHECK(phase_ != Phase::kOver);
   try {
     stage();
   } catch (const Error& error) {
     Abort(error.what());
     if (error.code() == ErrorCode::kExists) throw;
-    throw Explained(error, fmt::format("cannot save to {}: ", destination_.Shown()));
+    throw Explained(error, fmt::format("cannot save to {}: ", location_.Shown()));
   } catch (const std::exception& error) {
     Abort(fmt::format("it was stopped by {}", error.what()));
     throw;
   }
 }
 
-void Save::Begin(const SaveInput& input) {
-  const StoreTraits traits = destination_.store->traits();
-  contents_.started_ns = UnixNanos();
+Save::Save(Location location, SaveInput input, const SaveOptions& options, Group group)
+    : location_(std::move(location)),
+      options_(options),
+      group_(std::move(group)),
+      contents_(std::move(input.contents)),
+      base_(std::move(input.base)),
+      extension_(std::move(input.extension)) {
+  OrAbort([&] {
+    Plan(input.placements);
+    WaitForRoom(location_, staging_bytes());
+    Join(AgreeAndClaim(input));
+    StartWriting();
+  });
+}
+
+Save::~Save() { Abort("it abandoned the save"); }
+
+// Step 1.
+void Save::Plan(Placements& placements) {
+  const StoreTraits traits = location_.store->traits();
+  contents_.started_ns = location_.store->clock().UnixNanos();
+  contents_.attached.clear();
+  placements.resize(contents_.leaves.size());
+  extension_->BeforePlanning(contents_, placements, options_.compression);
   memory_ = MemoryPlan::For(options_.memory_limit, options_.background,
                             options_.compression != Compression::kNone, traits,
-                            std::ranges::any_of(input.placements, NeedsTransfer));
+                            std::ranges::any_of(placements, NeedsTransfer));
   CheckContents(contents_);
-  plan_ = PlanWrites(contents_, input.placements,
-                     {group_.rank(), group_.size(), options_.compression,
-                      &transfers_.emplace(memory_, group_.rank())},
-                     memory_, traits);
-  if (HasCompressedItem(contents_)) CompressItems(contents_);
-  const bool has_attachments = Attachments::AreNeeded(contents_);
-  WaitForRoom(destination_, staging_bytes());
+  transfers_.emplace(memory_, group_.rank());
+  plan_ = PlanWrites(contents_, placements,
+                     {group_.rank(), group_.size(), options_.compression, &*transfers_}, memory_,
+                     traits);
+  extension_->AfterPlanning(contents_);
 
+  DestinationOptions role{.commit = {.overwrite = options_.overwrite,
+                                     .is_step = contents_.has_items,
+                                     .among_others = extension_->rules().among_others},
+                          .rank = group_.rank(),
+                          .processes = group_.size(),
+                          .shared = options_.shared};
+  for (const PlannedFile& file : plan_.files) {
+    if (extension_->TakesBlocksOf(file.item)) continue;
+    role.data_folders.insert(JoinPath(file.item, orbax::kDataFolder));
+  }
+  destination_ = Destination::For(location_, std::move(role));
+}
+
+// Step 2. The answer is the first process whose tree differs, or else 0, the claim and the base's
+// id.
+Claim Save::AgreeAndClaim(const SaveInput& input) {
   std::optional<Agreement> agreement;
   if (group_.size() > 1) {
-    agreement.emplace(contents_, input.placements, input.host_arrays, !input.first_process_rules);
+    agreement.emplace(contents_, input.placements, input.host_arrays,
+                      extension_->rules().compares_text);
   }
-  const std::string decision = group_.Exchange(
+  const std::string answer = group_.RunRound(
       "starting the save",
       [&] {
         return fmt::format("{} {} {}", options_.shared, options_.overwrite,
@@ -158,130 +152,92 @@ void Save::Begin(const SaveInput& input) {
         const auto other = std::ranges::find_if(digests, [&](auto& d) { return d != digests[0]; });
         ByteWriter out;
         out.Varint(other == digests.end() ? 0 : other - digests.begin());
-        if (other == digests.end()) out.Raw(Claim(input.among_others));
+        if (other != digests.end()) return out.Take();
+        const Claim claim = destination_->MakeClaim();
+        out.String(claim.id);
+        out.String(claim.staging_name);
+        out.String(base_ ? IdOf(*base_) : "");
         return out.Take();
       });
-  ByteReader in(decision);
+  ByteReader in(answer);
   if (const auto other = static_cast<int>(in.Varint())) agreement->Explain(group_, other);
-  contents_.id = in.String();
-  const std::string directory_name(in.String());
+  Claim claim{std::string(in.String()), std::string(in.String())};
   if (const std::string_view base_id = in.String(); base_) base_->id = base_id;
+  return claim;
+}
 
-  group_.Exchange(
+// Step 3.
+void Save::Join(const Claim& claim) {
+  contents_.id = claim.id;
+  group_.RunRound(
       "opening the destination",
       [&] {
-        if (group_.rank() != 0) Join(directory_name);
-        if (has_attachments) OpenAttachments();
+        destination_->Join(claim);
+        extension_->Open(location_, *destination_, !options_.shared && group_.size() > 1);
         return std::string();
       },
       [&](const std::vector<std::string>& /*empty*/) {
-        if (NeedsProbe()) directory_.store->Remove((directory_ / ProbePath(contents_.id)).path);
+        destination_->NoteAllJoined();
         return std::string();
       });
-  StartWriter();
 }
 
-void Save::OpenAttachments() {
-  Location staging = StagingLocation(destination_, contents_.id);
-  if (!options_.shared && group_.size() > 1) staging = staging / std::to_string(group_.rank());
-  attachments_ = std::make_unique<Attachments>(contents_, std::move(staging), directory_);
-}
-
-void Save::StartWriter() {
-  if (base_ && !plan_.files.empty()) StartIncrement();
+// Step 4.
+void Save::StartWriting() {
+  phase_ = Phase::kWriting;
+  const OwnFiles& files = destination_->files();
   uint64_t ring_bytes = DataWriter::RingBytes(plan_, memory_);
-  if (increment_) {
+  if (base_ && !plan_.files.empty() &&
+      CanShareWith(*base_, files, plan_.files[0].item, location_)) {
+    increment_ =
+        std::make_unique<Increment>(contents_.leaves, plan_, memory_, group_.size(), files, *base_);
     // Its blocks end in other places, and so are padded differently.
     const uint64_t with_slack =
         std::min(ring_bytes + 2 * memory_.block_bytes, memory_.staging_bytes);
     ring_bytes = std::max(ring_bytes, with_slack);
   }
   writer_ = std::make_unique<DataWriter>(contents_.leaves, plan_to_write(), memory_, ring_bytes,
-                                         own_files());
-  writer_->DivertTo(attachments_.get());
-}
-
-void Save::StartIncrement() {
-  if (!base_->can_link) {
-    base_->can_link = CanLink(own_files(), plan_.files[0].item);
-    if (!*base_->can_link) {
-      Log(LogLevel::kWarning,
-          fmt::format(
-              "{} allows no {}, so every step is written in full", destination_.Parent().Shown(),
-              directory_.store->traits().has_directories ? "hard links" : "copies on the server"));
-    }
-  }
-  if (!*base_->can_link) return;
-  increment_ = std::make_unique<Increment>(contents_.leaves, plan_, memory_, group_.size(),
-                                           own_files(), *base_);
+                                         files, *extension_);
 }
 
 const WritePlan& Save::plan_to_write() const { return increment_ ? increment_->plan() : plan_; }
-
-// On process 0. Returns the id, the name of the staging folder if there is one, and the base's id.
-std::string Save::Claim(bool among_others) {
-  const std::string& id = id_.emplace().text();
-  commit_ = Commit::Choose(destination_, id,
-                           {.overwrite = options_.overwrite,
-                            .is_step = contents_.has_items,
-                            .in_place = !options_.shared && group_.size() > 1,
-                            .among_others = among_others});
-  const Location& directory = commit_->directory();
-  MakeDirectories(directory);
-  if (NeedsProbe()) directory.store->Put((directory / ProbePath(id)).path, "\n", PutMode::kUnseen);
-  const std::string name(directory.path == destination_.path ? "" : BaseName(directory.path));
-  contents_.id = id;
-  Join(name);
-  ByteWriter out;
-  out.String(id);
-  out.String(name);
-  out.String(base_ ? IdOf(*base_) : "");
-  return out.Take();
-}
-
-void Save::Join(const std::string& directory_name) {
-  // Each process goes by its own path, since hosts may mount one file system in different places.
-  directory_ = directory_name.empty() ? destination_ : destination_.Parent() / directory_name;
-  if (group_.rank() != 0 && !options_.shared) {
-    commit_ = Commit::Choose(destination_, contents_.id,
-                             {.overwrite = options_.overwrite, .in_place = true});
-    MakeDirectories(directory_);
-  } else if (group_.rank() != 0) {
-    const bool same_name = directory_name.empty() ||
-                           StagingLocation(destination_, contents_.id).path == directory_.path;
-    if (!same_name || !AppearsSoon(directory_ / ProbePath(contents_.id))) {
-      Fail(ErrorCode::kStorage,
-           "{} is not the folder that process 0 writes to. Give every process the same path on "
-           "storage that they share, or pass shared=False if each has a private folder.",
-           destination_.Shown());
-    }
-  }
-  for (const PlannedFile& file : plan_.files) {
-    if (StyleOf(contents_, file.item).chunk_files) continue;
-    data_folders_.insert(JoinPath(file.item, orbax::kDataFolder));
-  }
-  // Never `directory_` itself: if process 0 has given up and removed it, it must stay away.
-  for (const std::string& folder : data_folders_) {
-    if (contents_.has_items) directory_.store->MakeDirectory((directory_ / folder).Parent().path);
-    directory_.store->MakeDirectory((directory_ / folder).path);
-  }
-}
 
 std::vector<Window> Save::Windows(uint64_t window_bytes) const {
   return SplitIntoWindows(plan_, contents_.leaves, window_bytes);
 }
 
 void Save::Capture(size_t end_block, const Sources& sources) {
-  Run([&] {
+  OrAbort([&] {
     if (increment_) increment_->Extend(end_block, sources);
     writer_->Capture(increment_ ? increment_->plan().blocks.size() : end_block, sources);
   });
   stats_.pause_s = stopwatch_.Seconds();
 }
 
-void Save::Capture(const Sources& sources) { Capture(plan_.blocks.size(), sources); }
+// Step 5.
+SaveStats Save::Finish() {
+  OrAbort([&] {
+    extension_->BeforeIndexing(group_, *destination_, [&] { FinishData(); });
+    group_.RunRound(
+        "writing the data", [&] { return MakeOwnIndex(); },
+        [&](const std::vector<std::string>& indexes) {
+          Publish(indexes);
+          return std::string();
+        });
+    phase_ = Phase::kOver;
+    destination_->NotePublished();
+  });
+  if (destination_->owns_folder()) TryCleanUp(location_, [&] { extension_->CleanUp(true); });
+  destination_.reset();
+  stats_.duration_s = stopwatch_.Seconds();
+  Log(LogLevel::kInfo, fmt::format("saved {} to {} in {:.2f} s", HumanBytes(stats_.bytes),
+                                   location_.Shown(), stats_.duration_s));
+  return stats_;
+}
 
+// Waits for the data files, and lists them and their chunks in `contents_`, unless that is done.
 void Save::FinishData() {
+  if (!writer_) return;
   transfers_.reset();
   contents_.files = writer_->Finish();
   const std::deque<Block>& blocks = plan_to_write().blocks;
@@ -295,90 +251,74 @@ void Save::FinishData() {
   writer_.reset();
 }
 
-void Save::FinishAttachments() {
-  group_.Exchange(
-      "waiting for the handlers",
-      [&] {
-        FinishData();
-        attachments_->AdoptChunks();
-        return attachments_->Contribute(/*has_own_folder=*/commit_ && group_.rank() != 0);
-      },
-      [&](const std::vector<std::string>& messages) {
-        attachments_->Merge(messages);
-        return std::string();
-      });
-}
-
-std::string Save::WriteOwnPart() {
-  if (writer_) FinishData();
+// Everything that it names is durable by then. Process 0 needs no message for its own.
+std::string Save::MakeOwnIndex() {
+  FinishData();
   for (const DataFile& file : contents_.files) stats_.bytes += file.size;
   if (increment_) stats_.reused_bytes = increment_->Finish(contents_);
-
-  // Process 0 syncs the folders above as it commits, but only on its own host.
-  for (const std::string& folder : data_folders_) {
-    Store& store = *directory_.store;
-    store.SyncDirectory((directory_ / folder).path);
-    if (contents_.has_items) store.SyncDirectory((directory_ / folder).Parent().path);
-  }
+  destination_->SyncNames();
   if (group_.rank() == 0) return "";
-  if (commit_) SyncAncestors(directory_ / orbax::kDataFolder);
-  part_sent_ = true;
-  return EncodePart(contents_);
+  phase_ = Phase::kIndexSent;
+  return EncodeProcessIndex(contents_);
 }
 
-SaveStats Save::Finish() {
-  Run([&] {
-    if (attachments_) FinishAttachments();
-    group_.Exchange(
-        "writing the data", [&] { return WriteOwnPart(); },
-        [&](const std::vector<std::string>& parts) {
-          MergeParts(contents_, parts);
-          if (attachments_) attachments_->PutInPlace(options_.overwrite);
-          contents_.committed_ns = UnixNanos();
-          commit_->Publish(contents_);
-          over_ = true;
-          return std::string();
-        });
-    over_ = true;
-    if (commit_ && group_.rank() != 0) commit_->PublishPart(group_.rank());
-  });
-  if (attachments_ && commit_) TryCleanUp(destination_, [&] { attachments_->CleanUp(true); });
-  id_.reset();
-  stats_.duration_s = stopwatch_.Seconds();
-  Log(LogLevel::kInfo, fmt::format("saved {} to {} in {:.2f} s", HumanBytes(stats_.bytes),
-                                   destination_.Shown(), stats_.duration_s));
-  return stats_;
+void Save::Publish(const std::vector<std::string>& indexes) {
+  MergeProcessIndexes(contents_, indexes);
+  extension_->BeforeCommit(options_.overwrite);
+  contents_.committed_ns = location_.store->clock().UnixNanos();
+  destination_->Publish(contents_);
+  // At once: if telling the others fails, the checkpoint must stay.
+  phase_ = Phase::kOver;
 }
 
-// The files that this process has made or may have made, relative to `directory_`.
+// The files that this process has made or may have made, relative to the checkpoint.
 std::vector<std::string> Save::OwnPaths() const {
-  if (data_folders_.empty()) return {};
-  const OwnFiles own = own_files();
+  const OwnFiles& own = destination_->files();
   const std::vector<PlannedFile>& files = plan_to_write().files;
   std::vector<std::string> paths;
   for (size_t i = 0; i < files.size(); ++i) paths.push_back(own.Data(files[i].item, i));
   if (!increment_) return paths;
-  for (const std::string& folder : data_folders_) paths.push_back(own.Hashes(ParentPath(folder)));
+  std::set<std::string_view> items;
+  for (const PlannedFile& file : plan_.files) items.insert(file.item);
+  for (const std::string_view item : items) paths.push_back(own.Hashes(item));
   return paths;
 }
 
 void Save::Abort(const std::string& reason) noexcept {
-  if (std::exchange(over_, true)) return;
+  const Phase phase = std::exchange(phase_, Phase::kOver);
+  if (phase == Phase::kOver) return;
+
+  // 1. Stop this process's threads, so that no file appears after it has been removed.
   writer_.reset();
-  const std::vector<std::string> paths = OwnPaths();
+  const auto paths = phase == Phase::kAgreeing ? std::vector<std::string>() : OwnPaths();
   increment_.reset();
-  // The others hear of it before their folder goes, and process 0 once they have stopped writing.
+
+  // 2. Process 0 tells the others now, so that they hear of it before their folder goes.
   if (group_.rank() == 0) group_.Abort(reason);
-  TryCleanUp(destination_, [&] {
-    // Once process 0 has this process's index, only it can know whether the files are needed.
-    if (part_sent_ && !group_.failed_undecided()) return;
-    if (commit_) commit_->Abandon();
-    if (commit_ && attachments_) attachments_->CleanUp(false);
-    if (commit_) return;
-    for (const std::string& path : paths) directory_.store->Remove((directory_ / path).path);
-  });
+
+  // 3. Remove the files. Once process 0 has this process's index, they must stay unless it has said
+  //    that it did not begin to commit.
+  if (destination_ && (phase != Phase::kIndexSent || group_.failed_undecided())) {
+    TryCleanUp(location_, [&] {
+      destination_->Abandon(paths);
+      if (destination_->owns_folder()) extension_->CleanUp(false);
+    });
+  }
+
+  // 4. The others tell process 0 only now, so that it clears the folder after they have left it.
   group_.Abort(reason);
-  id_.reset();
+  destination_.reset();
+}
+
+std::shared_ptr<PendingSave> FinishInBackground(std::shared_ptr<Save> save,
+                                                std::function<void()> after_commit) {
+  const Save& running = *save;
+  return PendingSave::Start(running.location(), running.staging_bytes(),
+                            [save = std::move(save), after_commit = std::move(after_commit)] {
+                              const SaveStats stats = save->Finish();
+                              if (after_commit) after_commit();
+                              return stats;
+                            });
 }
 
 }  // namespace shardkeep

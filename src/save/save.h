@@ -1,19 +1,28 @@
+// One process's part in one save. Every process of the group goes through the same three stages:
+//
+//   Save save(location, input, options, group);  // Agree on the tree, and claim the destination.
+//   save.Capture(sources);                       // Copy the arrays, at once or in parts.
+//   save.Finish();                               // On any thread: sync, and commit.
+//
+// save.cc has the protocol, step by step. A save that throws, or is destroyed unfinished, tells the
+// other processes and removes its files.
+
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "base/clock.h"
-#include "commit/commit.h"
+#include "commit/pending.h"
 #include "group/group.h"
-#include "record/writer_id.h"
-#include "save/attachments.h"
 #include "save/data_writer.h"
+#include "save/destination.h"
+#include "save/extension.h"
 #include "save/incremental/base_step.h"
 #include "save/plan/transfer_plan.h"
 #include "tree/contents.h"
@@ -36,41 +45,24 @@ struct SaveOptions {
 struct SaveInput {
   // Each array needs only its dtype, shape, form, key_impl and sharding. No files, id or times.
   Contents contents;
-  // For each leaf, or empty for none. Null means that every process has the whole array.
-  std::vector<std::shared_ptr<const Placement>> placements;
+  Placements placements;  // May be empty, for none.
   // With several processes: all of every array that has no placement, to check that they agree.
   Sources host_arrays;
   // Makes the save incremental.
   std::optional<BaseStep> base;
-  // As in Orbax, what is on the host is taken from process 0, whatever the others have.
-  bool first_process_rules = false;
-  // The destination may hold files that are no checkpoint. They stay.
-  bool among_others = false;
+  std::shared_ptr<SaveExtension> extension = std::make_shared<SaveExtension>();
 };
 
-struct SaveStats {
-  uint64_t bytes = 0;         // Of the data files that this process wrote.
-  uint64_t reused_bytes = 0;  // Of its chunks that are shared with the base instead.
-  double pause_s = 0;         // Until everything was captured.
-  double duration_s = 0;      // Until the commit.
-};
-
-// One process's part in one save. Every process of the group goes through the same three stages:
-//
-//   Save save(destination, input, options, group);  // Agree, and claim the destination.
-//   save.Capture(...);                              // Copy the arrays, at once or in parts.
-//   save.Finish();                                  // On any thread: sync, and commit.
-//
-// A save that throws, or is destroyed unfinished, tells the other processes and removes its files.
 class Save {
  public:
-  Save(Location destination, SaveInput input, const SaveOptions& options, Group group = {});
+  Save(Location location, SaveInput input, const SaveOptions& options, Group group = {});
   ~Save();
   Save(const Save&) = delete;
   Save& operator=(const Save&) = delete;
 
-  const Location& destination() const { return destination_; }
+  const Location& location() const { return location_; }
   uint64_t staging_bytes() const { return std::min(plan_.bytes, memory_.staging_bytes); }
+  SaveExtension& extension() { return *extension_; }
 
   // For arrays that must be read from a file: what to read and capture in turn.
   std::vector<Window> Windows(uint64_t window_bytes) const;
@@ -81,56 +73,63 @@ class Save {
   // the call.
   void Capture(size_t end_block, const Sources& sources);
   // `sources` cover all that this process holds.
-  void Capture(const Sources& sources);
-
-  // For the custom items among the input's styles. Finish waits for their writers.
-  Attachments& attachments() { return *attachments_; }
+  void Capture(const Sources& sources) { Capture(plan_.blocks.size(), sources); }
 
   // The checkpoint is durable on return, on every process.
   SaveStats Finish();
 
   // After an incremental save has finished: the base for the next.
-  BaseStep AsBase() const { return {destination_, contents_.id, true, base_.value().can_link}; }
+  BaseStep AsBase() const { return {location_, contents_.id, true, base_.value().can_link}; }
 
   // Gives up, with a reason for the other processes. Does nothing after a failure or Finish.
   void Abort(const std::string& reason) noexcept;
 
  private:
-  void Begin(const SaveInput& input);
-  bool NeedsProbe() const { return options_.shared && group_.size() > 1; }
-  std::string Claim(bool among_others);
-  void Join(const std::string& directory_name);
-  OwnFiles own_files() const { return {directory_, contents_.id, group_.rank()}; }
-  const WritePlan& plan_to_write() const;
-  void StartWriter();
-  void StartIncrement();
-  void OpenAttachments();
+  // How far the save has come, which decides what Abort may remove.
+  enum class Phase : uint8_t {
+    kAgreeing,   // This process has written no data.
+    kWriting,    // Its files are its own to remove.
+    kIndexSent,  // Process 0 has its index, and may have committed a record that needs its files.
+    kOver,       // Committed, or given up.
+  };
+
+  void Plan(Placements& placements);
+  Claim AgreeAndClaim(const SaveInput& input);
+  void Join(const Claim& claim);
+  void StartWriting();
   void FinishData();
-  void FinishAttachments();
-  std::string WriteOwnPart();
-  std::vector<std::string> OwnPaths() const;
+  std::string MakeOwnIndex();
+  void Publish(const std::vector<std::string>& indexes);
+
   template <typename Stage>
-  void Run(Stage stage);
+  void OrAbort(Stage stage);
+  const WritePlan& plan_to_write() const;
+  std::vector<std::string> OwnPaths() const;
 
   Stopwatch stopwatch_;
-  Location destination_;
+  Location location_;
   SaveOptions options_;
   Group group_;
-  MemoryPlan memory_;
   Contents contents_;
+  std::optional<BaseStep> base_;
+  std::shared_ptr<SaveExtension> extension_;
+  Phase phase_ = Phase::kAgreeing;
+  SaveStats stats_;
+
+  // From Plan.
+  MemoryPlan memory_;
   WritePlan plan_;  // For a full save.
   std::optional<TransferPlan> transfers_;
-  std::optional<BaseStep> base_;
-  std::optional<WriterId> id_;      // Process 0's.
-  std::unique_ptr<Commit> commit_;  // Process 0's, and that of each private folder.
-  Location directory_;
-  std::set<std::string> data_folders_;  // Relative to `directory_`.
-  std::unique_ptr<Increment> increment_;
-  std::unique_ptr<Attachments> attachments_;  // Null if there are none.
+  std::unique_ptr<Destination> destination_;
+
+  // From StartWriting.
+  std::unique_ptr<Increment> increment_;  // Null for a full save.
   std::unique_ptr<DataWriter> writer_;
-  bool part_sent_ = false;
-  bool over_ = false;
-  SaveStats stats_;
 };
+
+// Finishes a save that has captured everything on a thread of its own, and then runs `after_commit`
+// there, if it is set.
+std::shared_ptr<PendingSave> FinishInBackground(std::shared_ptr<Save> save,
+                                                std::function<void()> after_commit = nullptr);
 
 }  // namespace shardkeep

@@ -33,9 +33,17 @@ bool StaysInside(std::string_view path) {
 
 std::string Location::Shown() const { return Printable(Url()); }
 
+std::string ShellWord(const Location& location) {
+  std::string url = location.Shown();
+  if (url.find_first_of(" !\"#$&'()*;<>?[\\]^`{|}") == std::string::npos) return url;
+  std::string word = "'";
+  for (const char c : url) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return word + "'";
+}
+
 void MakeDirectories(const Location& directory) {
   Store& store = *directory.store;
-  if (!store.traits().has_directories || directory.path.empty()) return;
+  if (!store.abilities().keeps_directories || directory.path.empty()) return;
   if (const auto info = store.Stat(directory.path); info && info->is_directory) return;
   MakeDirectories(directory.Parent());
   store.MakeDirectory(directory.path);

@@ -15,6 +15,8 @@ std::string JoinPath(std::string_view directory, std::string_view name);
 std::string_view ParentPath(std::string_view path);
 // "c" for "a/b/c".
 std::string_view BaseName(std::string_view path);
+// "a" for "a/b/c".
+inline std::string_view TopName(std::string_view path) { return path.substr(0, path.find('/')); }
 // Whether a path read from a file stays below its directory: no NUL, and no component that is
 // empty, "." or "..".
 bool StaysInside(std::string_view path);
@@ -30,6 +32,9 @@ struct Location {
   // The URL, safe to put in a message.
   std::string Shown() const;
 };
+
+// The location as one word of a command that can be pasted into a shell.
+std::string ShellWord(const Location& location);
 
 // Turns what a user typed into a Location.
 using StoreOpener = std::function<Location(const std::string& url)>;

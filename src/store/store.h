@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/clock.h"
 
 namespace shardkeep {
 
@@ -20,10 +21,34 @@ struct FileInfo {
   std::string version;  // From a bucket's Stat, where times are coarse: it changes with the file.
 };
 
+// What a store can do. Code above the stores asks for the one fact that it depends on, and never
+// for the kind of store. The defaults are those of a local disk.
+struct StoreAbilities {
+  // A directory exists by itself, even empty, and must be made and removed. Otherwise directories
+  // are only implied by the names of files.
+  bool keeps_directories = true;
+  // Rename works, and is atomic for a directory too.
+  bool renames = true;
+  // Link is a hard link: instant, and with the original's time. Otherwise it is a slow copy.
+  bool hard_links = true;
+  // A file appears only once it is finished, whole, in place of any that had its name.
+  bool publishes_whole_files = false;
+  // Stat and List answer in microseconds, for a missing name too.
+  bool answers_quickly = true;
+  // A request that was reported as failed may still take effect later.
+  bool may_act_after_failing = false;
+};
+
+inline constexpr StoreAbilities kBucketAbilities = {.keeps_directories = false,
+                                                    .renames = false,
+                                                    .hard_links = false,
+                                                    .publishes_whole_files = true,
+                                                    .answers_quickly = false,
+                                                    .may_act_after_failing = true};
+
 // What a store can do, and the sizes at which it is fast.
 struct StoreTraits {
-  // False for a bucket: directories are implied by names, and cannot be renamed.
-  bool has_directories = true;
+  StoreAbilities abilities;
   // Appended blocks are padded to this, and large chunks start on it. At most kPageBytes.
   uint64_t alignment = 1;
   uint64_t block_bytes = 8 * kMiB;      // The size of one write.
@@ -89,6 +114,10 @@ class Store {
   virtual ~Store() = default;
 
   virtual StoreTraits traits() const = 0;
+  StoreAbilities abilities() const { return traits().abilities; }
+
+  // The clock that the times of its files go by, and so every deadline that concerns them.
+  virtual Clock& clock() const { return Clock::System(); }
 
   // The path as a user would write it, with no secret in it.
   virtual std::string Url(const std::string& path) const = 0;
@@ -141,7 +170,7 @@ class Store {
   // The room for new files in the directory `path`, or nothing if the store knows no limit.
   virtual std::optional<uint64_t> FreeBytes(const std::string& /*path*/) { return std::nullopt; }
 
-  // The rest needs `has_directories`.
+  // The rest needs the ability `renames`.
 
   // Atomic. A file may replace a file. For a directory, kExists unless `to` is absent or empty.
   virtual void Rename(const std::string& from, const std::string& to) = 0;

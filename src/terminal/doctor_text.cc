@@ -60,23 +60,23 @@ std::string_view NameOf(CheckState state) {
   return kNames[static_cast<size_t>(state)];
 }
 
-std::string CheckText(const DoctorCheck& check, const Style& style) {
+std::string CheckText(const DoctorCheck& check, const Theme& theme) {
   const std::string_view state = NameOf(check.state);
   const std::string lead =
       fmt::format("{:{}}{:{}}", state, kCheckStateColumns, check.name, kCheckNameColumns);
   std::string detail = check.detail;
   std::ranges::replace(detail, '\n', ' ');
   // Painted afterwards, since a colour's escapes would count as columns.
-  std::string text = style.Paragraph(lead, Printable(detail));
-  text.replace(0, state.size(), style.Paint(ToneOfCheck(check.state), state));
+  std::string text = theme.Paragraph(lead, Printable(detail));
+  text.replace(0, state.size(), theme.Paint(ToneOfCheck(check.state), state));
   std::vector<std::string> figures(check.figures.size());
   std::ranges::transform(check.figures, figures.begin(), FigureText);
   if (figures.empty()) return text;
   return text +
-         style.Paragraph(std::string(lead.size(), ' '), Abridged(figures, figures.size(), "; "));
+         theme.Paragraph(std::string(lead.size(), ' '), Abridged(figures, figures.size(), "; "));
 }
 
-std::string CheckSummaryText(std::span<const DoctorCheck> checks, const Style& style) {
+std::string CheckSummaryText(std::span<const DoctorCheck> checks, const Theme& theme) {
   std::string text =
       fmt::format("{} ok", std::ranges::count(checks, CheckState::kOk, &DoctorCheck::state));
   for (const CheckState state : {CheckState::kFailed, CheckState::kSkipped}) {
@@ -87,7 +87,7 @@ std::string CheckSummaryText(std::span<const DoctorCheck> checks, const Style& s
     text += fmt::format(", {} {}", names.size(), NameOf(state));
     if (!names.empty()) text += fmt::format(" ({})", Abridged(names, names.size()));
   }
-  return style.Paragraph("", text);
+  return theme.Paragraph("", text);
 }
 
 }  // namespace shardkeep

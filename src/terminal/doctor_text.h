@@ -15,9 +15,9 @@ namespace shardkeep {
 std::string_view NameOf(CheckState state);
 
 // The state, the name and the detail, and below them the figures.
-std::string CheckText(const DoctorCheck& check, const Style& style);
+std::string CheckText(const DoctorCheck& check, const Theme& theme);
 
 // How many checks passed, and which failed or were skipped.
-std::string CheckSummaryText(std::span<const DoctorCheck> checks, const Style& style);
+std::string CheckSummaryText(std::span<const DoctorCheck> checks, const Theme& theme);
 
 }  // namespace shardkeep

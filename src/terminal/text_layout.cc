@@ -4,10 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <ctime>
 #include <utility>
-
-#include "base/clock.h"
 
 namespace shardkeep {
 namespace {
@@ -29,23 +26,15 @@ size_t ColumnsOf(uint32_t code) {
   return std::ranges::any_of(kWide, holds) ? 2 : 1;
 }
 
-std::string FormatTime(int64_t unix_ns, const char* format) {
-  const std::time_t seconds = unix_ns / kNanosPerSecond;
-  std::tm parts{};
-  gmtime_r(&seconds, &parts);
-  std::array<char, 64> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), format, &parts)};
-}
-
 }  // namespace
 
-std::string Style::Paint(Tone tone, std::string_view text) const {
+std::string Theme::Paint(Tone tone, std::string_view text) const {
   constexpr std::array kCodes = {"", "1", "2", "32", "33", "31"};
   if (!color || tone == Tone::kPlain || text.empty()) return std::string(text);
   return fmt::format("\x1b[{}m{}\x1b[0m", kCodes[static_cast<size_t>(tone)], text);
 }
 
-std::string Style::Paragraph(std::string_view lead, std::string_view text) const {
+std::string Theme::Paragraph(std::string_view lead, std::string_view text) const {
   const size_t indent = DisplayWidth(lead);
   std::string out(lead);
   size_t column = indent;
@@ -80,7 +69,7 @@ void Table::AddHeading(const std::vector<std::string>& names) {
   for (const std::string& name : names) row.push_back({name, Tone::kFaint});
 }
 
-std::string Table::Text(const Style& style, std::string_view indent) const {
+std::string Table::Text(const Theme& theme, std::string_view indent) const {
   std::vector<size_t> widths(alignment_.size());
   for (const std::vector<Cell>& row : rows_) {
     for (size_t i = 0; i < row.size(); ++i) {
@@ -96,44 +85,12 @@ std::string Table::Text(const Style& style, std::string_view indent) const {
       const size_t padding = widths[i] - std::min(widths[i], DisplayWidth(row[i].text));
       if (alignment_[i] == 'r') spaces += padding;
       if (!row[i].text.empty()) out.append(std::exchange(spaces, 0), ' ');
-      out += style.Paint(row[i].tone, row[i].text);
+      out += theme.Paint(row[i].tone, row[i].text);
       spaces += 2 + (alignment_[i] == 'r' ? 0 : padding);
     }
     out += '\n';
   }
   return out;
-}
-
-std::string TimeText(int64_t unix_ns) {
-  return unix_ns == 0 ? "" : FormatTime(unix_ns, "%Y-%m-%d %H:%M:%S UTC");
-}
-
-std::string IsoTime(int64_t unix_ns) { return FormatTime(unix_ns, "%Y-%m-%dT%H:%M:%SZ"); }
-
-std::string ShellWord(const Location& location) {
-  std::string url = location.Shown();
-  if (url.find_first_of(" !\"#$&'()*;<>?[\\]^`{|}") == std::string::npos) return url;
-  std::string word = "'";
-  for (const char c : url) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return word + "'";
-}
-
-std::string StrictJson(std::string_view json) {
-  std::string out;
-  while (!json.empty()) {
-    size_t size = 1;
-    if (json[0] == '"') {
-      while (size < json.size() && json[size] != '"') size += json[size] == '\\' ? 2 : 1;
-      out += json.substr(0, ++size);
-    } else if (json[0] == 'N' || json[0] == 'I' || json.starts_with("-I")) {
-      size = json.find_first_of(",]} \t\r\n");
-      out += fmt::format("\"{}\"", json.substr(0, size));
-    } else if (const auto byte = static_cast<uint8_t>(json[0]); byte > ' ' && byte < 0x80) {
-      out += json[0];
-    }
-    json.remove_prefix(std::min(size, json.size()));
-  }
-  return out.empty() ? "null" : out;
 }
 
 }  // namespace shardkeep

@@ -1,21 +1,20 @@
 #pragma once
 
-// Text for people: colour, columns, paragraphs and times.
+// Text for people: colour, columns and paragraphs.
 
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
-
-#include "store/location.h"
 
 namespace shardkeep {
 
 enum class Tone : uint8_t { kPlain, kStrong, kFaint, kGood, kWarning, kBad };
 
 // What the output can show. The default suits a file or a pipe.
-struct Style {
+struct Theme {
   bool color = false;
   size_t width = 0;  // Paragraphs are wrapped to it, unless it is 0.
 
@@ -42,23 +41,11 @@ class Table {
   void Add(std::vector<Cell> row) { rows_.push_back(std::move(row)); }
   void AddHeading(const std::vector<std::string>& names);
 
-  std::string Text(const Style& style, std::string_view indent = "") const;
+  std::string Text(const Theme& theme, std::string_view indent = "") const;
 
  private:
   std::string alignment_;
   std::vector<std::vector<Cell>> rows_;
 };
-
-// "2026-01-31 17:05:00 UTC", or "" for 0.
-std::string TimeText(int64_t unix_ns);
-// "2026-01-31T17:05:00Z".
-std::string IsoTime(int64_t unix_ns);
-
-// The location as one word of a command that can be pasted into a shell.
-std::string ShellWord(const Location& location);
-
-// JSON as Python writes it, made valid and put on one line: NaN, Infinity and -Infinity become
-// strings. "null" for an empty text.
-std::string StrictJson(std::string_view json);
 
 }  // namespace shardkeep

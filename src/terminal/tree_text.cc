@@ -6,6 +6,8 @@
 #include <set>
 #include <vector>
 
+#include "base/clock.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "tools/inspect/listing.h"
 
@@ -166,14 +168,14 @@ std::string HtmlCell(const Table::Cell& cell, char alignment) {
 
 }  // namespace
 
-std::string TreeText(const Checkpoint& checkpoint, const TreeLimits& limits, const Style& style) {
+std::string TreeText(const Checkpoint& checkpoint, const TreeLimits& limits, const Theme& theme) {
   Outline outline = OutlineOf(checkpoint, limits);
-  std::string text = style.Paint(Tone::kStrong, checkpoint.location.Shown()) + "\n";
+  std::string text = theme.Paint(Tone::kStrong, checkpoint.location.Shown()) + "\n";
   for (const std::string& fact : outline.facts) text += fact + "\n";
   Table table{std::string(kAlignment)};
   for (Row& row : outline.rows) table.Add(std::move(row));
-  text += table.Text(style);
-  for (const std::string& note : outline.notes) text += style.Paint(Tone::kWarning, note) + "\n";
+  text += table.Text(theme);
+  for (const std::string& note : outline.notes) text += theme.Paint(Tone::kWarning, note) + "\n";
   return text;
 }
 

@@ -15,7 +15,7 @@ struct TreeLimits {
 };
 
 // The checkpoint as a tree with each leaf's type, shape, sharding and size.
-std::string TreeText(const Checkpoint& checkpoint, const TreeLimits& limits, const Style& style);
+std::string TreeText(const Checkpoint& checkpoint, const TreeLimits& limits, const Theme& theme);
 
 // The same as a fragment of HTML.
 std::string TreeHtml(const Checkpoint& checkpoint, const TreeLimits& limits);

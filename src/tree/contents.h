@@ -56,12 +56,15 @@ struct Contents {
   std::vector<FileDigest> attached;
 };
 
-// A fault of a checkpoint, in plain words.
+// Something that is wrong with a checkpoint, in plain words.
 struct Problem {
   std::string kind;     // A stable name for programs, such as "missing_file".
   std::string message;  // What is wrong, and its likely cause.
   // False if every value survives it. Otherwise the leaves that it costs are marked `lost`.
   bool loses_data = false;
+
+  // Functions that may find one return an empty Problem for none.
+  explicit operator bool() const { return !kind.empty(); }
 };
 
 // A checkpoint opened for reading.

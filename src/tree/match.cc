@@ -59,23 +59,13 @@ bool Fits(const Leaf& stored, const Target& target) {
 // The candidate that `name` most likely was meant to be: a slip of a few letters, or the same leaf
 // at another depth.
 std::string NearMiss(const std::string& name, const std::vector<std::string>& candidates) {
-  constexpr size_t kMostCompared = 5000;
-  constexpr size_t kLongestCompared = 256;
-  std::string best;
-  size_t best_distance = std::max<size_t>(2, name.size() / 3) + 1;
-  for (size_t i = 0; i < candidates.size(); ++i) {
-    const std::string& candidate = candidates[i];
-    if (candidate.ends_with("." + name) || name.ends_with("." + candidate) ||
-        candidate == name + ".value" || name == candidate + ".value") {
-      return candidate;
-    }
-    if (i >= kMostCompared || std::max(name.size(), candidate.size()) > kLongestCompared) continue;
-    if (const size_t distance = EditDistance(name, candidate); distance < best_distance) {
-      best = candidate;
-      best_distance = distance;
-    }
-  }
-  return best;
+  const auto is_related = [&](std::string_view other) {
+    return other.ends_with("." + name) || name.ends_with(fmt::format(".{}", other)) ||
+           other == name + ".value" || name == fmt::format("{}.value", other);
+  };
+  const std::vector<size_t> near =
+      LikelyMeant(name, candidates, std::max<size_t>(2, name.size() / 3), is_related);
+  return near.empty() ? "" : candidates[near[0]];
 }
 
 struct Differences {

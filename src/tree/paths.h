@@ -20,8 +20,4 @@ std::vector<const Leaf*> PairLeaves(const std::vector<Leaf>& a, const std::vecto
 // Makes the leaves of a tree those of the item `item` of a step.
 void PutUnder(const std::string& item, std::span<Leaf> leaves);
 
-// The leaf whose name, plain or as messages quote it, is `name`. Otherwise kNotFound, with the
-// names that come closest, or kInvalid if several have it.
-const Leaf& FindLeaf(const Checkpoint& checkpoint, std::string_view name);
-
 }  // namespace shardkeep

@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/text.h"
-#include "formats/orbax/structure.h"
 #include "tree/regroup.h"
 
 namespace shardkeep {
@@ -16,7 +15,7 @@ namespace {
 
 constexpr size_t kNamesShown = 8;
 constexpr size_t kMaxTypos = 2;
-constexpr size_t kMaxComparedBytes = 256;
+constexpr size_t kLongestPrefix = 256;  // That a hint looks at.
 constexpr std::string_view kGlobMarks = "*?[";
 
 bool HasPrefix(std::string_view name, std::string_view prefix) {
@@ -42,7 +41,7 @@ bool MayHide(const Leaf& leaf, const std::string& name, std::string_view rule) {
     return false;
   }
   std::string scope = name;
-  if (!leaf.path.empty() && leaf.path.back().text() == orbax::UnknownLeaves().path[0].text()) {
+  if (!leaf.path.empty() && leaf.path.back().text() == UnknownLeaves().path[0].text()) {
     scope = NameOf({leaf.path.begin(), leaf.path.end() - 1});
   }
   const size_t mark = rule.find_first_of(kGlobMarks);
@@ -52,20 +51,23 @@ bool MayHide(const Leaf& leaf, const std::string& name, std::string_view rule) {
 
 // The prefixes of `names` that `rule` may have been meant to be, or else their first keys.
 std::string Hint(const std::string& rule, const std::vector<std::string>& names) {
-  std::set<std::string> near;
+  const auto is_related = [&](std::string_view prefix) { return prefix.ends_with("." + rule); };
+  std::set<std::string> distinct;
   std::set<std::string> tops;
   for (const std::string& name : names) {
     tops.insert(Printable(name.substr(0, name.find('.'))));
-    for (size_t end = 0; end < std::min(name.size(), kMaxComparedBytes);) {
+    for (size_t end = 0; end < std::min(name.size(), kLongestPrefix);) {
       end = std::min(name.find('.', end + 1), name.size());
-      const std::string prefix = name.substr(0, end);
-      const bool may_be_slip =
-          end <= rule.size() + kMaxTypos && rule.size() <= end + kMaxTypos && end > kMaxTypos;
-      if (prefix.ends_with("." + rule) ||
-          (may_be_slip && EditDistance(prefix, rule) <= kMaxTypos)) {
-        near.insert(Printable(prefix));
-      }
+      const std::string_view prefix(name.data(), end);
+      // Any very short prefix is only a slip away from any other.
+      const bool may_be_slip = end > kMaxTypos && end <= rule.size() + kMaxTypos;
+      if (may_be_slip || is_related(prefix)) distinct.emplace(prefix);
     }
+  }
+  const std::vector<std::string> prefixes(distinct.begin(), distinct.end());
+  std::set<std::string> near;
+  for (const size_t i : LikelyMeant(rule, prefixes, kMaxTypos, is_related)) {
+    near.insert(Printable(prefixes[i]));
   }
   return near.empty()
              ? fmt::format("Names start with {}.",

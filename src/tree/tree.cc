@@ -2,9 +2,34 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace shardkeep {
+namespace {
+
+void AddChildren(std::span<const Leaf> leaves, size_t depth, size_t max_depth,
+                 std::vector<TreeNode>& nodes) {
+  while (!leaves.empty()) {
+    const Key& key = leaves[0].path[depth];
+    size_t count = 1;
+    if (leaves[0].path.size() > depth + 1) {
+      while (count < leaves.size() && leaves[count].path.size() > depth + 1 &&
+             leaves[count].path[depth] == key) {
+        ++count;
+      }
+    }
+    const std::span<const Leaf> below = leaves.first(count);
+    leaves = leaves.subspan(count);
+    nodes.push_back({below, depth + 1, leaves.empty(), ArrayBytes(below)});
+    if (!nodes.back().is_leaf() && depth + 1 < max_depth) {
+      AddChildren(below, depth + 1, max_depth, nodes);
+    }
+  }
+}
+
+}  // namespace
 
 std::string NameOf(const Path& path) {
   std::string name;
@@ -59,5 +84,25 @@ std::string Describe(const Leaf& leaf) {
   shape.pop_back();
   return fmt::format("key<{}> {}", Printable(array.key_impl), ShapeText(shape));
 }
+
+std::vector<TreeNode> TreeNodes(std::span<const Leaf> leaves, size_t max_depth) {
+  const auto root = std::ranges::find_if(leaves, &Path::empty, &Leaf::path);
+  if (root != leaves.end()) return {{{root, 1}, 0, true, ArrayBytes({root, 1})}};
+  std::vector<TreeNode> nodes;
+  AddChildren(leaves, 0, max_depth, nodes);
+  return nodes;
+}
+
+bool IsKnownArray(const Leaf& leaf) {
+  return leaf.kind == LeafKind::kArray && (leaf.lost.empty() || leaf.array.zarr != ZarrArray{});
+}
+
+uint64_t ArrayBytes(std::span<const Leaf> leaves) {
+  uint64_t bytes = 0;
+  for (const Leaf& leaf : leaves) bytes += IsKnownArray(leaf) ? leaf.array.zarr.bytes() : 0;
+  return bytes;
+}
+
+Leaf UnknownLeaves() { return {.path = {Key("<unknown leaves>")}, .kind = LeafKind::kArray}; }
 
 }  // namespace shardkeep

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,7 +13,7 @@
 namespace shardkeep {
 
 // A tree is a flat list of leaves in depth-first order, each with its path from the root.
-// The numbers of the enumerations in this file are stored on disk: only ever append to them.
+// The numbers of the enumerations that describe a leaf are stored on disk: only append to them.
 
 inline constexpr size_t kMaxTreeDepth = 256;
 
@@ -137,5 +138,38 @@ struct Leaf {
 
 // "float32 (3, 4)", "a string", "None".
 std::string Describe(const Leaf& leaf);
+
+// Whether `leaf` is an array whose type and shape are known, as those of a lost one may not be.
+bool IsKnownArray(const Leaf& leaf);
+
+// The size in memory of the arrays among `leaves`.
+uint64_t ArrayBytes(std::span<const Leaf> leaves);
+
+// A leaf that stands for those that are not even known by name, so that no load takes the rest for
+// the whole tree.
+Leaf UnknownLeaves();
+
+// A leaf, or a container with all that is below it.
+struct TreeNode {
+  std::span<const Leaf> leaves;
+  size_t depth = 0;      // How many keys its path has.
+  bool is_last = false;  // Among its siblings.
+  uint64_t bytes = 0;
+
+  bool is_leaf() const { return leaves[0].path.size() == depth; }
+  std::span<const Key> path() const { return std::span(leaves[0].path).first(depth); }
+};
+
+// The nodes down to `max_depth`, each before those below it. The root is one only if it is a leaf.
+std::vector<TreeNode> TreeNodes(std::span<const Leaf> leaves, size_t max_depth);
+
+// Where the shards of an array live, which decides how a save gets them and a load delivers them.
+enum class Residence : uint8_t {
+  kHost,    // In memory that the core can read and fill where it is, as on the CPU.
+  kDevice,  // Behind a transfer. A large shard is moved in pieces.
+  // In a device's host memory, such as "pinned_host". Getting at a shard may copy it, but it is
+  // never cut: XLA can hang when it slices such an array.
+  kOffloaded,
+};
 
 }  // namespace shardkeep

@@ -45,7 +45,7 @@ std::string WithChecksumsFixed(std::string bytes) {
 
 Location Unpack(std::string_view archive) {
   // A bucket takes any path, and one thread keeps runs repeatable.
-  Location top{MemoryStore::Create({.traits = {.has_directories = false, .parallelism = 1}}),
+  Location top{MemoryStore::Create({.traits = {.abilities = kBucketAbilities, .parallelism = 1}}),
                "top"};
   for (size_t at = archive.find(kFileMark); at != std::string_view::npos;) {
     const size_t start = at + kFileMark.size();

@@ -29,7 +29,7 @@ void TestInput(std::string_view input) {
   Parsed(orbax::ParseShardings, input);
   Parsed(orbax::ParseArrayMetadata, input);
   Parsed(orbax::ParseStepMetadata, input);
-  orbax::CheckedJson(input);
+  CheckedJson(input);
 }
 
 }  // namespace shardkeep::fuzz

@@ -39,7 +39,7 @@ void TestInput(std::string_view input) {
     whole.U32(0);
   }
   const Record record = DecodeRecord(WithChecksumsFixed(whole.Take()));
-  EncodeRecord(record, record.derived);
+  EncodeRecord(record, record.index_files);
 }
 
 }  // namespace shardkeep::fuzz

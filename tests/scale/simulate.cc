@@ -133,13 +133,13 @@ void SimulateSave(const Job& job) {
   for (int rank = job.processes - 1; rank >= 0; --rank) {
     PretendToWrite(job, rank, Plan(job, rank, input), contents);
     MakeDataFiles(commit->directory(), contents);
-    if (rank > 0) parts[rank] = EncodePart(contents);
+    if (rank > 0) parts[rank] = EncodeProcessIndex(contents);
   }
 
   const auto publish = [&](const std::vector<std::string>& all) {
     const PeakMemory memory;
     const Stopwatch committing;
-    MergeParts(contents, all);
+    MergeProcessIndexes(contents, all);
     contents.committed_ns = UnixNanos();
     commit->Publish(contents);
     Print("save: process 0's commit", SecondsText(committing.Seconds()) + ", " + memory.Text());
@@ -151,13 +151,13 @@ void SimulateSave(const Job& job) {
   for (int rank = 0; rank < job.processes; ++rank) {
     threads.emplace_back([&, rank] {
       Group group(board.Connect(rank), "0", kDefaultTimeoutSeconds);
-      group.Exchange(
+      group.RunRound(
           "starting the save", [&] { return std::string(digest); },
           [&](const auto& /*digests*/) { return job.id.text() + commit->directory().path; });
-      group.Exchange(
+      group.RunRound(
           "opening the destination", [] { return std::string(); },
           [](const auto& /*nothing*/) { return std::string(); });
-      group.Exchange(
+      group.RunRound(
           "writing the data", [&] { return parts[rank]; }, publish);
     });
   }
@@ -198,7 +198,7 @@ void SimulateLoad(const Location& step, int processes) {
         SecondsText(opening.Seconds()) + ", " + memory.Text());
   Print(fmt::format("load on {}: data that each reads", processes),
         fmt::format("{} for {}, in {} reads", HumanBytes(plan.stored_bytes),
-                    HumanBytes(wanted_bytes), plan.runs.size()));
+                    HumanBytes(wanted_bytes), plan.reads.size()));
 }
 
 }  // namespace

@@ -79,9 +79,9 @@ class Run:
                 read_only=bool(given.read_only),
                 shared=self._shared,
             )
-            options.create, options.replace_metadata = bool(given.create), False
-            options.remove_temporaries = bool(given.cleanup_tmp_directories)
-            options.trash = given.todelete_subdir or ""
+            options.follow_orbax(
+                bool(given.create), bool(given.cleanup_tmp_directories), given.todelete_subdir or ""
+            )
             self._core = _core.Manager.open(self.location, options, group)
         self._release = weakref.finalize(self, self._core.release)
         atexit.register(self._release)

@@ -38,9 +38,9 @@ bool IsBeyondTheEdge(const ZarrArray& zarr, std::string_view key) {
 }
 
 void NoteOrigins(const Leaf& leaf, const std::set<Origin>& origins, bool root_is_faulty,
-                 Findings& findings) {
+                 ProblemList& problems) {
   if (origins.contains(Origin::kProcessStore)) {
-    findings.Touch(
+    problems.Touch(
         leaf.path,
         {"unmerged_stores",
          root_is_faulty
@@ -50,7 +50,7 @@ void NoteOrigins(const Leaf& leaf, const std::set<Origin>& origins, bool root_is
                "its last phase, or a copy left that file out"});
   }
   if (origins.contains(Origin::kNestedStore)) {
-    findings.Touch(leaf.path,
+    problems.Touch(leaf.path,
                    {"nested_stores",
                     "Orbax up to 0.4.1 put arrays whose names hold a `/` into stores of their own "
                     "in subfolders, where later releases do not look and report NOT_FOUND"});
@@ -84,25 +84,27 @@ bool ArrayFinder::Has(std::string_view name) const {
   return FindMetadata(PrefixOf(name)) != nullptr;
 }
 
-std::variant<ZarrArray, Fault> ArrayFinder::Parse(const StoredKey* metadata,
-                                                  const std::string& prefix) {
+std::variant<ZarrArray, Problem> ArrayFinder::Parse(const StoredKey* metadata,
+                                                    const std::string& prefix) {
   if (metadata == nullptr) {
-    if (Fault doubt = keys_.Doubt(prefix)) return doubt;
+    if (Problem doubt = keys_.Doubt(prefix)) return doubt;
     if (keys_.Under(prefix).empty()) {
-      return Fault{"missing_array",
-                   "nothing is stored under the name of a leaf that the "
-                   "checkpoint lists. The save or a copy did not finish"};
+      return Problem{"missing_array",
+                     "nothing is stored under the name of a leaf that the "
+                     "checkpoint lists. The save or a copy did not finish"};
     }
-    return Fault{"missing_array_metadata",
-                 "the Zarr metadata (.zarray or zarr.json) that gives an array's type and shape is "
-                 "missing. A copy may have skipped names that start with a dot"};
+    return Problem{
+        "missing_array_metadata",
+        "the Zarr metadata (.zarray or zarr.json) that gives an array's type and shape is "
+        "missing. A copy may have skipped names that start with a dot"};
   }
   const ocdbt::Value& value = metadata->value;
   if (!value.inline_bytes) {
-    if (Fault fault = files_.CheckRange(keys_.paths()[value.file], value.offset, value.length)) {
-      return fault;
+    if (Problem problem =
+            files_.CheckRange(keys_.paths()[value.file], value.offset, value.length)) {
+      return problem;
     }
-    return Fault{"damaged_array_metadata", "an array's Zarr metadata is far too large"};
+    return Problem{"damaged_array_metadata", "an array's Zarr metadata is far too large"};
   }
   const std::string_view json = *value.inline_bytes;
   if (const auto known = parsed_.find(json); known != parsed_.end()) return known->second;
@@ -110,16 +112,17 @@ std::variant<ZarrArray, Fault> ArrayFinder::Parse(const StoredKey* metadata,
     return parsed_[json] = ParseZarrMetadata(json);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCorrupt) throw;
-    return Fault{"damaged_array_metadata",
-                 fmt::format("an array's Zarr metadata cannot be used: {}", error.what())};
+    return Problem{"damaged_array_metadata",
+                   fmt::format("an array's Zarr metadata cannot be used: {}", error.what())};
   }
 }
 
-Fault ArrayFinder::CheckChunk(const ZarrArray& zarr, const StoredKey& stored) {
+Problem ArrayFinder::CheckChunk(const ZarrArray& zarr, const StoredKey& stored) {
   const ocdbt::Value& value = stored.value;
   if (!value.inline_bytes) {
-    if (Fault fault = files_.CheckRange(keys_.paths()[value.file], value.offset, value.length)) {
-      return fault;
+    if (Problem problem =
+            files_.CheckRange(keys_.paths()[value.file], value.offset, value.length)) {
+      return problem;
     }
   }
   if (IsPossibleSize(zarr, value.size())) return {};
@@ -144,20 +147,21 @@ ChunkRef ArrayFinder::Refer(const ocdbt::Value& value, int64_t index) {
 }
 
 void ArrayFinder::FindChunks(Leaf& leaf, const std::string& prefix, std::set<Origin>& origins,
-                             Findings& findings) {
+                             ProblemList& problems) {
   const ZarrArray& zarr = leaf.array.zarr;
   const Grid grid = zarr.grid();
   for (const StoredKey& stored : keys_.Under(prefix)) {
     const std::string_view key = std::string_view(stored.key).substr(prefix.size());
     if (IsMetadataKey(key)) continue;
     const std::optional<int64_t> index = ParseChunkKey(zarr, grid, key);
-    Fault fault = index ? CheckChunk(zarr, stored) : Fault{};
+    Problem problem = index ? CheckChunk(zarr, stored) : Problem{};
     if (!index && IsBeyondTheEdge(zarr, key)) {
-      fault = {"damaged_array_metadata",
-               "chunks lie outside the shape that their array's metadata gives, so that is wrong"};
+      problem = {
+          "damaged_array_metadata",
+          "chunks lie outside the shape that their array's metadata gives, so that is wrong"};
     }
-    if (fault) {
-      findings.Lose(leaf, fault, fmt::format("its chunk {} cannot be read", Printable(key)));
+    if (problem) {
+      problems.Lose(leaf, problem, fmt::format("its chunk {} cannot be read", Printable(key)));
     } else if (index) {
       leaf.array.chunks.push_back(Refer(stored.value, *index));
       origins.insert(stored.origin);
@@ -167,46 +171,47 @@ void ArrayFinder::FindChunks(Leaf& leaf, const std::string& prefix, std::set<Ori
 }
 
 void ArrayFinder::CheckAbsentChunks(Leaf& leaf, const std::string& prefix, bool is_plain,
-                                    Findings& findings) {
+                                    ProblemList& problems) {
   const ZarrArray& zarr = leaf.array.zarr;
   const std::vector<ChunkRef>& chunks = leaf.array.chunks;
   const Grid grid = zarr.grid();
   const int64_t absent = grid.size() - std::ssize(chunks);
   if (absent == 0 || !leaf.lost.empty()) return;
 
-  Fault fault = keys_.Doubt(prefix);
+  Problem problem = keys_.Doubt(prefix);
   // Without a fill value there is nothing that an absent chunk could stand for.
-  if (!fault && (options_.every_chunk_stored || !zarr.fill)) {
-    fault = {"missing_chunk",
-             "chunks that were written are missing. The save or a copy did not finish, or files "
-             "were deleted"};
+  if (!problem && (options_.every_chunk_stored || !zarr.fill)) {
+    problem = {"missing_chunk",
+               "chunks that were written are missing. The save or a copy did not finish, or files "
+               "were deleted"};
   }
-  if (!fault && (absent > kMaxAbsentChunks ||
-                 static_cast<uint64_t>(absent) > kMaxAbsentBytes / zarr.chunk_bytes())) {
-    fault = {"damaged_array_metadata",
-             fmt::format("an array has more than the limit of {} or {} chunks that are not stored",
-                         HumanBytes(kMaxAbsentBytes), kMaxAbsentChunks)};
+  if (!problem && (absent > kMaxAbsentChunks ||
+                   static_cast<uint64_t>(absent) > kMaxAbsentBytes / zarr.chunk_bytes())) {
+    problem = {
+        "damaged_array_metadata",
+        fmt::format("an array has more than the limit of {} or {} chunks that are not stored",
+                    HumanBytes(kMaxAbsentBytes), kMaxAbsentChunks)};
   }
-  if (!fault) return;
+  if (!problem) return;
   int64_t first = 0;
   while (first < std::ssize(chunks) && chunks[first].index == first) ++first;
   const std::string key = prefix + ChunkKey(zarr, grid.Position(first));
   const std::string detail = fmt::format("it lacks {} of {}, starting with {}", absent,
                                          Counted(grid.size(), "chunk", "chunks"), Printable(key));
-  findings.Lose(leaf, Adding(std::move(fault), is_plain ? files_.Explain(key) : ""), detail);
+  problems.Lose(leaf, Adding(std::move(problem), is_plain ? files_.Explain(key) : ""), detail);
 }
 
-void ArrayFinder::Fill(Leaf& leaf, std::string_view name, Findings& findings) {
+void ArrayFinder::Fill(Leaf& leaf, std::string_view name, ProblemList& problems) {
   const std::string prefix = PrefixOf(name);
   const StoredKey* metadata = FindMetadata(prefix);
-  std::variant<ZarrArray, Fault> parsed = Parse(metadata, prefix);
-  if (const Fault* fault = std::get_if<Fault>(&parsed)) return findings.Lose(leaf, *fault);
+  std::variant<ZarrArray, Problem> parsed = Parse(metadata, prefix);
+  if (const Problem* problem = std::get_if<Problem>(&parsed)) return problems.Lose(leaf, *problem);
   leaf.array.zarr = std::get<ZarrArray>(std::move(parsed));
 
   std::set<Origin> origins = {metadata->origin};
-  FindChunks(leaf, prefix, origins, findings);
-  CheckAbsentChunks(leaf, prefix, metadata->origin == Origin::kPlainFile, findings);
-  NoteOrigins(leaf, origins, !keys_.root_faults().empty(), findings);
+  FindChunks(leaf, prefix, origins, problems);
+  CheckAbsentChunks(leaf, prefix, metadata->origin == Origin::kPlainFile, problems);
+  NoteOrigins(leaf, origins, !keys_.root_faults().empty(), problems);
   versions_.insert(leaf.array.zarr.version);
   origins_.merge(origins);
 }

@@ -33,7 +33,7 @@ class ArrayFinder {
   bool Has(std::string_view name) const;
 
   // Fills in `leaf.array`, or marks the leaf as lost.
-  void Fill(Leaf& leaf, std::string_view name, Findings& findings);
+  void Fill(Leaf& leaf, std::string_view name, ProblemList& problems);
 
   void Finish();
 
@@ -43,11 +43,12 @@ class ArrayFinder {
 
  private:
   const StoredKey* FindMetadata(const std::string& prefix) const;
-  std::variant<ZarrArray, Fault> Parse(const StoredKey* metadata, const std::string& prefix);
-  Fault CheckChunk(const ZarrArray& zarr, const StoredKey& stored);
+  std::variant<ZarrArray, Problem> Parse(const StoredKey* metadata, const std::string& prefix);
+  Problem CheckChunk(const ZarrArray& zarr, const StoredKey& stored);
   void FindChunks(Leaf& leaf, const std::string& prefix, std::set<Origin>& origins,
-                  Findings& findings);
-  void CheckAbsentChunks(Leaf& leaf, const std::string& prefix, bool is_plain, Findings& findings);
+                  ProblemList& problems);
+  void CheckAbsentChunks(Leaf& leaf, const std::string& prefix, bool is_plain,
+                         ProblemList& problems);
   ChunkRef Refer(const ocdbt::Value& value, int64_t index);
 
   TreeFiles& files_;

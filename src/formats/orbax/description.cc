@@ -45,16 +45,16 @@ void ReadMsgpack(const TreeFiles& files, std::vector<DataFile>& data_files, Desc
   const std::optional<uint64_t> size = files.SizeOf(name);
   if (!size) {
     if (std::ranges::count(out.tree.slots, Source::kMsgpack, &Slot::source) > 0) {
-      out.msgpack_fault = FileFault(files.directory(), name, "(the msgpack file) is missing");
+      out.msgpack_fault = FileProblem(files.directory(), name, "(the msgpack file) is missing");
     }
     return;
   }
   MsgpackTree packed = ReadMsgpackTree(files.directory(), name, *size, data_files);
-  if (packed.fault.empty()) {
+  if (packed.problem.empty()) {
     out.is_complete = true;
   } else {
     out.msgpack_fault =
-        FileFault(files.directory(), name, "(the msgpack file) is damaged: " + packed.fault);
+        FileProblem(files.directory(), name, "(the msgpack file) is damaged: " + packed.problem);
     // Releases before 0.4.0, which brought these two files, kept small values here by default.
     const bool is_early = !files.SizeOf(kShardingName) && !files.SizeOf(ocdbt::kManifestName);
     if (!out.has_metadata && (is_early || std::ranges::any_of(packed.slots, HoldsData))) {
@@ -72,8 +72,8 @@ void ReadMsgpack(const TreeFiles& files, std::vector<DataFile>& data_files, Desc
 
 void ReadStructure(const TreeFiles& files, std::vector<DataFile>& data_files, Description& out) {
   if (files.SizeOf(kTreeMetadataName) || !files.SizeOf(kMsgpackName)) {
-    out.structure_fault = ParseFile(files.directory(), kTreeMetadataName,
-                                    [&](auto json) { ParseTreeMetadata(json, out.tree); });
+    out.structure_fault = ParseJsonFile(files.directory(), kTreeMetadataName,
+                                        [&](auto json) { ParseTreeMetadata(json, out.tree); });
     out.is_complete = out.has_metadata = !out.structure_fault;
   }
   ReadMsgpack(files, data_files, out);
@@ -93,8 +93,9 @@ std::vector<std::string> CopiesOf(const TreeFiles& files, std::string_view name)
 void ReadStrings(const TreeFiles& files, Description& out) {
   for (const std::string& path : CopiesOf(files, kStringsName)) {
     Strings found;
-    Fault fault = ParseFile(files.directory(), path, [&](auto json) { ParseStrings(json, found); });
-    if (!out.strings_fault) out.strings_fault = std::move(fault);
+    Problem problem =
+        ParseJsonFile(files.directory(), path, [&](auto json) { ParseStrings(json, found); });
+    if (!out.strings_fault) out.strings_fault = std::move(problem);
     const std::string_view folder = ParentPath(path);
     if (!folder.empty() && found.size() == 1 && found.contains(BaseName(folder))) {
       out.strings.emplace(folder, found.begin()->second);
@@ -111,8 +112,8 @@ void ReadShardings(const TreeFiles& files, Description& out) {
   };
   if (paths.empty() && std::ranges::none_of(out.tree.slots, is_jax)) return;
   out.sharding_fault = Adding(
-      ParseFile(files.directory(), paths.empty() ? kShardingName : paths[0],
-                [&](auto json) { ParseShardings(json, out.shardings); }),
+      ParseJsonFile(files.directory(), paths.empty() ? kShardingName : paths[0],
+                    [&](auto json) { ParseShardings(json, out.shardings); }),
       "It holds no values, but says how the arrays were laid out over devices, and Orbax cannot "
       "restore them without it unless it is given a target");
 }
@@ -125,13 +126,13 @@ void ReadArrayMetadata(const TreeFiles& files, Description& out) {
       continue;
     }
     out.has_array_metadata = true;
-    const Fault fault = ParseFile(files.directory(), file.name,
-                                  [&](auto json) { ParseArrayMetadata(json, out.key_impls); });
+    const Problem problem = ParseJsonFile(
+        files.directory(), file.name, [&](auto json) { ParseArrayMetadata(json, out.key_impls); });
     if (!out.array_metadata_fault) {
       out.array_metadata_fault =
-          Adding(fault, "It holds no values, but without it PRNG keys load as their uint32 data");
+          Adding(problem, "It holds no values, but without it PRNG keys load as their uint32 data");
     }
-    if (!fault && out.key_impls.size() >= out.shardings.decoded.size()) return;
+    if (!problem && out.key_impls.size() >= out.shardings.decoded.size()) return;
   }
 }
 

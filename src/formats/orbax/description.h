@@ -10,7 +10,7 @@
 namespace shardkeep::orbax {
 
 // What the files beside a tree's arrays say about it, as far as they can be read.
-// Each fault is empty if its file is whole, or is absent and has no need to be there.
+// Each problem is empty if its file is whole, or is absent and has no need to be there.
 struct Description {
   // Its slots include those of the msgpack file.
   TreeMetadata tree;
@@ -18,18 +18,18 @@ struct Description {
   // Whether the slots are all the leaves. If not, the rest can be known by stored names only.
   bool is_complete = false;
   // Set if there may have been leaves that left no name behind.
-  Fault hidden_leaves;
+  Problem hidden_leaves;
 
   Strings strings;
   Shardings shardings;
   KeyImpls key_impls;
   bool has_array_metadata = false;
 
-  Fault structure_fault;
-  Fault msgpack_fault;
-  Fault strings_fault;
-  Fault sharding_fault;
-  Fault array_metadata_fault;
+  Problem structure_fault;
+  Problem msgpack_fault;
+  Problem strings_fault;
+  Problem sharding_fault;
+  Problem array_metadata_fault;
 };
 
 // Values in the msgpack file point into `data_files`, which it adds to.

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
-#include "open/folder.h"
 #include "record/file_names.h"
 
 namespace shardkeep::orbax {
@@ -105,17 +104,17 @@ std::vector<KeySpace::Blank> KeySpace::AddStore(const std::string& folder, Origi
 
   std::vector<Blank> blanks;
   for (ocdbt::Gap& gap : index.gaps) {
-    Fault fault = blanks.size() < kMaxExplainedGaps
-                      ? FileFault(files_.directory(), JoinPath(folder, gap.file), gap.fault)
-                      : Fault{"damaged_file", "is damaged in further places"};
-    fault.text.insert(0, blanks.size() < kMaxExplainedGaps ? "the index file " : "the index ");
+    Problem problem = blanks.size() < kMaxExplainedGaps
+                          ? FileProblem(files_.directory(), JoinPath(folder, gap.file), gap.fault)
+                          : Problem{"damaged_file", "is damaged in further places"};
+    problem.message.insert(0, blanks.size() < kMaxExplainedGaps ? "the index file " : "the index ");
     gap.first_key.insert(0, prefix);
     if (gap.end_key) {
       gap.end_key->insert(0, prefix);
     } else if (!prefix.empty()) {
       gap.end_key = folder + static_cast<char>('/' + 1);
     }
-    blanks.push_back({std::move(gap), std::move(fault)});
+    blanks.push_back({std::move(gap), std::move(problem)});
   }
   return blanks;
 }
@@ -123,7 +122,7 @@ std::vector<KeySpace::Blank> KeySpace::AddStore(const std::string& folder, Origi
 void KeySpace::AddRootAndProcessStores(bool has_root, const std::vector<std::string>& processes) {
   std::vector<Blank> blanks;
   if (has_root) blanks = AddStore("", Origin::kRootStore);
-  for (const Blank& blank : blanks) root_faults_.push_back(blank.fault);
+  for (const Blank& blank : blanks) root_faults_.push_back(blank.problem);
   if (processes.empty()) {
     has_every_name_ = blanks.empty();
     blanks_ = std::move(blanks);
@@ -152,9 +151,10 @@ void KeySpace::AddUnmergedStores(const std::vector<std::string>& processes) {
   if (const auto absent = AbsentProcessStore(files_, processes)) {
     if (absent == first) has_every_name_ = false;
     blanks_.push_back(
-        {.fault = {"missing_file",
-                   fmt::format("the folder {} is missing, and no root store has a copy of its keys",
-                               *absent)}});
+        {.problem = {
+             "missing_file",
+             fmt::format("the folder {} is missing, and no root store has a copy of its keys",
+                         *absent)}});
   }
 }
 
@@ -205,9 +205,9 @@ const StoredKey* KeySpace::Find(std::string_view key) const {
   return found != keys_.end() && found->key == key ? &*found : nullptr;
 }
 
-Fault KeySpace::Doubt(std::string_view prefix) const {
+Problem KeySpace::Doubt(std::string_view prefix) const {
   for (const Blank& blank : blanks_) {
-    if (blank.range.Touches(prefix)) return blank.fault;
+    if (blank.range.Touches(prefix)) return blank.problem;
   }
   return {};
 }

@@ -42,10 +42,10 @@ class KeySpace {
   const std::vector<std::string>& paths() const { return paths_; }
 
   // What is wrong with the root store, whether or not other stores make up for it.
-  const std::vector<Fault>& root_faults() const { return root_faults_; }
+  const std::vector<Problem>& root_faults() const { return root_faults_; }
 
   // Why keys that start with `prefix` may have been written and yet be unknown.
-  Fault Doubt(std::string_view prefix) const;
+  Problem Doubt(std::string_view prefix) const;
 
   // Whether the metadata key of every array that was written is known.
   bool has_every_name() const { return has_every_name_; }
@@ -53,7 +53,7 @@ class KeySpace {
  private:
   struct Blank {
     ocdbt::Gap range;
-    Fault fault;
+    Problem problem;
   };
 
   // Returns the store's gaps, with keys and paths as the tree's.
@@ -67,7 +67,7 @@ class KeySpace {
   std::vector<StoredKey> keys_;
   std::vector<std::string> paths_;
   std::vector<Blank> blanks_;
-  std::vector<Fault> root_faults_;
+  std::vector<Problem> root_faults_;
   bool has_every_name_ = true;
 };
 

@@ -55,7 +55,7 @@ class TreeReader {
     } catch (const Error& error) {
       // What comes before damage is kept, but a tree beyond the limit is refused whole.
       if (error.code() != ErrorCode::kCorrupt || budget_.is_spent()) throw;
-      tree_.fault = error.what();
+      tree_.problem = error.what();
       if (in_leaf_ && path_.size() <= kMaxTreeDepth) tree_.interrupted = path_;
     }
   }

@@ -13,7 +13,7 @@ struct MsgpackTree {
   // A placeholder has Source::kEither. An array's chunks have no codec and point into the file.
   std::vector<Slot> slots;
   // If not empty, why reading stopped early. `slots` then holds what came before.
-  std::string fault;
+  std::string problem;
   Path interrupted;  // The leaf that it stopped in, if any.
 };
 

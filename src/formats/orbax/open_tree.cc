@@ -12,7 +12,6 @@
 #include "formats/orbax/array_finder.h"
 #include "formats/orbax/description.h"
 #include "formats/orbax/msgpack_tree.h"
-#include "open/folder.h"
 #include "record/file_names.h"
 #include "record/record.h"
 
@@ -21,15 +20,15 @@ namespace {
 
 bool IsLost(const Leaf& leaf) { return !leaf.lost.empty(); }
 
-// Makes sure that a load fails where `fault` may hide leaves, and completes `checkpoint`.
-void Conclude(std::vector<Leaf> leaves, const Fault& fault, Findings& findings,
+// Makes sure that a load fails where `problem` may hide leaves, and completes `checkpoint`.
+void Conclude(std::vector<Leaf> leaves, const Problem& problem, ProblemList& problems,
               Checkpoint& checkpoint) {
-  if (fault && leaves.empty()) Fail(ErrorCode::kCorrupt, "{}", fault.text);
-  if (fault && std::ranges::none_of(leaves, IsLost)) {
-    findings.Lose(leaves.emplace_back(UnknownLeaves()), fault);
+  if (problem && leaves.empty()) Fail(ErrorCode::kCorrupt, "{}", problem.message);
+  if (problem && std::ranges::none_of(leaves, IsLost)) {
+    problems.Lose(leaves.emplace_back(UnknownLeaves()), problem);
   }
   checkpoint.leaves = Arranged(std::move(leaves));
-  checkpoint.problems = findings.Problems();
+  checkpoint.problems = problems.Problems();
 }
 
 // Orbax calls NumPy's scalars and Python's alike.
@@ -72,7 +71,7 @@ class TreeOpener {
     CheckFlags();
     out_.metadata = about_.tree.custom;
     out_.format = Format();
-    Conclude(std::move(leaves_), HiddenLeaves(), findings_, out_);
+    Conclude(std::move(leaves_), HiddenLeaves(), problems_, out_);
   }
 
  private:
@@ -85,22 +84,22 @@ class TreeOpener {
 
   void NoteFiles() {
     if (about_.tree.is_ours && !context_.has_bad_records) {
-      findings_.Note({"missing_record",
+      problems_.Note({"missing_record",
                       fmt::format("{} and {} are missing, so the files for Orbax were read. They "
                                   "do not keep the kinds of containers and keys",
                                   kRecordName, kRecordCopyName)});
     }
-    Fault structure = about_.structure_fault ? about_.structure_fault : about_.msgpack_fault;
-    findings_.Note(about_.is_complete
+    Problem structure = about_.structure_fault ? about_.structure_fault : about_.msgpack_fault;
+    problems_.Note(about_.is_complete
                        ? structure
                        : Adding(structure,
                                 "The tree was rebuilt from the stored names, so a key with a dot "
                                 "in it is split, and None and empty containers are left out"));
-    if (about_.structure_fault) findings_.Note(about_.msgpack_fault);
-    for (const Fault& fault : keys_.root_faults()) findings_.Note(fault);
-    findings_.Note(about_.strings_fault);
-    findings_.Note(about_.sharding_fault);
-    findings_.Note(about_.array_metadata_fault);
+    if (about_.structure_fault) problems_.Note(about_.msgpack_fault);
+    for (const Problem& problem : keys_.root_faults()) problems_.Note(problem);
+    problems_.Note(about_.strings_fault);
+    problems_.Note(about_.sharding_fault);
+    problems_.Note(about_.array_metadata_fault);
   }
 
   bool IsStored(const std::string& name) const {
@@ -111,7 +110,7 @@ class TreeOpener {
     for (auto& [number, other] : about_.tree.disputed) {
       Path& path = about_.tree.slots[number].leaf.path;
       if (!IsStored(NameOf(path)) && IsStored(NameOf(other))) path = std::move(other);
-      findings_.Touch(path, {"damaged_file",
+      problems_.Touch(path, {"damaged_file",
                              "_METADATA is damaged: it gives each path twice, and "
                              "the two differ. The stored names decided"});
     }
@@ -125,15 +124,15 @@ class TreeOpener {
     }
     if (!about_.strings_fault) {
       const std::string file(kStringsName);
-      about_.strings_fault =
-          FileFault(files_.directory(), file, files_.SizeOf(file) ? "lacks strings" : "is missing");
+      about_.strings_fault = FileProblem(files_.directory(), file,
+                                         files_.SizeOf(file) ? "lacks strings" : "is missing");
     }
-    findings_.Lose(leaf, about_.strings_fault);
+    problems_.Lose(leaf, about_.strings_fault);
   }
 
-  void FillArray(Leaf& leaf, const std::string& name, bool form_is_known, Findings& findings) {
+  void FillArray(Leaf& leaf, const std::string& name, bool form_is_known, ProblemList& problems) {
     leaf.kind = LeafKind::kArray;
-    arrays_.Fill(leaf, name, findings);
+    arrays_.Fill(leaf, name, problems);
     Array& array = leaf.array;
     for (const Shardings::ByName* table : {&about_.shardings.decoded, &about_.shardings.literal}) {
       const auto found = table->find(name);
@@ -153,11 +152,12 @@ class TreeOpener {
   void Claim(std::unordered_map<std::string, size_t>& owners, std::string name, Leaf& leaf) {
     const auto [owner, is_new] = owners.try_emplace(std::move(name), leaves_.size());
     if (is_new) return;
-    const Fault fault{"name_collision",
-                      "Orbax stores a leaf under its keys joined by dots, and several leaves have "
-                      "the same name that way. One overwrote the others, and nothing says which"};
-    findings_.Lose(leaves_[owner->second], fault);
-    findings_.Lose(leaf, fault);
+    const Problem problem{
+        "name_collision",
+        "Orbax stores a leaf under its keys joined by dots, and several leaves have "
+        "the same name that way. One overwrote the others, and nothing says which"};
+    problems_.Lose(leaves_[owner->second], problem);
+    problems_.Lose(leaf, problem);
   }
 
   void Resolve(Slot slot) {
@@ -166,16 +166,16 @@ class TreeOpener {
     const std::string name = NameOf(leaf.path);
     const bool is_open = slot.source == Source::kEither || slot.source == Source::kMsgpack;
     if (slot.source == Source::kKnown) {
-      if (IsLost(leaf)) findings_.Lose(leaf, {"missing_record", std::exchange(leaf.lost, "")});
+      if (IsLost(leaf)) problems_.Lose(leaf, {"missing_record", std::exchange(leaf.lost, "")});
     } else if (slot.source == Source::kMsgpack && !IsStored(name) && about_.msgpack_fault) {
-      findings_.Lose(leaf, about_.msgpack_fault);
+      problems_.Lose(leaf, about_.msgpack_fault);
     } else if (slot.source == Source::kString ||
                (is_open && !arrays_.Has(name) &&
                 (about_.strings.contains(name) || about_.strings_fault))) {
       FillString(leaf, name);
       Claim(string_owners_, name, leaf);
     } else {
-      FillArray(leaf, name, !is_open, findings_);
+      FillArray(leaf, name, !is_open, problems_);
       Claim(array_owners_, PrefixOf(name), leaf);
     }
     leaves_.push_back(std::move(leaf));
@@ -225,10 +225,10 @@ class TreeOpener {
       const std::string name(ParentPath(stored.key));
       Leaf leaf{.path = GuessPath(name)};
       budget_.Admit(leaf.path);
-      Findings ignored;
+      ProblemList ignored;
       FillArray(leaf, name, false, ignored);
       if (IsLost(leaf)) continue;
-      findings_.Touch(leaf.path, {"unlisted_array",
+      problems_.Touch(leaf.path, {"unlisted_array",
                                   "arrays are stored that _METADATA does not list, so Orbax leaves "
                                   "them out. That file was edited, or is from another save"});
       leaves_.push_back(std::move(leaf));
@@ -242,7 +242,7 @@ class TreeOpener {
   void CheckFlags() {
     if (!about_.has_metadata || arrays_.versions().empty()) return;
     const auto note = [&](std::string_view flag, bool value, std::string_view truth) {
-      findings_.Note({"wrong_flag", fmt::format("_METADATA has {} as {}, but the arrays are {}, so "
+      problems_.Note({"wrong_flag", fmt::format("_METADATA has {} as {}, but the arrays are {}, so "
                                                 "Orbax looks for them in the wrong place",
                                                 flag, value, truth)});
     };
@@ -273,7 +273,7 @@ class TreeOpener {
            arrays_.versions() == std::set{2};
   }
 
-  Fault HiddenLeaves() const {
+  Problem HiddenLeaves() const {
     if (about_.tree.omits_leaves) {
       return {"missing_record",
               "the tree has keys such as 1 and \"1\", which only the record tells apart, and that "
@@ -287,10 +287,11 @@ class TreeOpener {
               "tree, that file held its small values, which nothing else lists"};
     }
     if (keys_.has_every_name() && !context_.unfinished && !leaves_.empty()) return {};
-    const Fault& structure = about_.structure_fault ? about_.structure_fault : about_.msgpack_fault;
-    const Fault doubt = keys_.Doubt("");
+    const Problem& structure =
+        about_.structure_fault ? about_.structure_fault : about_.msgpack_fault;
+    const Problem doubt = keys_.Doubt("");
     return Adding(structure, fmt::format("Nothing else lists all the leaves{}{}",
-                                         doubt ? ", because " : "", doubt.text));
+                                         doubt ? ", because " : "", doubt.message));
   }
 
   TreeFiles& files_;
@@ -299,7 +300,7 @@ class TreeOpener {
   Description about_;
   const KeySpace keys_;
   ArrayFinder arrays_;
-  Findings findings_;
+  ProblemList problems_;
   TreeBudget budget_;
   std::vector<Leaf> leaves_;
   // The index of the first leaf with each prefix of keys, and with each name of a string.
@@ -333,22 +334,23 @@ Checkpoint OpenMsgpackFile(const Location& file) {
   checkpoint.committed_ns = info->modified_ns;
   MsgpackTree tree = ReadMsgpackTree(checkpoint.directory, name, info->size, checkpoint.files);
 
-  Fault fault;
-  if (!tree.fault.empty()) fault = FileFault(file.Parent(), name, "is damaged: " + tree.fault);
-  Findings findings;
+  Problem problem;
+  if (!tree.problem.empty())
+    problem = FileProblem(file.Parent(), name, "is damaged: " + tree.problem);
+  ProblemList problems;
   std::vector<Leaf> leaves;
   for (auto& [leaf, source] : tree.slots) {
-    if (fault && leaf.path.empty()) continue;
+    if (problem && leaf.path.empty()) continue;
     if (source != Source::kKnown) {
-      findings.Lose(leaf, {"missing_array", "the file only refers to an array stored elsewhere"});
+      problems.Lose(leaf, {"missing_array", "the file only refers to an array stored elsewhere"});
     }
     leaves.push_back(std::move(leaf));
   }
   if (!leaves.empty() && !tree.interrupted.empty()) {
     leaves.push_back({.path = tree.interrupted, .kind = LeafKind::kArray});
-    findings.Lose(leaves.back(), Adding(fault, "What came after that is not even known by name"));
+    problems.Lose(leaves.back(), Adding(problem, "What came after that is not even known by name"));
   }
-  Conclude(std::move(leaves), fault, findings, checkpoint);
+  Conclude(std::move(leaves), problem, problems, checkpoint);
   return checkpoint;
 }
 

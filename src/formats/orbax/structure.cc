@@ -140,8 +140,6 @@ Path GuessPath(std::string_view name) {
   return path;
 }
 
-Leaf UnknownLeaves() { return {.path = {Key("<unknown leaves>")}, .kind = LeafKind::kArray}; }
-
 std::vector<Leaf> Arranged(std::vector<Leaf> leaves) {
   if (leaves.empty()) return {Leaf{.kind = LeafKind::kEmpty}};
   return Arranger(std::move(leaves)).Run();

@@ -39,10 +39,6 @@ class TreeBudget {
 // The likeliest path of a stored name: it is cut at dots, and numbers are taken for indices.
 Path GuessPath(std::string_view name);
 
-// A leaf that stands for those that are not even known by name, so that no load takes the rest for
-// the whole tree.
-Leaf UnknownLeaves();
-
 // Makes a tree of leaves that come in any order and may have guessed paths. Leaves of one container
 // become adjacent, and those of a list go in index order. A list whose indices do not run from 0
 // becomes a dict. A leaf whose path is taken, or leads through another leaf, gets a key of its own.

@@ -50,7 +50,7 @@ bool TreeFiles::IsPointer(const std::string& path, uint64_t size) {
   return false;
 }
 
-Fault TreeFiles::Diagnose(const std::string& path, std::optional<uint64_t> size) {
+Problem TreeFiles::Diagnose(const std::string& path, std::optional<uint64_t> size) {
   if (!StaysInside(path)) {
     return {"unsafe_path", fmt::format("the index points to {}, which is outside the checkpoint "
                                        "and was not read",
@@ -65,12 +65,12 @@ Fault TreeFiles::Diagnose(const std::string& path, std::optional<uint64_t> size)
                         "may have left it out, or it may be on another host's disk",
                         Printable(folder))};
   }
-  Fault fault{"missing_file", fmt::format("the data file {} is missing", Printable(path))};
+  Problem problem{"missing_file", fmt::format("the data file {} is missing", Printable(path))};
   if (size) {
-    fault = {"truncated_file", fmt::format("the data file {} is cut short: it has only {} bytes",
-                                           Printable(path), *size)};
+    problem = {"truncated_file", fmt::format("the data file {} is cut short: it has only {} bytes",
+                                             Printable(path), *size)};
   }
-  return Adding(std::move(fault), Explain(path));
+  return Adding(std::move(problem), Explain(path));
 }
 
 std::string TreeFiles::Explain(const std::string& path) {
@@ -78,7 +78,7 @@ std::string TreeFiles::Explain(const std::string& path) {
   return ExplainBadFile(directory_ / path, SizeOf(path));
 }
 
-Fault TreeFiles::CheckRange(const std::string& path, uint64_t offset, uint64_t length) {
+Problem TreeFiles::CheckRange(const std::string& path, uint64_t offset, uint64_t length) {
   const std::optional<uint64_t> size = SizeOf(path);
   if (size && length > 0 && length <= *size && offset <= *size - length &&
       !IsPointer(path, *size)) {

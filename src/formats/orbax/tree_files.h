@@ -26,18 +26,18 @@ class TreeFiles {
   std::optional<uint64_t> SizeOf(std::string_view path) const;
 
   // Why a range of a file cannot be read, if it cannot.
-  Fault CheckRange(const std::string& path, uint64_t offset, uint64_t length);
+  Problem CheckRange(const std::string& path, uint64_t offset, uint64_t length);
 
   // ExplainBadFile, for the first few files that it is asked about, and then "".
   std::string Explain(const std::string& path);
 
  private:
-  Fault Diagnose(const std::string& path, std::optional<uint64_t> size);
+  Problem Diagnose(const std::string& path, std::optional<uint64_t> size);
   bool IsPointer(const std::string& path, uint64_t size);
 
   Location directory_;
   std::vector<FileInfo> own_;
-  std::map<std::string, Fault> faults_;
+  std::map<std::string, Problem> faults_;
   size_t explained_ = 0;
   size_t false_alarms_ = 0;
 };

@@ -6,15 +6,14 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/json.h"
 #include "base/json_cursor.h"
-#include "base/json_text.h"
 #include "base/text.h"
 #include "store/location.h"
 
 namespace shardkeep::safetensors {
 namespace {
 
-using orbax::JsonCursor;
 using TypeName = std::pair<std::string_view, DType>;
 
 constexpr std::array<TypeName, 19> kTypes = {{

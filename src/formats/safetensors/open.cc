@@ -16,8 +16,6 @@
 namespace shardkeep::safetensors {
 namespace {
 
-using orbax::Fault;
-
 // Tensors are presented in chunks of about this size, so that they are read in parallel and in
 // part.
 constexpr uint64_t kChunkBytes = kMiB;
@@ -28,7 +26,7 @@ struct File {
   int64_t modified_ns = 0;
   uint64_t data_offset = 0;
   Header header;
-  Fault fault;  // If set, there is no header.
+  Problem problem;  // If set, there is no header.
 };
 
 void ReadHeader(const Location& location, File& file) {
@@ -51,7 +49,7 @@ void Read(const Location& folder, File& file) {
   const Location location = folder / file.name;
   const std::optional<FileInfo> info = location.store->Stat(location.path);
   if (!info || info->is_directory) {
-    file.fault = orbax::FileFault(folder, file.name, "is missing");
+    file.problem = FileProblem(folder, file.name, "is missing");
     return;
   }
   file.size = info->size;
@@ -60,7 +58,7 @@ void Read(const Location& folder, File& file) {
     ReadHeader(location, file);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCorrupt) throw;
-    file.fault = orbax::FileFault(folder, file.name, fmt::format("is damaged: {}", error.what()));
+    file.problem = FileProblem(folder, file.name, fmt::format("is damaged: {}", error.what()));
   }
 }
 
@@ -97,13 +95,13 @@ class ModelBuilder {
       used += tensor.end - tensor.begin;
       needed = std::max(needed, file.data_offset + tensor.end);
     }
-    Fault& shortage = shortages_.emplace_back();
+    Problem& shortage = shortages_.emplace_back();
     if (needed > file.size) {
-      shortage = orbax::FileFault(
+      shortage = FileProblem(
           checkpoint_.directory, file.name,
           fmt::format("is cut short: it has {} bytes, and its header needs {}", file.size, needed));
-    } else if (!file.fault && used < file.size) {
-      findings_.Note(
+    } else if (!file.problem && used < file.size) {
+      problems_.Note(
           {"stray_bytes",
            fmt::format("{} has {} that belong to no tensor, which other readers refuse",
                        Printable(file.name), Counted(file.size - used, "byte", "bytes"))});
@@ -123,7 +121,7 @@ class ModelBuilder {
     const uint64_t end = file.data_offset + tensor.end;
     zarr.chunk_shape =
         ChunkShape(zarr.shape, ItemSize(*dtype), end > file.size ? UINT64_MAX : file.size - end);
-    if (end > file.size) return findings_.Lose(leaf, shortages_[number]);
+    if (end > file.size) return problems_.Lose(leaf, shortages_[number]);
     const Grid grid = zarr.grid();
     uint64_t offset = file.data_offset + tensor.begin;
     for (int64_t index = 0; index < grid.size(); ++index) {
@@ -133,11 +131,13 @@ class ModelBuilder {
     }
   }
 
-  void AddLost(const std::string& name, const Fault& fault) { findings_.Lose(Add(name), fault); }
+  void AddLost(const std::string& name, const Problem& problem) {
+    problems_.Lose(Add(name), problem);
+  }
 
   Checkpoint Finish() {
     if (checkpoint_.leaves.empty()) checkpoint_.leaves.push_back({.kind = LeafKind::kEmpty});
-    checkpoint_.problems = findings_.Problems();
+    checkpoint_.problems = problems_.Problems();
     return std::move(checkpoint_);
   }
 
@@ -149,14 +149,14 @@ class ModelBuilder {
   }
 
   Checkpoint checkpoint_;
-  orbax::Findings findings_;
-  std::vector<Fault> shortages_;  // For each file: empty unless it is too short.
+  ProblemList problems_;
+  std::vector<Problem> shortages_;  // For each file: empty unless it is too short.
 };
 
 Checkpoint OpenFile(const Location& location) {
   File file{.name = std::string(BaseName(location.path))};
   Read(location.Parent(), file);
-  if (file.fault) Fail(ErrorCode::kCorrupt, "{}", file.fault.text);
+  if (file.problem) Fail(ErrorCode::kCorrupt, "{}", file.problem.message);
   ModelBuilder model(location, "safetensors");
   model.AddFile(file);
   for (const Tensor& tensor : file.header.tensors) model.AddTensor(tensor, file, 0);
@@ -166,9 +166,9 @@ Checkpoint OpenFile(const Location& location) {
 Checkpoint OpenShards(const Location& index) {
   const Location folder = index.Parent();
   WeightMap weights;
-  if (const Fault fault = orbax::ParseFile(folder, BaseName(index.path),
-                                           [&](auto json) { weights = ParseIndex(json); })) {
-    Fail(ErrorCode::kCorrupt, "{}", fault.text);
+  if (const Problem problem = ParseJsonFile(folder, BaseName(index.path),
+                                            [&](auto json) { weights = ParseIndex(json); })) {
+    Fail(ErrorCode::kCorrupt, "{}", problem.message);
   }
   std::map<std::string_view, uint32_t> numbers;
   std::vector<File> files;
@@ -193,10 +193,10 @@ Checkpoint OpenShards(const Location& index) {
     if (const auto found = tensors[number].find(name); found != tensors[number].end()) {
       model.AddTensor(*found->second, file, number);
     } else {
-      model.AddLost(name, file.fault ? file.fault
-                                     : Fault{"missing_array",
-                                             fmt::format("{} lacks what the index puts in it",
-                                                         Printable(file.name))});
+      model.AddLost(name, file.problem ? file.problem
+                                       : Problem{"missing_array",
+                                                 fmt::format("{} lacks what the index puts in it",
+                                                             Printable(file.name))});
     }
   }
   // Other readers take every tensor of a shard, whether or not the index lists it.

@@ -46,13 +46,21 @@ std::string IdOf(const BaseStep& base) {
   return id;
 }
 
-bool CanLink(const OwnFiles& own, std::string_view item) {
+bool CanShareWith(BaseStep& base, const OwnFiles& own, std::string_view item,
+                  const Location& step) {
+  if (base.can_link) return *base.can_link;
   const std::string original = own.At(own.Beside(item, "probe"));
   const std::string link = own.At(own.Beside(item, "link"));
   own.store().Put(original, "\n", PutMode::kUnseen);
   const bool works = own.store().Link(original, link);
   own.store().Remove(link);
   own.store().Remove(original);
+  if (!works) {
+    Log(LogLevel::kWarning,
+        fmt::format("{} allows no {}, so every step is written in full", step.Parent().Shown(),
+                    own.store().abilities().hard_links ? "hard links" : "copies on the server"));
+  }
+  base.can_link = works;
   return works;
 }
 

@@ -24,8 +24,9 @@ struct BaseStep {
 // The id of the save that made `base`. Empty if that was not ours, or its record cannot be read.
 std::string IdOf(const BaseStep& base);
 
-// Tries Store::Link in the data folder of `item`, which exists.
-bool CanLink(const OwnFiles& own, std::string_view item);
+// Whether the store of the new `step` can share files. The first time it tries Store::Link in the
+// data folder of `item`, which exists, notes the result in `base`, and warns if it is no.
+bool CanShareWith(BaseStep& base, const OwnFiles& own, std::string_view item, const Location& step);
 
 // Empty if there is none, or it cannot be read.
 HashFile ReadHashes(const OwnFiles& base, std::string_view item);

@@ -28,7 +28,7 @@ MemoryPlan WithSmallerFiles(MemoryPlan memory, uint64_t usual_file_bytes) {
 }
 
 // Of the leaf's path, and of all that decides how the elements of a chunk are stored.
-Hash128 HashOfLayout(const Leaf& leaf) {
+Hash128 HashOfEncoding(const Leaf& leaf) {
   const ZarrArray& zarr = leaf.array.zarr;
   ByteWriter out;
   out.Varint(leaf.path.size());
@@ -107,7 +107,7 @@ void Increment::ListChunks() {
     for (const PlannedChunk& planned : block.chunks) {
       const Leaf& leaf = leaves_[planned.leaf];
       if (chunks_.empty() || chunks_.back().planned->leaf != planned.leaf) {
-        layout = HashOfLayout(leaf);
+        layout = HashOfEncoding(leaf);
       }
       const Hash128 place = HashOfBoth(layout, {static_cast<uint64_t>(planned.index)});
       chunks_.push_back({&planned, &full_.files[block.file].item, place.low, place});
@@ -162,7 +162,7 @@ void Increment::Extend(size_t end_block, const Sources& sources) {
   LinkFilesOf(chunks);
   for (const Chunk& chunk : chunks) Pack(chunk);
   plan_.complete = end_block == full_.blocks.size();
-  for (Packer* packer : {&changed_, &unchanged_}) {
+  for (BlockPacker* packer : {&changed_, &unchanged_}) {
     plan_.complete ? packer->CloseFile() : packer->CloseBlock();
   }
 }
@@ -200,8 +200,9 @@ void Increment::LinkFilesOf(std::span<const Chunk> chunks) {
   }
   // A bucket makes each wait long, and a save to it has memory for as many reads as writes.
   const StoreTraits traits = own_.store().traits();
-  const int threads = traits.has_directories ? kCheckingThreads
-                                             : std::min(traits.parallelism, memory_.most_writers);
+  const int threads = traits.abilities.answers_quickly
+                          ? kCheckingThreads
+                          : std::min(traits.parallelism, memory_.most_writers);
   std::vector<uint8_t> sound(wanted.size());
   ParallelFor(wanted.size(), threads, [&](size_t i, int /*worker*/) {
     sound[i] = TryToShare(wanted[i]->location, [&] { Check(*wanted[i]); });
@@ -222,7 +223,7 @@ void Increment::Check(OldFile& file) const {
 void Increment::Link(OldFile& file) {
   Store& store = own_.store();
   const std::string to = own_.At(own_.Data(file.item, plan_.files.size()));
-  if (store.traits().has_directories) {
+  if (store.abilities().hard_links) {
     bool linked = false;
     TryToShare(file.location, [&] { linked = store.Link(file.location.path, to); });
     // A network file system may report a link that it made as failed.
@@ -258,7 +259,7 @@ uint64_t Increment::Finish(Contents& contents) {
     if (!file.number) continue;
     contents.files[*file.number].size = file.written.size;
     // That of the check, so that a change since then shows at the next save.
-    if (traits.has_directories) stamps[*file.number] = file.written.stamp;
+    if (traits.abilities.hard_links) stamps[*file.number] = file.written.stamp;
   }
   ParallelFor(stamps.size(), traits.parallelism, [&](size_t i, int /*worker*/) {
     const DataFile& file = contents.files[i];

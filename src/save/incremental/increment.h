@@ -78,8 +78,8 @@ class Increment {
   size_t next_block_ = 0;
   std::optional<size_t> last_changed_leaf_;
   WritePlan plan_;
-  Packer changed_;
-  Packer unchanged_;
+  BlockPacker changed_;
+  BlockPacker unchanged_;
   ThreadPool copiers_;  // Last, so that its threads stop before anything else is destroyed.
 };
 

@@ -10,14 +10,14 @@ constexpr uint64_t kMinAlignedChunkBytes = 256 * kKiB;
 
 }  // namespace
 
-Packer::Packer(WritePlan& plan, const MemoryPlan& memory, const StoreTraits& traits)
+BlockPacker::BlockPacker(WritePlan& plan, const MemoryPlan& memory, const StoreTraits& traits)
     : plan_(plan),
       // The slack lets a whole number of round-sized chunks fit, with their checksums and padding.
       block_bytes_(memory.block_bytes + memory.block_bytes / 32),
       file_bytes_(memory.file_bytes),
       alignment_(traits.alignment) {}
 
-void Packer::Add(const std::string& item, const PlannedChunk& chunk, uint64_t raw_bytes) {
+void BlockPacker::Add(const std::string& item, const PlannedChunk& chunk, uint64_t raw_bytes) {
   const uint64_t alignment = raw_bytes >= kMinAlignedChunkBytes ? alignment_ : 1;
   const uint64_t stored = RoundUp(raw_bytes + kCrcBytes, alignment);
   if (item != item_) CloseFile();
@@ -27,7 +27,7 @@ void Packer::Add(const std::string& item, const PlannedChunk& chunk, uint64_t ra
   block_.bytes = block_.chunks.back().offset + stored;
 }
 
-void Packer::CloseBlock() {
+void BlockPacker::CloseBlock() {
   if (block_.chunks.empty()) return;
   block_.bytes = RoundUp(block_.bytes, alignment_);
   if (open_bytes() > file_bytes_) LeaveFile();
@@ -44,12 +44,12 @@ void Packer::CloseBlock() {
   if (file_bytes_ < block_bytes_) LeaveFile();
 }
 
-void Packer::CloseFile() {
+void BlockPacker::CloseFile() {
   CloseBlock();
   LeaveFile();
 }
 
-void Packer::LeaveFile() {
+void BlockPacker::LeaveFile() {
   if (file_) plan_.files[*file_].open = false;
   file_.reset();
 }

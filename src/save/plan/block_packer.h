@@ -9,10 +9,10 @@
 namespace shardkeep {
 
 // Appends chunks to the blocks and files of a plan. Several packers may share one plan.
-class Packer {
+class BlockPacker {
  public:
   // `plan` outlives the packer.
-  Packer(WritePlan& plan, const MemoryPlan& memory, const StoreTraits& traits);
+  BlockPacker(WritePlan& plan, const MemoryPlan& memory, const StoreTraits& traits);
 
   void Add(const std::string& item, const PlannedChunk& chunk, uint64_t raw_bytes);
 

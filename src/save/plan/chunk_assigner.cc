@@ -15,7 +15,7 @@ bool StartsIn(const Box& shard, const Box& chunk) {
 
 }  // namespace
 
-const Dealer::HeldShards& Dealer::HeldOf(const Placement& placement) {
+const ChunkAssigner::HeldShards& ChunkAssigner::HeldOf(const Placement& placement) {
   const auto [held, is_new] = held_.try_emplace(&placement);
   if (!is_new) return held->second;
   for (const int64_t shard : placement.HeldBy(rank_)) {
@@ -30,7 +30,8 @@ const Dealer::HeldShards& Dealer::HeldOf(const Placement& placement) {
 }
 
 template <typename Visit>
-void Dealer::ForEachHeldChunk(const ZarrArray& array, const Placement& placement, Visit visit) {
+void ChunkAssigner::ForEachHeldChunk(const ZarrArray& array, const Placement& placement,
+                                     Visit visit) {
   const Grid chunks = array.grid();
   if (chunks.size() == 0) return;
   const Grid shards(array.shape, placement.shard_shape);
@@ -42,14 +43,14 @@ void Dealer::ForEachHeldChunk(const ZarrArray& array, const Placement& placement
   }
 }
 
-void Dealer::Count(const ZarrArray& array, const Placement& placement) {
+void ChunkAssigner::Count(const ZarrArray& array, const Placement& placement) {
   if (processes_ == 1) return;
   const uint64_t bytes = array.chunk_bytes();
   ForEachHeldChunk(array, placement,
                    [&](int64_t /*index*/, Common& common) { common.bytes += bytes; });
 }
 
-std::vector<int64_t> Dealer::Deal(const ZarrArray& array, const Placement& placement) {
+std::vector<int64_t> ChunkAssigner::Assign(const ZarrArray& array, const Placement& placement) {
   std::vector<int64_t> own;
   if (processes_ == 1) {
     own.resize(array.grid().size());
@@ -59,8 +60,8 @@ std::vector<int64_t> Dealer::Deal(const ZarrArray& array, const Placement& place
   const uint64_t bytes = array.chunk_bytes();
   ForEachHeldChunk(array, placement, [&](int64_t index, Common& common) {
     const uint64_t stretch = RoundUp(common.bytes, common.holders) / common.holders;
-    if (common.dealt_bytes / stretch == common.own_place) own.push_back(index);
-    common.dealt_bytes += bytes;
+    if (common.assigned_bytes / stretch == common.own_place) own.push_back(index);
+    common.assigned_bytes += bytes;
   });
   std::ranges::sort(own);
   return own;

@@ -16,16 +16,16 @@ namespace shardkeep {
 // is shared out evenly and yet in whole shards, apart from the two ends of a stretch.
 //
 // A process looks only at the shards that it holds, so its work does not grow with the job, yet all
-// come to the same result. Each calls Count for every array, and then Deal in the same order.
-class Dealer {
+// come to the same result. Each calls Count for every array, and then Assign in the same order.
+class ChunkAssigner {
  public:
-  Dealer(int rank, int processes) : rank_(rank), processes_(processes) {}
+  ChunkAssigner(int rank, int processes) : rank_(rank), processes_(processes) {}
 
-  // `placement` outlives the dealer, and its holders do not change.
+  // `placement` outlives the assigner, and its holders do not change.
   void Count(const ZarrArray& array, const Placement& placement);
 
   // The chunks of `array` that this process writes, ascending.
-  std::vector<int64_t> Deal(const ZarrArray& array, const Placement& placement);
+  std::vector<int64_t> Assign(const ZarrArray& array, const Placement& placement);
 
  private:
   // What some processes hold in common.
@@ -33,7 +33,7 @@ class Dealer {
     uint64_t holders = 0;
     uint64_t own_place = 0;  // Among the holders.
     uint64_t bytes = 0;
-    uint64_t dealt_bytes = 0;
+    uint64_t assigned_bytes = 0;
   };
   using HeldShards = std::vector<std::pair<int64_t, Common*>>;
 

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "array/box.h"
-#include "tree/residence.h"
+#include "tree/tree.h"
 
 namespace shardkeep {
 
@@ -26,6 +27,9 @@ struct Placement {
   // The shards that the process with this rank holds, ascending.
   std::vector<int64_t> HeldBy(int rank) const;
 };
+
+// One for each leaf. Null means that every process has the whole array.
+using Placements = std::vector<std::shared_ptr<const Placement>>;
 
 // A chunk shape such that every chunk lies wholly with each holder of its first element.
 //

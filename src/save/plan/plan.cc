@@ -105,23 +105,21 @@ MemoryPlan MemoryPlan::For(std::optional<uint64_t> limit, bool background, bool 
              : DivideWithParts(limit, background, compressed, transfers, traits);
 }
 
-WritePlan PlanWrites(Contents& contents,
-                     const std::vector<std::shared_ptr<const Placement>>& placements,
-                     const PlanOptions& options, const MemoryPlan& memory,
-                     const StoreTraits& traits) {
+WritePlan PlanWrites(Contents& contents, const Placements& placements, const PlanOptions& options,
+                     const MemoryPlan& memory, const StoreTraits& traits) {
   SK_CHECK(placements.size() == contents.leaves.size());
   Placement everywhere{{}, {std::vector<int>(options.processes)}};
   std::iota(everywhere.holders[0].begin(), everywhere.holders[0].end(), 0);
   Placement here{{}, {{options.rank}}};
   std::map<std::tuple<const Placement*, Dims, size_t>, Dims> chunk_shapes;
 
-  Dealer dealer(options.rank, options.processes);
+  ChunkAssigner assigner(options.rank, options.processes);
   // A small leaf may come, go or change its size from step to step, as a data loader's state does.
   // That must not move the large ones to other processes, which could not tell them to be
   // unchanged.
-  Dealer dealer_of_small(options.rank, options.processes);
-  const auto dealer_of = [&](const ZarrArray& zarr) -> Dealer& {
-    return zarr.bytes() < kSmallLeafBytes ? dealer_of_small : dealer;
+  ChunkAssigner assigner_of_small(options.rank, options.processes);
+  const auto assigner_of = [&](const ZarrArray& zarr) -> ChunkAssigner& {
+    return zarr.bytes() < kSmallLeafBytes ? assigner_of_small : assigner;
   };
   const auto placement_of = [&](size_t i) -> const Placement& {
     if (placements[i]) return *placements[i];
@@ -142,19 +140,19 @@ WritePlan PlanWrites(Contents& contents,
     }
     zarr.chunk_shape = known->second;
     zarr.codecs = CodecsFor(options.compression, zarr.dtype);
-    dealer_of(zarr).Count(zarr, placement);
+    assigner_of(zarr).Count(zarr, placement);
     leaf.array.zarr = std::move(zarr);
     leaf.array.chunks.clear();
   }
 
   WritePlan plan;
-  Packer packer(plan, memory, traits);
+  BlockPacker packer(plan, memory, traits);
   for (size_t i = 0; i < contents.leaves.size(); ++i) {
     const Leaf& leaf = contents.leaves[i];
     if (leaf.kind != LeafKind::kArray) continue;
     const ZarrArray& zarr = leaf.array.zarr;
     const std::string item = contents.has_items ? leaf.path[0].text() : "";
-    const std::vector<int64_t> own = dealer_of(zarr).Deal(zarr, placement_of(i));
+    const std::vector<int64_t> own = assigner_of(zarr).Assign(zarr, placement_of(i));
     if (placements[i] && placements[i]->residence) {
       options.transfers->Pack(i, zarr, placements[i], own, item, packer);
     } else {

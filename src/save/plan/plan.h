@@ -76,10 +76,8 @@ struct PlanOptions {
 // Gives each array of `contents` its chunk shape and codecs, shares the chunks out among their
 // holders, the same way on every process, and packs this process's into blocks and files.
 // `placements` has an entry for each leaf; null means that every process has the whole of it.
-WritePlan PlanWrites(Contents& contents,
-                     const std::vector<std::shared_ptr<const Placement>>& placements,
-                     const PlanOptions& options, const MemoryPlan& memory,
-                     const StoreTraits& traits);
+WritePlan PlanWrites(Contents& contents, const Placements& placements, const PlanOptions& options,
+                     const MemoryPlan& memory, const StoreTraits& traits);
 
 // For each leaf's index, the memory that holds parts of it. The views of a leaf do not overlap.
 using Sources = std::unordered_map<size_t, std::vector<ConstView>>;

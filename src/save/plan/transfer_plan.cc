@@ -77,7 +77,7 @@ std::vector<TransferPlan::Unit> TransferPlan::UnitsOf(size_t leaf, const Route& 
 }
 
 // Makes the last window have `units`, after starting another if they do not fit.
-void TransferPlan::Admit(const std::vector<Unit>& units, Packer& packer) {
+void TransferPlan::Admit(const std::vector<Unit>& units, BlockPacker& packer) {
   const auto is_new = [&](const Unit& unit) {
     return !std::ranges::binary_search(windows_.back().units, unit);
   };
@@ -106,7 +106,7 @@ void TransferPlan::Admit(const std::vector<Unit>& units, Packer& packer) {
 void TransferPlan::Pack(size_t leaf, const ZarrArray& zarr,
                         const std::shared_ptr<const Placement>& placement,
                         const std::vector<int64_t>& chunks, const std::string& item,
-                        Packer& packer) {
+                        BlockPacker& packer) {
   if (chunks.empty()) return;
   const Route& route = RouteOf(zarr, placement);
   const Grid grid = zarr.grid();

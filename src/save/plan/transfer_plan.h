@@ -54,7 +54,7 @@ class TransferPlan {
   // For PlanWrites, leaf after leaf: packs this process's `chunks` in the order in which they will
   // arrive, and ends a block wherever a window ends.
   void Pack(size_t leaf, const ZarrArray& zarr, const std::shared_ptr<const Placement>& placement,
-            const std::vector<int64_t>& chunks, const std::string& item, Packer& packer);
+            const std::vector<int64_t>& chunks, const std::string& item, BlockPacker& packer);
   // After the last leaf, with the number of blocks.
   void Finish(size_t blocks) { windows_.back().end_block = blocks; }
 
@@ -92,7 +92,7 @@ class TransferPlan {
 
   const Route& RouteOf(const ZarrArray& zarr, const std::shared_ptr<const Placement>& placement);
   std::vector<Unit> UnitsOf(size_t leaf, const Route& route, const Box& chunk);
-  void Admit(const std::vector<Unit>& units, Packer& packer);
+  void Admit(const std::vector<Unit>& units, BlockPacker& packer);
   std::vector<Unit> OnlyIn(size_t step, size_t other) const;
   bool StartsEarly(size_t step) const;
   void Describe(const Unit& unit, std::vector<Transfer>& transfers,

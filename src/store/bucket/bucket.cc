@@ -4,7 +4,6 @@
 #include <cerrno>
 #include <optional>
 #include <random>
-#include <thread>
 #include <utility>
 
 #include "base/clock.h"
@@ -35,12 +34,7 @@ bool IsDenied(const RequestError& error) {
 
 void Pause(double longest_s) {
   std::random_device random;
-  const double seconds = std::uniform_real_distribution(longest_s / 2, longest_s)(random);
-  for (const Stopwatch paused; paused.Seconds() < seconds; CheckInterrupt()) {
-    using Duration = std::chrono::duration<double>;
-    std::this_thread::sleep_for(
-        std::min<Duration>(Duration(seconds - paused.Seconds()), kInterruptPeriod));
-  }
+  Clock::System().Sleep(std::uniform_real_distribution(longest_s / 2, longest_s)(random));
 }
 
 }  // namespace
@@ -64,12 +58,12 @@ std::string Bucket::Url(const std::string& key) const { return JoinPath(url_, ke
 
 void Bucket::Retry(std::string_view action, const std::string& key,
                    const std::function<void()>& request) const {
-  const bool in_outage = UnixNanos() - *gave_up_ns_ < kOutageNanos;
+  const bool in_outage = Clock::System().UnixNanos() - *gave_up_ns_ < kOutageNanos;
   try {
     RetryUpTo(in_outage ? std::min(policy_.retries, kRetriesInOutage) : policy_.retries, action,
               key, request);
   } catch (const Error& error) {
-    if (!in_outage && error.error_number() == ETIMEDOUT) *gave_up_ns_ = UnixNanos();
+    if (!in_outage && error.error_number() == ETIMEDOUT) *gave_up_ns_ = Clock::System().UnixNanos();
     throw;
   }
   *gave_up_ns_ = 0;

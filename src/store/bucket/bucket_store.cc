@@ -20,7 +20,7 @@ namespace {
 constexpr uint64_t kMaxParts = 10'000;
 
 constexpr StoreTraits kTraits = {
-    .has_directories = false,
+    .abilities = kBucketAbilities,
     .block_bytes = 8 * kMiB,
     .read_bytes = 8 * kMiB,
     .read_gap_bytes = 128 * kKiB,

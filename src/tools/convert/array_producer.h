@@ -16,9 +16,9 @@ struct LeafPart {
 };
 
 // Gives the arrays of a new checkpoint to what writes it, a window at a time.
-class Feed {
+class ArrayProducer {
  public:
-  virtual ~Feed() = default;
+  virtual ~ArrayProducer() = default;
 
   // About the most that one Fill should ask for.
   virtual uint64_t window_bytes() const = 0;

@@ -168,7 +168,7 @@ ConvertReport Average(std::vector<Location> sources, const Location& out,
         means[i].terms.push_back({{&opened[k], leaves[i]}, weights[k]});
     }
   }
-  WriteOutput(std::move(contents), *MeanFeed(std::move(means)), out, options, report);
+  WriteOutput(std::move(contents), *MeanProducer(std::move(means)), out, options, report);
   return report;
 }
 

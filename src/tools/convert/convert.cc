@@ -14,7 +14,6 @@
 #include "open/steps.h"
 #include "tools/convert/copy.h"
 #include "tools/convert/export.h"
-#include "tools/inspect/listing.h"
 #include "tools/verify/other_items.h"
 #include "tree/paths.h"
 
@@ -90,7 +89,7 @@ bool HoldsOtherValue(const Leaf& leaf) {
          leaf.kind == LeafKind::kJson;
 }
 
-void Export(const Contents& contents, Feed& feed, const Location& out,
+void Export(const Contents& contents, ArrayProducer& producer, const Location& out,
             const ConvertOptions& options, ConvertReport& report) {
   report.leaves = std::ranges::count(contents.leaves, LeafKind::kArray, &Leaf::kind);
   for (const Leaf& leaf : contents.leaves) {
@@ -98,7 +97,7 @@ void Export(const Contents& contents, Feed& feed, const Location& out,
   }
   try {
     report.files = ExportSafetensors(
-        out, contents, feed, {options.overwrite, options.max_shard_bytes, options.on_progress});
+        out, contents, producer, {options.overwrite, options.max_shard_bytes, options.on_progress});
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kExists) throw;
     throw Explained(error, fmt::format("cannot write {}: ", out.Shown()));
@@ -138,26 +137,26 @@ Contents PlanOutput(const Checkpoint& source, const Location& out, const Convert
   return contents;
 }
 
-void WriteOutput(Contents contents, Feed& feed, const Location& out, const ConvertOptions& options,
-                 ConvertReport& report) {
+void WriteOutput(Contents contents, ArrayProducer& producer, const Location& out,
+                 const ConvertOptions& options, ConvertReport& report) {
   report.out = out;
   report.leaves = contents.leaves.size();
   report.bytes = ArrayBytes(contents.leaves);
   SaveOptions save{.overwrite = options.overwrite, .compression = options.compression};
   if (out.store->traits().part_bytes > 0) save.memory_limit = kBucketSaveBytes;
-  if (IsSafetensors(out)) return Export(contents, feed, out, options, report);
-  SaveFrom(out, std::move(contents), feed, save, options.on_progress);
+  if (IsSafetensors(out)) return Export(contents, producer, out, options, report);
+  SaveFrom(out, std::move(contents), producer, save, options.on_progress);
 }
 
 ConvertReport Convert(const Location& source, const Location& out, const ConvertOptions& options) {
   ConvertReport report;
   const Checkpoint checkpoint = OpenSource(source, out, options, report);
   Contents contents = PlanOutput(checkpoint, out, options);
-  CopyFeed feed;
+  CopyProducer producer;
   for (size_t i = 0; i < contents.leaves.size(); ++i) {
-    feed.Add({&checkpoint, &checkpoint.leaves[i]}, contents.leaves[i].array.zarr.dtype);
+    producer.Add({&checkpoint, &checkpoint.leaves[i]}, contents.leaves[i].array.zarr.dtype);
   }
-  WriteOutput(std::move(contents), feed, out, options, report);
+  WriteOutput(std::move(contents), producer, out, options, report);
   return report;
 }
 
@@ -193,17 +192,6 @@ std::vector<std::string> Omissions(const ConvertReport& report) {
     sentences.push_back("Left out, being in another format: " + FoldersText(report.other_items));
   }
   return sentences;
-}
-
-std::string ConvertText(const ConvertReport& report) {
-  std::string text;
-  for (const Location& source : report.sources) text += fmt::format("read {}\n", source.Shown());
-  text += fmt::format("wrote {} ({}) to {}", Counted(report.leaves, "leaf", "leaves"),
-                      HumanBytes(report.bytes), report.out.Shown());
-  if (report.files.size() > 1)
-    text += " and " + Counted(report.files.size() - 1, "shard", "shards");
-  for (const std::string& sentence : Omissions(report)) text += "\n" + sentence;
-  return text + "\n";
 }
 
 }  // namespace shardkeep

@@ -41,7 +41,6 @@ uint64_t ParseSize(std::string_view text);
 
 // What was not written, in a sentence for each kind.
 std::vector<std::string> Omissions(const ConvertReport& report);
-std::string ConvertText(const ConvertReport& report);
 
 // The rest are the stages of Convert, for tools that put something between them.
 
@@ -53,7 +52,7 @@ Checkpoint OpenSource(const Location& source, const Location& out, const Convert
 // The leaves of `source`, one for one and with their new dtypes, in a tree or a step to suit `out`.
 Contents PlanOutput(const Checkpoint& source, const Location& out, const ConvertOptions& options);
 
-void WriteOutput(Contents contents, Feed& feed, const Location& out, const ConvertOptions& options,
-                 ConvertReport& report);
+void WriteOutput(Contents contents, ArrayProducer& producer, const Location& out,
+                 const ConvertOptions& options, ConvertReport& report);
 
 }  // namespace shardkeep

@@ -5,7 +5,6 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "tools/inspect/listing.h"
 
 namespace shardkeep {
 namespace {
@@ -25,14 +24,14 @@ Leaf& CopyInput::Add(const Checkpoint& checkpoint, const Leaf& leaf) {
   return added;
 }
 
-void CopyFeed::Fill(std::span<const LeafPart> parts) {
+void CopyProducer::Fill(std::span<const LeafPart> parts) {
   std::vector<WindowPart> wanted;
   wanted.reserve(parts.size());
   for (const LeafPart& part : parts) wanted.emplace_back(leaves_[part.leaf]).into = part.into;
   reader_.Read(wanted);
 }
 
-void SaveFrom(const Location& destination, Contents contents, Feed& feed,
+void SaveFrom(const Location& destination, Contents contents, ArrayProducer& producer,
               const SaveOptions& options, const Progress& on_progress) {
   const uint64_t total = ArrayBytes(contents.leaves);
   const std::string work = "writing " + Printable(BaseName(destination.path));
@@ -46,7 +45,7 @@ void SaveFrom(const Location& destination, Contents contents, Feed& feed,
   Save save(destination, {std::move(contents)}, options);
   Buffer buffer;
   uint64_t done = 0;
-  for (const Window& window : save.Windows(feed.window_bytes())) {
+  for (const Window& window : save.Windows(producer.window_bytes())) {
     uint64_t bytes = 0;
     for (const Region& region : window.regions) bytes += bytes_of(region);
     std::byte* next = buffer.Reserve(bytes).data();
@@ -58,20 +57,21 @@ void SaveFrom(const Location& destination, Contents contents, Feed& feed,
       filled[region.leaf].push_back({view.box, view.data, view.strides});
       next += bytes_of(region);
     }
-    feed.Fill(parts);
+    producer.Fill(parts);
     save.Capture(window.end_block, filled);
     done += bytes;
     if (on_progress) on_progress(work, done, total);
   }
-  feed.Finish();
+  producer.Finish();
   save.Finish();
 }
 
 void CopyLeaves(const Location& destination, CopyInput input, const CopyOptions& options) {
   SK_CHECK(input.sources.size() == input.contents.leaves.size());
-  CopyFeed feed(options.window_bytes);
-  for (const ArraySource& source : input.sources) feed.Add(source, source.leaf->array.zarr.dtype);
-  SaveFrom(destination, std::move(input.contents), feed, options.save, options.on_progress);
+  CopyProducer producer(options.window_bytes);
+  for (const ArraySource& source : input.sources)
+    producer.Add(source, source.leaf->array.zarr.dtype);
+  SaveFrom(destination, std::move(input.contents), producer, options.save, options.on_progress);
 }
 
 void CheckApart(const Location& source, const Location& destination) {

@@ -22,10 +22,10 @@ struct CopyInput {
 
 inline constexpr uint64_t kCopyWindowBytes = 32 * kMiB;
 
-// Feeds each leaf from one leaf of an opened checkpoint.
-class CopyFeed final : public Feed {
+// Produces each leaf from one leaf of an opened checkpoint.
+class CopyProducer final : public ArrayProducer {
  public:
-  explicit CopyFeed(uint64_t window_bytes = kCopyWindowBytes)
+  explicit CopyProducer(uint64_t window_bytes = kCopyWindowBytes)
       : window_bytes_(window_bytes), reader_(window_bytes) {}
 
   // The next leaf, and the dtype that it is to have if it is an array.
@@ -42,7 +42,7 @@ class CopyFeed final : public Feed {
 };
 
 // Saves `contents` in bounded memory. Like any save, it leaves the whole checkpoint or none.
-void SaveFrom(const Location& destination, Contents contents, Feed& feed,
+void SaveFrom(const Location& destination, Contents contents, ArrayProducer& producer,
               const SaveOptions& options, const Progress& on_progress);
 
 struct CopyOptions {

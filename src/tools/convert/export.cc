@@ -13,7 +13,6 @@
 #include "base/thread_pool.h"
 #include "commit/model_commit.h"
 #include "formats/safetensors/format.h"
-#include "tools/inspect/listing.h"
 
 namespace shardkeep {
 namespace {
@@ -109,14 +108,15 @@ std::vector<Shard> PlanShards(const Contents& contents, std::optional<uint64_t> 
 // Fills one window while the one before it is written, in whole pages for direct I/O.
 class ShardWriter {
  public:
-  ShardWriter(const Contents& contents, Feed& feed, std::function<void(uint64_t)> on_filled)
-      : contents_(contents), feed_(feed), on_filled_(std::move(on_filled)) {}
+  ShardWriter(const Contents& contents, ArrayProducer& producer,
+              std::function<void(uint64_t)> on_filled)
+      : contents_(contents), producer_(producer), on_filled_(std::move(on_filled)) {}
 
   // The file is complete once the result is finished.
   std::unique_ptr<FileWriter> Write(const Location& location, const Shard& shard) {
     file_ = location.store->OpenWriter(location.path, shard.bytes);
     for (std::string_view rest = shard.header; !rest.empty();) {
-      const std::string_view piece = rest.substr(0, feed_.window_bytes());
+      const std::string_view piece = rest.substr(0, producer_.window_bytes());
       std::memcpy(Take(piece.size()), piece.data(), piece.size());
       rest.remove_prefix(piece.size());
     }
@@ -130,8 +130,9 @@ class ShardWriter {
   void Add(size_t leaf) {
     const ZarrArray& zarr = contents_.leaves[leaf].array.zarr;
     const size_t item_size = ItemSize(zarr.dtype);
-    const Grid boxes(zarr.shape,
-                     SlabShape(zarr.shape, static_cast<int64_t>(feed_.window_bytes() / item_size)));
+    const Grid boxes(
+        zarr.shape,
+        SlabShape(zarr.shape, static_cast<int64_t>(producer_.window_bytes() / item_size)));
     for (int64_t i = 0; i < boxes.size(); ++i) {
       const Box box = boxes.ClippedCell(i);
       const uint64_t bytes = Volume(box.shape) * item_size;
@@ -148,7 +149,7 @@ class ShardWriter {
 
   // Starts writing the first `bytes` of the window. The rest begins the next.
   void Flush(uint64_t bytes) {
-    feed_.Fill(parts_);
+    producer_.Fill(parts_);
     parts_.clear();
     on_filled_(std::exchange(wanted_, 0));
     writer_.Wait();
@@ -159,11 +160,11 @@ class ShardWriter {
   }
 
   const Contents& contents_;
-  Feed& feed_;
+  ArrayProducer& producer_;
   std::function<void(uint64_t bytes)> on_filled_;
   std::unique_ptr<FileWriter> file_;
-  std::array<Buffer, 2> windows_{Buffer(feed_.window_bytes() + kPageBytes),
-                                 Buffer(feed_.window_bytes() + kPageBytes)};
+  std::array<Buffer, 2> windows_{Buffer(producer_.window_bytes() + kPageBytes),
+                                 Buffer(producer_.window_bytes() + kPageBytes)};
   uint64_t used_ = 0;    // Of the first window.
   uint64_t wanted_ = 0;  // By `parts_`.
   std::vector<LeafPart> parts_;
@@ -185,19 +186,19 @@ std::string IndexOf(const Contents& contents, const std::vector<Shard>& shards,
 }  // namespace
 
 std::vector<std::string> ExportSafetensors(const Location& file, const Contents& contents,
-                                           Feed& feed, const ExportOptions& options) {
+                                           ArrayProducer& producer, const ExportOptions& options) {
   const std::vector<Shard> shards = PlanShards(contents, options.max_shard_bytes);
   ModelCommit commit(file, options.max_shard_bytes ? shards.size() : 0, options.overwrite);
   commit.Begin();
   const std::string work = "writing " + Printable(BaseName(file.path));
   const uint64_t total = ArrayBytes(contents.leaves);
   uint64_t done = 0;
-  ShardWriter writer(contents, feed, [&](uint64_t bytes) {
+  ShardWriter writer(contents, producer, [&](uint64_t bytes) {
     if (options.on_progress) options.on_progress(work, done += bytes, total);
   });
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::unique_ptr<FileWriter> written = writer.Write(commit.Draft(i), shards[i]);
-    feed.Finish();
+    producer.Finish();
     commit.Finish(*written);
   }
   return commit.Publish(options.max_shard_bytes ? IndexOf(contents, shards, commit.names()) : "");

@@ -23,6 +23,6 @@ struct ExportOptions {
 //
 // A failure leaves nothing new. Overwriting removes the model that was there, sharded or not.
 std::vector<std::string> ExportSafetensors(const Location& file, const Contents& contents,
-                                           Feed& feed, const ExportOptions& options);
+                                           ArrayProducer& producer, const ExportOptions& options);
 
 }  // namespace shardkeep

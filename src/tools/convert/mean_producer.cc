@@ -15,9 +15,9 @@ namespace {
 // The sums of a window take up to eight times as much, and so may one of its terms.
 constexpr uint64_t kMeanWindowBytes = 16 * kMiB;
 constexpr uint64_t kPausedChunks = 24;  // Over all terms.
-constexpr size_t kTaskReals = 128 * kRealsBatch;
+constexpr size_t kTaskReals = 128 * kDoublesBatch;
 
-DType RealOf(DType dtype) { return PartsOf(dtype) == 2 ? PartOf(dtype) : dtype; }
+DType RealOf(DType dtype) { return ComponentsOf(dtype) == 2 ? PartOf(dtype) : dtype; }
 
 // Sums have bits to spare, so the mean of equal values is that value, whatever its type.
 bool NeedsLongSums(DType dtype) { return RealOf(dtype) == DType::kFloat64; }
@@ -39,10 +39,10 @@ void AddTerm(const Mean& mean, size_t number, const MeanTask& task, const std::b
   const Sum weight = mean.terms[number].weight;
   Sum total = 0;
   for (const Mean::Term& each : mean.terms) total += each.weight;
-  std::array<double, kRealsBatch> reals;
-  for (size_t done = 0; done < task.count; done += kRealsBatch, sums += kRealsBatch) {
-    const size_t count = std::min(kRealsBatch, task.count - done);
-    ToReals(from, term + (task.first + done) * ItemSize(from), {reals.data(), count});
+  std::array<double, kDoublesBatch> reals;
+  for (size_t done = 0; done < task.count; done += kDoublesBatch, sums += kDoublesBatch) {
+    const size_t count = std::min(kDoublesBatch, task.count - done);
+    ToDoubles(from, term + (task.first + done) * ItemSize(from), {reals.data(), count});
     if (number == 0) std::fill_n(sums, count, -Sum{0});  // Only this leaves the sign of a zero.
     for (size_t i = 0; i < count; ++i) sums[i] += weight * reals[i];
     if (number + 1 < mean.terms.size()) continue;
@@ -52,7 +52,7 @@ void AddTerm(const Mean& mean, size_t number, const MeanTask& task, const std::b
   }
 }
 
-class Averager final : public Feed {
+class Averager final : public ArrayProducer {
  public:
   explicit Averager(std::vector<Mean> leaves) : leaves_(std::move(leaves)) {
     size_t terms = 0;
@@ -78,7 +78,7 @@ class Averager final : public Feed {
         copied.push_back({mean.copied, part.into, mean.dtype});
         continue;
       }
-      const size_t reals = Volume(part.into.box.shape) * PartsOf(mean.dtype);
+      const size_t reals = Volume(part.into.box.shape) * ComponentsOf(mean.dtype);
       const size_t sum_size = NeedsLongSums(mean.dtype) ? sizeof(long double) : sizeof(double);
       for (size_t first = 0; first < reals; first += kTaskReals) {
         tasks.push_back({averaged.size(), first, std::min(kTaskReals, reals - first), sums_bytes});
@@ -137,7 +137,7 @@ class Averager final : public Feed {
 
 }  // namespace
 
-std::unique_ptr<Feed> MeanFeed(std::vector<Mean> leaves) {
+std::unique_ptr<ArrayProducer> MeanProducer(std::vector<Mean> leaves) {
   return std::make_unique<Averager>(std::move(leaves));
 }
 

@@ -21,6 +21,6 @@ struct Mean {
 };
 
 // Its memory does not grow with the number of terms: it reads and adds them one after another.
-std::unique_ptr<Feed> MeanFeed(std::vector<Mean> leaves);
+std::unique_ptr<ArrayProducer> MeanProducer(std::vector<Mean> leaves);
 
 }  // namespace shardkeep

@@ -6,7 +6,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "commit/commit.h"
-#include "open/steps.h"
+#include "record/file_names.h"
 
 namespace shardkeep {
 
@@ -25,14 +25,14 @@ ScratchFolder::~ScratchFolder() { RemoveOrLog(); }
 
 void ScratchFolder::Create() {
   Store& store = *location_.store;
-  const bool has_directories = store.traits().has_directories;
+  const bool keeps_directories = store.abilities().keeps_directories;
   std::vector<Location> missing;
   for (Location folder = location_.Parent(); !folder.path.empty(); folder = folder.Parent()) {
     const std::optional<FileInfo> info = store.Stat(folder.path);
     if (info && !info->is_directory) {
       Fail(ErrorCode::kInvalid, "{} is a file. Name a folder", folder.Shown());
     }
-    if (info || !has_directories) break;
+    if (info || !keeps_directories) break;
     missing.push_back(folder);
   }
   for (; !missing.empty(); missing.pop_back()) {

@@ -155,7 +155,7 @@ DoctorCheck CheckCommit(const Location& folder) {
 
 DoctorCheck CheckDirectIo(const Location& folder) {
   Store& store = *folder.store;
-  if (!store.traits().has_directories) {
+  if (store.abilities().publishes_whole_files) {
     return {.state = CheckState::kSkipped, .detail = "A bucket has no page cache to bypass."};
   }
   const std::string path = (folder / "block").path;
@@ -194,7 +194,7 @@ DoctorCheck CheckLinks(const Location& folder) {
   }
   return {
       .detail = fmt::format("Incremental steps can share files, by {}.",
-                            store.traits().has_directories ? "hard links" : "copies on the server"),
+                            store.abilities().hard_links ? "hard links" : "copies on the server"),
       .figures = {{"supported", true}}};
 }
 

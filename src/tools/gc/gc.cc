@@ -53,7 +53,7 @@ GcReport CollectGarbage(const Location& directory, const GcOptions& options) {
   std::ranges::set_difference(run.Numbers(), report.deleted, std::back_inserter(report.kept));
   report.leftovers = RemoveLeftovers(directory, options.dry_run);
   if (options.dry_run) return report;
-  for (const int64_t step : report.deleted) run.Delete(step);
+  for (const int64_t step : report.deleted) DeleteStep(run.Where(step));
   return report;
 }
 

@@ -7,16 +7,16 @@
 
 #include "array/to_double.h"
 #include "base/buffer.h"
+#include "base/json.h"
 #include "base/thread_pool.h"
 #include "load/window_reader.h"
-#include "terminal/text_layout.h"
 #include "tree/paths.h"
 
 namespace shardkeep {
 namespace {
 
 constexpr uint64_t kWindowBytes = 32 * kMiB;  // Of each side.
-constexpr size_t kTaskElements = 128 * kRealsBatch;
+constexpr size_t kTaskElements = 128 * kDoublesBatch;
 
 DType DTypeOf(const Leaf* leaf) { return leaf->array.zarr.dtype; }
 
@@ -58,11 +58,11 @@ struct Task {
 };
 
 Tally CompareBatch(DType a_type, DType b_type, const Task& batch) {
-  const size_t parts = PartsOf(a_type);
-  std::array<double, 2 * kRealsBatch> a;
-  std::array<double, 2 * kRealsBatch> b;
+  const size_t parts = ComponentsOf(a_type);
+  std::array<double, 2 * kDoublesBatch> a;
+  std::array<double, 2 * kDoublesBatch> b;
   Tally tally;
-  ToReals(a_type, batch.a, {a.data(), batch.count * parts});
+  ToDoubles(a_type, batch.a, {a.data(), batch.count * parts});
   for (size_t i = 0; i < batch.count * parts; ++i) {
     if (std::isfinite(a[i])) tally.squared_norm += static_cast<long double>(a[i]) * a[i];
   }
@@ -70,7 +70,7 @@ Tally CompareBatch(DType a_type, DType b_type, const Task& batch) {
   const size_t b_size = ItemSize(b_type);
   if (a_type == b_type && std::memcmp(batch.a, batch.b, batch.count * a_size) == 0) return tally;
 
-  ToReals(b_type, batch.b, {b.data(), batch.count * parts});
+  ToDoubles(b_type, batch.b, {b.data(), batch.count * parts});
   const bool integers =
       ClassOf(a_type) == DTypeClass::kInteger && ClassOf(b_type) == DTypeClass::kInteger;
   for (size_t i = 0; i < batch.count; ++i) {
@@ -156,10 +156,10 @@ class Comparer {
     const DType a = DTypeOf(pairs_[task.pair].a);
     const DType b = DTypeOf(pairs_[task.pair].b);
     Tally tally;
-    for (size_t at = 0; at < task.count; at += kRealsBatch) {
+    for (size_t at = 0; at < task.count; at += kDoublesBatch) {
       tally.Add(CompareBatch(a, b,
                              {task.pair, task.a + at * ItemSize(a), task.b + at * ItemSize(b),
-                              std::min(kRealsBatch, task.count - at)}));
+                              std::min(kDoublesBatch, task.count - at)}));
     }
     return tally;
   }
@@ -191,7 +191,8 @@ LeafDifference Pair(const Leaf& a, const Leaf& b) {
   if (!a.lost.empty() || !b.lost.empty()) return {Change::kLost, &a, &b};
   if (a.kind != b.kind) return {Change::kType, &a, &b};
   if (a.kind != LeafKind::kArray) return {Change::kValue, &a, &b};
-  if (a.array.zarr.shape != b.array.zarr.shape || PartsOf(DTypeOf(&a)) != PartsOf(DTypeOf(&b))) {
+  if (a.array.zarr.shape != b.array.zarr.shape ||
+      ComponentsOf(DTypeOf(&a)) != ComponentsOf(DTypeOf(&b))) {
     return {Change::kType, &a, &b};
   }
   const bool same_type = DTypeOf(&a) == DTypeOf(&b) && a.array.key_impl == b.array.key_impl;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "base/thread_pool.h"
 #include "formats/orbax/key_space.h"
 #include "open/folder.h"
@@ -12,6 +13,10 @@
 
 namespace shardkeep {
 namespace {
+
+constexpr size_t kNamesShown = 5;
+// The names of leaves are long, so they may have one more slip than a single word.
+constexpr size_t kMaxTypos = 3;
 
 StepSummary Summarize(const Location& run, const Step& step) {
   const Location location = run / step.name;
@@ -34,26 +39,6 @@ StepSummary Summarize(const Location& run, const Step& step) {
     summary.has_faults = true;
   }
   return summary;
-}
-
-void AddChildren(std::span<const Leaf> leaves, size_t depth, size_t max_depth,
-                 std::vector<TreeNode>& nodes) {
-  while (!leaves.empty()) {
-    const Key& key = leaves[0].path[depth];
-    size_t count = 1;
-    if (leaves[0].path.size() > depth + 1) {
-      while (count < leaves.size() && leaves[count].path.size() > depth + 1 &&
-             leaves[count].path[depth] == key) {
-        ++count;
-      }
-    }
-    const std::span<const Leaf> below = leaves.first(count);
-    leaves = leaves.subspan(count);
-    nodes.push_back({below, depth + 1, leaves.empty(), ArrayBytes(below)});
-    if (!nodes.back().is_leaf() && depth + 1 < max_depth) {
-      AddChildren(below, depth + 1, max_depth, nodes);
-    }
-  }
 }
 
 void AddRawKeys(const Location& directory, const std::string& item, std::vector<RawKey>& keys) {
@@ -83,24 +68,6 @@ std::vector<StepSummary> SummarizeSteps(const Location& run) {
   return summaries;
 }
 
-std::vector<TreeNode> TreeNodes(std::span<const Leaf> leaves, size_t max_depth) {
-  const auto root = std::ranges::find_if(leaves, &Path::empty, &Leaf::path);
-  if (root != leaves.end()) return {{{root, 1}, 0, true, ArrayBytes({root, 1})}};
-  std::vector<TreeNode> nodes;
-  AddChildren(leaves, 0, max_depth, nodes);
-  return nodes;
-}
-
-bool IsKnownArray(const Leaf& leaf) {
-  return leaf.kind == LeafKind::kArray && (leaf.lost.empty() || leaf.array.zarr != ZarrArray{});
-}
-
-uint64_t ArrayBytes(std::span<const Leaf> leaves) {
-  uint64_t bytes = 0;
-  for (const Leaf& leaf : leaves) bytes += IsKnownArray(leaf) ? leaf.array.zarr.bytes() : 0;
-  return bytes;
-}
-
 std::vector<RawKey> ListRawKeys(const Location& location) {
   Place place = Locate(location);
   if (place.kind == PlaceKind::kRun) place = NewestStep(place.location);
@@ -118,6 +85,34 @@ std::vector<RawKey> ListRawKeys(const Location& location) {
     if (entry.is_directory) AddRawKeys(place.location, entry.name, keys);
   }
   return keys;
+}
+
+const Leaf& FindLeaf(const Checkpoint& checkpoint, std::string_view name) {
+  std::vector<std::string> quoted;
+  const Leaf* found = nullptr;
+  for (const Leaf& leaf : checkpoint.leaves) {
+    if (Shown(leaf.path) == name) return leaf;
+    if (NameOf(leaf.path) != name) continue;
+    found = &leaf;
+    quoted.push_back(Shown(leaf.path));
+  }
+  if (quoted.size() == 1) return *found;
+  if (found != nullptr) {
+    Fail(ErrorCode::kInvalid, "several leaves are named {}. Give one with its quotes: {}",
+         Printable(name), Abridged(quoted, kNamesShown));
+  }
+  std::vector<std::string> names;
+  names.reserve(checkpoint.leaves.size());
+  for (const Leaf& leaf : checkpoint.leaves) names.push_back(NameOf(leaf.path));
+  const auto holds_it = [&](std::string_view own) { return own.find(name) != std::string::npos; };
+  std::vector<std::string> similar;
+  for (const size_t i : LikelyMeant(name, names, kMaxTypos, holds_it)) {
+    similar.push_back(Shown(checkpoint.leaves[i].path));
+  }
+  Fail(ErrorCode::kNotFound, "{} has no leaf named {}. {}", checkpoint.location.Shown(),
+       Printable(name),
+       similar.empty() ? fmt::format("See `shardkeep ls {}`.", ShellWord(checkpoint.location))
+                       : fmt::format("Did you mean {}?", Abridged(similar, kNamesShown)));
 }
 
 }  // namespace shardkeep

@@ -25,26 +25,6 @@ struct StepSummary {
 
 std::vector<StepSummary> SummarizeSteps(const Location& run);
 
-// A leaf, or a container with all that is below it.
-struct TreeNode {
-  std::span<const Leaf> leaves;
-  size_t depth = 0;      // How many keys its path has.
-  bool is_last = false;  // Among its siblings.
-  uint64_t bytes = 0;
-
-  bool is_leaf() const { return leaves[0].path.size() == depth; }
-  std::span<const Key> path() const { return std::span(leaves[0].path).first(depth); }
-};
-
-// The nodes down to `max_depth`, each before those below it. The root is one only if it is a leaf.
-std::vector<TreeNode> TreeNodes(std::span<const Leaf> leaves, size_t max_depth);
-
-// Whether `leaf` is an array whose type and shape are known, as those of a lost one may not be.
-bool IsKnownArray(const Leaf& leaf);
-
-// The size in memory of the arrays among `leaves`.
-uint64_t ArrayBytes(std::span<const Leaf> leaves);
-
 // A Zarr key, and where its value lies.
 struct RawKey {
   std::string key;
@@ -55,5 +35,9 @@ struct RawKey {
 
 // The keys of every store in a tree, or in the items of a step, whether or not they make a tree.
 std::vector<RawKey> ListRawKeys(const Location& location);
+
+// The leaf whose name, plain or as messages quote it, is `name`. Otherwise kNotFound, with the
+// names that come closest, or kInvalid if several have it.
+const Leaf& FindLeaf(const Checkpoint& checkpoint, std::string_view name);
 
 }  // namespace shardkeep

@@ -115,7 +115,7 @@ Statistics ComputeStatistics(const ArraySource& source, const Box& box, int64_t 
     ForEachWindow(source, box, [&](const ConstView& window) {
       if (const auto common = Intersect(window.box, corner.box))
         CopyRegion(*common, window, corner, item_size);
-      ForEachReal(window, dtype, std::bind_front(take, &accumulator));
+      ForEachDouble(window, dtype, std::bind_front(take, &accumulator));
       done += Volume(window.box.shape) * item_size;
       if (on_progress) on_progress("reading twice", done, 2 * out.count * item_size);
     });

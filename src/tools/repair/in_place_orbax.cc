@@ -1,5 +1,3 @@
-#include "tools/repair/in_place_orbax.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,8 +5,8 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/json_cursor.h"
-#include "base/json_text.h"
 #include "base/random.h"
 #include "formats/orbax/index/index_files.h"
 #include "formats/orbax/msgpack_tree.h"
@@ -16,7 +14,7 @@
 #include "formats/orbax/tree_files.h"
 #include "open/open.h"
 #include "record/file_names.h"
-#include "tools/inspect/listing.h"
+#include "tools/repair/in_place_repair.h"
 #include "tree/paths.h"
 
 namespace shardkeep {
@@ -30,7 +28,7 @@ bool IsDamaged(const Location& directory, std::string_view path,
                void (*parse)(std::string_view, Parsed&)) {
   Parsed parsed;
   return directory.store->Stat((directory / path).path) &&
-         orbax::ParseFile(directory, path, [&](std::string_view json) { parse(json, parsed); });
+         ParseJsonFile(directory, path, [&](std::string_view json) { parse(json, parsed); });
 }
 
 bool IsDamagedSideFile(const Location& tree, const FileInfo& file) {
@@ -42,7 +40,7 @@ bool IsDamagedSideFile(const Location& tree, const FileInfo& file) {
   }
   std::vector<DataFile> unused;
   return file.name == orbax::kMsgpackName &&
-         !orbax::ReadMsgpackTree(tree, file.name, file.size, unused).fault.empty();
+         !orbax::ReadMsgpackTree(tree, file.name, file.size, unused).problem.empty();
 }
 
 // Those that nothing needs any more once `written` are there.
@@ -84,12 +82,12 @@ int StageOf(const std::string& path) {
   return ParentPath(path) == orbax::kArrayMetadataFolder ? 3 : 1;
 }
 
-void MendTree(Checkpoint tree, const std::string& folder, Mend& mend) {
+void MendTree(Checkpoint tree, const std::string& folder, InPlaceRepair& mend) {
   UnifyZarrVersions(tree);
-  tree.committed_ns = UnixNanos();
+  tree.committed_ns = Clock::System().UnixNanos();
   // Not the name of a data file, which alone would make the folder a store that lacks its manifest.
   const std::string nodes = fmt::format("{}/{}-index", orbax::kDataFolder, RandomHex(kNameDigits));
-  std::vector<NamedBytes> files = OrbaxView(tree, {.nodes_path = nodes, .recorded = false});
+  std::vector<NamedBytes> files = OrbaxTreeIndex(tree, {.nodes_path = nodes, .recorded = false});
   std::vector<std::string> leftovers = DamagedLeftovers(tree, files);
 
   std::map<int, std::vector<NamedBytes>> stages;
@@ -125,7 +123,7 @@ std::vector<NamedBytes> NewStepFiles(const Checkpoint& checkpoint, const std::st
   const std::string metrics = JoinPath(orbax::kMetricsName, orbax::kMetricsName);
   if (IsDamaged(
           top, metrics,
-          +[](std::string_view json, std::string& out) { out = orbax::CheckedJson(json); })) {
+          +[](std::string_view json, std::string& out) { out = CheckedJson(json); })) {
     files.push_back({metrics, checkpoint.metrics.empty() ? "null" : checkpoint.metrics});
   }
   return files;
@@ -133,7 +131,7 @@ std::vector<NamedBytes> NewStepFiles(const Checkpoint& checkpoint, const std::st
 
 }  // namespace
 
-std::string PlanOrbaxMend(const Checkpoint& checkpoint, Mend& mend) {
+std::string PlanOrbaxMend(const Checkpoint& checkpoint, InPlaceRepair& mend) {
   Checkpoint step = checkpoint;
   if (!step.has_items && step.sole_item.empty()) {
     // A tree that was saved on its own has the files of a step too.

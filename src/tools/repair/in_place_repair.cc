@@ -14,8 +14,6 @@
 #include "record/file_names.h"
 #include "record/record_reader.h"
 #include "record/writer_id.h"
-#include "terminal/text_layout.h"
-#include "tools/repair/in_place_orbax.h"
 #include "tools/verify/index_check.h"
 #include "tree/paths.h"
 
@@ -62,34 +60,34 @@ Record RebuiltRecord(const Checkpoint& checkpoint) {
       contents.files, [](const DataFile& file) { return IsOurDataFileName(BaseName(file.path)); });
   const std::string_view name = data != contents.files.end() ? BaseName(data->path) : "";
   contents.id = name.empty() ? RandomHex(kWriterIdDigits) : name.substr(0, name.find('-'));
-  return DecodeRecord(DeriveIndexFiles(contents).record);
+  return DecodeRecord(MakeIndexFiles(contents).record);
 }
 
 // The record comes first, since nothing else is read once it is there, and the marker last.
-void Rederive(const Record& record, Mend& mend) {
-  IndexFiles index = DeriveIndexFiles(record);
+void Rederive(const Record& record, InPlaceRepair& mend) {
+  IndexFiles index = MakeIndexFiles(record);
   if (IsRecordOfItem(record)) {
     // An item that was copied out of its step has none of the files of a top folder.
-    std::erase_if(index.derived, [&](const NamedBytes& file) {
-      return std::ranges::count(record.derived, file.path, &FileDigest::path) == 0;
+    std::erase_if(index.others, [&](const NamedBytes& file) {
+      return std::ranges::count(record.index_files, file.path, &FileDigest::path) == 0;
     });
   } else {
     mend.AddWrites({{std::string(kRecordName), std::move(index.record)}});
   }
-  mend.AddWrites(std::move(index.derived));
+  mend.AddWrites(std::move(index.others));
   mend.AddWrites({std::move(index.marker)});
 }
 
 // Orbax takes any folder in a step for an item, so the originals go inside one of those.
 std::string OriginalsFolder(const std::string& item) {
-  std::string time = IsoTime(UnixNanos());
+  std::string time = IsoTime(Clock::System().UnixNanos());
   std::erase(time, ':');
   return JoinPath(item, fmt::format("{}/{}-{}", orbax::kOriginalsFolder, time, RandomHex(4)));
 }
 
 }  // namespace
 
-void Mend::AddWrites(std::vector<NamedBytes> files) {
+void InPlaceRepair::AddWrites(std::vector<NamedBytes> files) {
   Stage stage;
   for (NamedBytes& file : files) {
     std::optional<std::string> old = ReadIndexFile(directory / file.path);
@@ -100,7 +98,7 @@ void Mend::AddWrites(std::vector<NamedBytes> files) {
   if (!stage.written.empty()) stages.push_back(std::move(stage));
 }
 
-void Mend::AddRemovals(const std::vector<std::string>& paths) {
+void InPlaceRepair::AddRemovals(const std::vector<std::string>& paths) {
   Stage stage;
   for (const std::string& path : paths) {
     std::optional<std::string> old = ReadIndexFile(directory / path);
@@ -111,8 +109,8 @@ void Mend::AddRemovals(const std::vector<std::string>& paths) {
   if (!stage.removed.empty()) stages.push_back(std::move(stage));
 }
 
-Mend PlanMend(const Checkpoint& checkpoint) {
-  Mend mend{.directory = checkpoint.directory};
+InPlaceRepair PlanInPlaceRepair(const Checkpoint& checkpoint) {
+  InPlaceRepair mend{.directory = checkpoint.directory};
   if (checkpoint.problems.empty()) return mend;
   if (HasProblem(checkpoint, "unfinished_save")) {
     mend.obstacle = "its save was never committed, and may still be running";
@@ -157,14 +155,14 @@ Mend PlanMend(const Checkpoint& checkpoint) {
   return mend;
 }
 
-std::vector<std::string> Describe(const Mend& mend) {
+std::vector<std::string> Describe(const InPlaceRepair& mend) {
   std::vector<std::string> lines;
   if (!mend.originals.empty()) {
     lines.push_back(fmt::format("keep {} in {}",
                                 Counted(mend.originals.size(), "original", "originals"),
                                 (mend.directory / mend.originals_folder).Shown()));
   }
-  for (const Mend::Stage& stage : mend.stages) {
+  for (const InPlaceRepair::Stage& stage : mend.stages) {
     for (const auto& [path, bytes] : stage.written) {
       const bool replaces = std::ranges::count(mend.originals, path, &NamedBytes::path) > 0;
       lines.push_back(fmt::format("{} {} ({})", replaces ? "replace" : "add", Printable(path),
@@ -175,11 +173,11 @@ std::vector<std::string> Describe(const Mend& mend) {
   return lines;
 }
 
-void Apply(const Mend& mend) {
+void Apply(const InPlaceRepair& mend) {
   std::vector<NamedBytes> originals = mend.originals;
   for (NamedBytes& file : originals) file.path = JoinPath(mend.originals_folder, file.path);
   PutFiles(mend.directory, originals, PutMode::kUnseen);
-  for (const Mend::Stage& stage : mend.stages) {
+  for (const InPlaceRepair::Stage& stage : mend.stages) {
     PutFiles(mend.directory, stage.written, PutMode::kReplace);
     for (const std::string& path : stage.removed) {
       const Location file = mend.directory / path;

@@ -10,7 +10,7 @@
 
 namespace shardkeep {
 
-struct Mend {
+struct InPlaceRepair {
   // Each is durable before the next begins. The checkpoint reads at least as well after any part
   // of a stage as it did before.
   struct Stage {
@@ -30,11 +30,15 @@ struct Mend {
 };
 
 // `checkpoint` has been examined. Writes nothing.
-Mend PlanMend(const Checkpoint& checkpoint);
+InPlaceRepair PlanInPlaceRepair(const Checkpoint& checkpoint);
 
 // A line for each file.
-std::vector<std::string> Describe(const Mend& mend);
+std::vector<std::string> Describe(const InPlaceRepair& mend);
 
-void Apply(const Mend& mend);
+void Apply(const InPlaceRepair& mend);
+
+// Adds the stages for a tree or a step that Orbax wrote, and that has lost nothing.
+// Returns the folder of one item of a step, or "" for a tree.
+std::string PlanOrbaxMend(const Checkpoint& checkpoint, InPlaceRepair& mend);
 
 }  // namespace shardkeep

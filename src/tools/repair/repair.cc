@@ -4,9 +4,7 @@
 #include "base/text.h"
 #include "commit/commit.h"
 #include "load/load.h"
-#include "terminal/verify_text.h"
 #include "tools/convert/copy.h"
-#include "tools/inspect/listing.h"
 #include "tools/repair/in_place_repair.h"
 #include "tools/repair/salvage.h"
 #include "tools/verify/other_items.h"
@@ -60,7 +58,7 @@ void RepairToNewFolder(Checkpoint& source, std::optional<Checkpoint>& donor,
 }
 
 void RepairInPlace(const Checkpoint& source, const RepairOptions& options, RepairReport& report) {
-  const Mend mend = PlanMend(source);
+  const InPlaceRepair mend = PlanInPlaceRepair(source);
   report.lost = PathsOf(report.found.lost);
   report.actions = Describe(mend);
   report.obstacle = mend.obstacle;

@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "load/load.h"
-#include "tools/inspect/listing.h"
 #include "tools/verify/verify.h"
 #include "tree/paths.h"
 

@@ -17,11 +17,10 @@ namespace {
 void CheckRecordCopy(const Location& directory, std::vector<Problem>& problems) {
   const std::optional<std::string> copy = ReadIndexFile(directory / kRecordCopyName);
   if (copy == ReadIndexFile(directory / kRecordName)) return;
-  const auto [kind, text] = orbax::Adding(
-      orbax::FileFault(directory, std::string(kRecordCopyName),
-                       copy ? fmt::format("differs from {}", kRecordName) : "is missing"),
-      "It is only the spare copy of the index");
-  problems.push_back({kind, text});
+  problems.push_back(
+      Adding(FileProblem(directory, std::string(kRecordCopyName),
+                         copy ? fmt::format("differs from {}", kRecordName) : "is missing"),
+             "It is only the spare copy of the index"));
 }
 
 bool HasChanged(const Location& directory, const FileDigest& written) {
@@ -43,7 +42,7 @@ std::optional<std::string> ReadIndexFile(const Location& file) {
 }
 
 bool IsRecordOfItem(const Record& record) {
-  return std::ranges::count(record.derived, orbax::kStepMetadataName, &FileDigest::path) == 0;
+  return std::ranges::count(record.index_files, orbax::kStepMetadataName, &FileDigest::path) == 0;
 }
 
 void CheckCustomFiles(Checkpoint& checkpoint) {
@@ -61,13 +60,13 @@ void CheckCustomFiles(Checkpoint& checkpoint) {
   }
 }
 
-void CheckDerivedFiles(const Location& directory, std::vector<Problem>& problems) {
+void CheckIndexFiles(const Location& directory, std::vector<Problem>& problems) {
   std::vector<Problem> already_reported;
   const std::optional<Record> record = ReadRecord(directory, already_reported);
   if (!record) return;
   if (already_reported.empty() && !IsRecordOfItem(*record)) CheckRecordCopy(directory, problems);
 
-  const std::vector<FileDigest>& files = record->derived;
+  const std::vector<FileDigest>& files = record->index_files;
   std::vector<uint8_t> changed(files.size());
   ParallelFor(files.size(), directory.store->traits().parallelism,
               [&](size_t i, int /*worker*/) { changed[i] = HasChanged(directory, files[i]); });

@@ -17,7 +17,7 @@ bool IsRecordOfItem(const Record& record);
 
 // For a checkpoint of ours: adds a problem for each derived file whose bytes are not those that the
 // record gives, and for the record's copy. Opening has compared the sizes already.
-void CheckDerivedFiles(const Location& directory, std::vector<Problem>& problems);
+void CheckIndexFiles(const Location& directory, std::vector<Problem>& problems);
 
 // Reads the files that custom handlers wrote, and adds a problem for each that has changed.
 void CheckCustomFiles(Checkpoint& checkpoint);

@@ -38,7 +38,7 @@ class NonFiniteCounter {
     if (kind != DTypeClass::kFloating && kind != DTypeClass::kComplex) return;
     uint64_t nan = 0;
     uint64_t infinite = 0;
-    ForEachReal(piece, leaf.array.zarr.dtype, [&](std::span<const double> values) {
+    ForEachDouble(piece, leaf.array.zarr.dtype, [&](std::span<const double> values) {
       for (const double value : values) {
         if (!std::isfinite(value)) ++(std::isnan(value) ? nan : infinite);
       }
@@ -210,7 +210,7 @@ std::vector<NonFiniteLeaf> ReadEveryChunk(Checkpoint& checkpoint, const VerifyOp
 Verdict Examine(Checkpoint& checkpoint, const VerifyOptions& options) {
   Verdict verdict{
       .location = checkpoint.location, .format = checkpoint.format, .quick = options.quick};
-  if (!checkpoint.id.empty()) CheckDerivedFiles(checkpoint.directory, checkpoint.problems);
+  if (!checkpoint.id.empty()) CheckIndexFiles(checkpoint.directory, checkpoint.problems);
   if (!options.quick) verdict.non_finite = ReadEveryChunk(checkpoint, options);
   if (!options.quick) CheckCustomFiles(checkpoint);
   verdict.other_items = OtherItems(checkpoint);
@@ -239,6 +239,13 @@ Verification Verify(const Location& location, const VerifyOptions& options) {
   const Place place = Locate(location);
   if (place.kind == PlaceKind::kRun) return VerifyRun(place.location, options);
   return {VerifyOne(place.location, options)};
+}
+
+std::vector<Path> PathsOf(const std::vector<LostLeaf>& leaves) {
+  std::vector<Path> paths;
+  paths.reserve(leaves.size());
+  for (const LostLeaf& leaf : leaves) paths.push_back(leaf.path);
+  return paths;
 }
 
 }  // namespace shardkeep

@@ -85,4 +85,6 @@ struct Verification : Verdict {
 // Damage is reported and never thrown. kNotFound if there is no checkpoint there.
 Verification Verify(const Location& location, const VerifyOptions& options);
 
+std::vector<Path> PathsOf(const std::vector<LostLeaf>& leaves);
+
 }  // namespace shardkeep

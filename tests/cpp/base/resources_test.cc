@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstring>
 
-#include "base/arena.h"
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/interrupt.h"

@@ -27,7 +27,7 @@ constexpr const char* kOneArray =
       "value_metadata": {"value_type": "np.ndarray", "skip_deserialize": false}}}})json";
 
 Location Holding(const Files& files, bool is_bucket = false) {
-  Location top{MemoryStore::Create({.traits = {.has_directories = !is_bucket}}), "top"};
+  Location top{MemoryStore::Create({.traits = {.abilities = AbilitiesOf(is_bucket)}}), "top"};
   for (const auto& [path, bytes] : files) {
     MakeDirectories((top / path).Parent());
     top.store->Put((top / path).path, bytes, PutMode::kReplace);

@@ -21,7 +21,7 @@ std::string Join(const std::vector<std::string>& parts) {
 TEST(Group, EveryProcessGetsTheDecisionAndNoKeyIsLeft) {
   const JobResult job = RunJob(4, [](Group group) {
     for (int round = 0; round < 3; ++round) {
-      EXPECT_EQ(group.Exchange(
+      EXPECT_EQ(group.RunRound(
                     "counting", [&] { return std::to_string(group.rank()); }, Join),
                 "0123");
     }
@@ -33,7 +33,7 @@ TEST(Group, EveryProcessGetsTheDecisionAndNoKeyIsLeft) {
 TEST(Group, NoProcessOfALargeJobMakesACallForEachOfTheOthers) {
   constexpr int kProcesses = 300;
   const JobResult job = RunJob(kProcesses, [](Group group) {
-    EXPECT_EQ(group.Exchange(
+    EXPECT_EQ(group.RunRound(
                   "counting", [] { return std::string("x"); }, Join),
               std::string(kProcesses, 'x'));
   });
@@ -45,7 +45,7 @@ TEST(Group, NoProcessOfALargeJobMakesACallForEachOfTheOthers) {
 TEST(Group, AFailureReachesThoseWhoseRelayHasFailed) {
   const JobResult job = RunJob(200, [](Group group) {
     if (group.rank() == 1) return group.Abort("the disk is full");
-    group.Exchange(
+    group.RunRound(
         "writing", [] { return std::string(); }, Join);
   });
   EXPECT_THAT(job.errors[100].value().what(), HasSubstr("process 1 failed"));
@@ -59,7 +59,7 @@ TEST(Group, AFailureOfAnyProcessIsAFailureOfAll) {
         if (group.rank() == culprit) Fail(ErrorCode::kStorage, "the disk is full");
         return std::string();
       };
-      group.Exchange("writing", contribute, Join);
+      group.RunRound("writing", contribute, Join);
     });
     for (int rank = 0; rank < 3; ++rank) {
       const Error& error = job.errors[rank].value();
@@ -83,7 +83,7 @@ TEST(Group, NoKeyIsLeftWhenAllFailAtOnce) {
 
 TEST(Group, AFailedDecisionKeepsItsKindEverywhere) {
   const JobResult job = RunJob(3, [](Group group) {
-    group.Exchange(
+    group.RunRound(
         "claiming", [] { return std::string(); },
         [](const auto& /*parts*/) -> std::string { Fail(ErrorCode::kExists, "taken"); });
   });
@@ -96,7 +96,7 @@ TEST(Group, NamesTheProcessThatNeverArrivesAndWarnsMeanwhile) {
     const CapturedLog log;
     const auto process = [&](Group group) {
       if (group.rank() != absent)
-        group.Exchange(
+        group.RunRound(
             "starting", [] { return std::string(); }, Join);
     };
     const JobResult job = RunJob(4, process, /*timeout_s=*/1.5);

@@ -63,8 +63,8 @@ TEST(Record, KeepsEveryField) {
   EXPECT_TRUE(std::ranges::equal(record.leaves, contents.leaves, {}, FieldsOf, FieldsOf));
   EXPECT_EQ(record.leaves[0].array.sharding->device_ids, (Dims{1, 0}));
   EXPECT_EQ(record.leaves[0].path[0].parent().type_name, "optax:State");
-  ASSERT_EQ(record.derived.size(), 1);
-  const FileDigest& file = record.derived[0];
+  ASSERT_EQ(record.index_files.size(), 1);
+  const FileDigest& file = record.index_files[0];
   EXPECT_TRUE(file.path == "d/index" && file.size == 7 && file.crc == 0xfedcba98);
 }
 

@@ -57,7 +57,7 @@ class World {
   World(const Scenario& scenario, uint64_t seed) : scenario_(scenario) {
     const bool bucket = !scenario.has_directories;
     disk_ = MemoryStore::Create(
-        {{.has_directories = !bucket, .alignment = bucket ? 1U : 64U, .parallelism = 1},
+        {{.abilities = AbilitiesOf(bucket), .alignment = bucket ? 1U : 64U, .parallelism = 1},
          scenario.can_exchange});
     RandomTreeOptions options{.leaves = 3, .max_elements = 50};
     if (is_run()) options.items = {"state"};

@@ -36,7 +36,7 @@ struct Job {
   std::optional<Residence> residence;  // Of the random arrays.
   std::unique_ptr<TransferPlan> transfers;
   Contents contents;
-  std::vector<std::shared_ptr<const Placement>> placements;
+  Placements placements;
 };
 
 // Runs of neighbouring shards have the same holders, as the devices of one host do.

@@ -26,7 +26,7 @@ TEST(Save, RandomTreesAndStepsComeBackFromEveryKindOfStore) {
   const std::vector<Location> roots = {
       disk.location(),
       {MemoryStore::Create(), ""},
-      {MemoryStore::Create({.traits = {.has_directories = false}}), ""}};
+      {MemoryStore::Create({.traits = {.abilities = kBucketAbilities}}), ""}};
   const std::vector<std::vector<std::string>> items = {{}, {"state"}, {"data", "model"}};
   for (const Location& root : roots) {
     for (uint64_t seed = 0; seed < 6; ++seed) {
@@ -101,8 +101,8 @@ TEST(Save, OfTwoThatOverlapTheFirstToFinishWins) {
   const TestTree slow = RandomTree(4);
   const TestTree quick = RandomTree(5);
   for (const bool has_directories : {true, false}) {
-    const Location where{MemoryStore::Create({.traits = {.has_directories = has_directories}}),
-                         "tree"};
+    const Location where{
+        MemoryStore::Create({.traits = {.abilities = AbilitiesOf(!has_directories)}}), "tree"};
     Save save(where, slow.input(), {});
     save.Capture(slow.sources());
     SaveTree(where, quick);

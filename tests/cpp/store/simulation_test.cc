@@ -95,7 +95,7 @@ TEST(MemoryStore, ABucketKeepsExactlyWhatWasFinished) {
     store->OpenWriter("d/b", 0)->Append(AsBytes("2"));
     EXPECT_FALSE(store->CanExchange("d"));
   };
-  EXPECT_EQ(AfterPowerCuts(work, {.traits = {.has_directories = false}}), Outcomes{"d/a=1;"});
+  EXPECT_EQ(AfterPowerCuts(work, {.traits = {.abilities = kBucketAbilities}}), Outcomes{"d/a=1;"});
 }
 
 TEST(FaultyStore, EachFaultStrikesItsOperations) {

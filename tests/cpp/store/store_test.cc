@@ -50,7 +50,7 @@ std::vector<StoreKind> KindsWithDirectories() {
 }
 
 Location InMemoryBucket(const TempDir& /*unused*/) {
-  return {MemoryStore::Create({.traits = {.has_directories = false}}), "root"};
+  return {MemoryStore::Create({.traits = {.abilities = kBucketAbilities}}), "root"};
 }
 
 INSTANTIATE_TEST_SUITE_P(, AnyStore, testing::ValuesIn(KindsWithDirectories()), KindName);

@@ -40,6 +40,7 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
   }
 
   StoreTraits traits() const override { return inner_->traits(); }
+  Clock& clock() const override { return inner_->clock(); }
   std::string Url(const std::string& path) const override { return inner_->Url(path); }
 
   std::optional<FileInfo> Stat(const std::string& path) override {
@@ -178,7 +179,7 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
 
   // Counts one sync. A bucket has none.
   bool SkipsSync(std::string_view name, const std::string& path) {
-    if (!traits().has_directories || syncs_++ != plan_.at || plan_.fault != Fault::kSkipSync) {
+    if (!abilities().keeps_directories || syncs_++ != plan_.at || plan_.fault != Fault::kSkipSync) {
       return false;
     }
     NoteVictim(name, path);

@@ -50,8 +50,9 @@ void RevertToSynced(MemoryDisk::Node& node, std::mt19937_64* random) {
 
 }  // namespace
 
-MemoryDisk::NodePtr MemoryDisk::NewNode(bool is_directory) {
-  return std::make_shared<Node>(Node{.is_directory = is_directory, .modified_ns = UnixNanos()});
+MemoryDisk::NodePtr MemoryDisk::NewNode(bool is_directory) const {
+  return std::make_shared<Node>(
+      Node{.is_directory = is_directory, .modified_ns = clock_.UnixNanos()});
 }
 
 MemoryDisk::NodePtr MemoryDisk::Find(std::string_view path) const {
@@ -69,7 +70,7 @@ void MemoryDisk::Change(const std::vector<Link>& links) {
   for (const Link& link : links) {
     change.push_back({link, EntryOf(link.directory->entries, link.name)});
     SetEntry(link.directory->entries, link);
-    link.directory->modified_ns = UnixNanos();
+    link.directory->modified_ns = clock_.UnixNanos();
   }
 }
 

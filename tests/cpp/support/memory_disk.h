@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/clock.h"
+
 namespace shardkeep {
 
 // The files and directories behind a MemoryStore, each as it is now and as it was last synced.
@@ -33,7 +35,9 @@ class MemoryDisk {
     NodePtr node;
   };
 
-  static NodePtr NewNode(bool is_directory);
+  explicit MemoryDisk(const Clock& clock) : clock_(clock) {}
+
+  NodePtr NewNode(bool is_directory) const;
 
   // Null if there is none.
   NodePtr Find(std::string_view path) const;
@@ -55,6 +59,7 @@ class MemoryDisk {
   // Makes a change durable, unless it builds on one that is not.
   static void Persist(const Edits& change);
 
+  const Clock& clock_;
   NodePtr root_ = NewNode(/*is_directory=*/true);
   std::vector<Edits> unsynced_;  // Oldest first.
 };

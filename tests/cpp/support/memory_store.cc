@@ -19,9 +19,10 @@ using NodePtr = MemoryDisk::NodePtr;
 
 class Memory final : public MemoryStore, public std::enable_shared_from_this<Memory> {
  public:
-  explicit Memory(const MemoryStoreOptions& options) : options_(options) {}
+  explicit Memory(const MemoryStoreOptions& options) : options_(options), disk_(*options.clock) {}
 
   StoreTraits traits() const override { return options_.traits; }
+  Clock& clock() const override { return *options_.clock; }
   std::string Url(const std::string& path) const override { return "memory://" + path; }
 
   std::optional<FileInfo> Stat(const std::string& path) override {
@@ -52,7 +53,7 @@ class Memory final : public MemoryStore, public std::enable_shared_from_this<Mem
     const std::lock_guard lock(mutex_);
     if (mode == PutMode::kExclusive && disk_.Find(path)) FailTaken(path);
     const bool in_place = mode == PutMode::kUnseen && !is_bucket();
-    const NodePtr file = in_place ? Truncated(path) : MemoryDisk::NewNode(false);
+    const NodePtr file = in_place ? Truncated(path) : disk_.NewNode(false);
     file->contents = file->synced_contents = contents;
     if (!in_place) Publish(path, file);
   }
@@ -61,7 +62,7 @@ class Memory final : public MemoryStore, public std::enable_shared_from_this<Mem
                                          uint64_t /*expected_bytes*/) override {
     const std::lock_guard lock(mutex_);
     return std::make_unique<Writer>(shared_from_this(), path,
-                                    is_bucket() ? MemoryDisk::NewNode(false) : Truncated(path));
+                                    is_bucket() ? disk_.NewNode(false) : Truncated(path));
   }
 
   bool Link(const std::string& from, const std::string& to) override {
@@ -159,7 +160,7 @@ class Memory final : public MemoryStore, public std::enable_shared_from_this<Mem
 
     uint64_t Append(Bytes block) override {
       const std::lock_guard lock(file_.store->mutex_);
-      file_.node->modified_ns = UnixNanos();
+      file_.node->modified_ns = file_.store->clock().UnixNanos();
       return file_.node->contents.append(AsText(block)).size() - block.size();
     }
 
@@ -177,7 +178,7 @@ class Memory final : public MemoryStore, public std::enable_shared_from_this<Mem
     return {std::string(name), node.is_directory, node.contents.size(), node.modified_ns};
   }
 
-  bool is_bucket() const { return !options_.traits.has_directories; }
+  bool is_bucket() const { return !options_.traits.abilities.keeps_directories; }
   std::string Shown(const std::string& path) const { return Printable(Url(path)); }
 
   [[noreturn]] void FailWith(int number, std::string_view action, const std::string& path) const {
@@ -216,7 +217,7 @@ class Memory final : public MemoryStore, public std::enable_shared_from_this<Mem
   }
 
   void EnsureDirectory(const std::string& path) {
-    if (!disk_.Find(path)) SetName(path, MemoryDisk::NewNode(true));
+    if (!disk_.Find(path)) SetName(path, disk_.NewNode(true));
     Directory(path);
   }
 
@@ -229,9 +230,9 @@ class Memory final : public MemoryStore, public std::enable_shared_from_this<Mem
   // The file at `path`, emptied or new.
   NodePtr Truncated(const std::string& path) {
     NodePtr file = disk_.Find(path);
-    if (!file || file->is_directory) Publish(path, file = MemoryDisk::NewNode(false));
+    if (!file || file->is_directory) Publish(path, file = disk_.NewNode(false));
     file->contents.clear();
-    file->modified_ns = UnixNanos();
+    file->modified_ns = clock().UnixNanos();
     return file;
   }
 

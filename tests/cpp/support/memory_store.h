@@ -8,11 +8,16 @@
 namespace shardkeep {
 
 struct MemoryStoreOptions {
-  // Without `has_directories` it is a bucket: a file appears when it is finished, and every
+  // Without `keeps_directories` it is a bucket: a file appears when it is finished, and every
   // change is durable at once.
   StoreTraits traits;
   bool can_exchange = true;
+  Clock* clock = &Clock::System();
 };
+
+inline StoreAbilities AbilitiesOf(bool is_bucket) {
+  return is_bucket ? kBucketAbilities : StoreAbilities();
+}
 
 // A store in memory that makes durable only what Store promises to.
 class MemoryStore : public Store {

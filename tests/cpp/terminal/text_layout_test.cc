@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "base/json.h"
 #include "store/local/local_store.h"
 
 namespace shardkeep {
@@ -16,9 +17,9 @@ TEST(Layout, ColumnsLineUpAroundWideCharacters) {
 }
 
 TEST(Layout, ParagraphsWrapBetweenWordsOnlyIfThereIsAWidth) {
-  EXPECT_EQ(Style{.width = 10}.Paragraph("- ", "one two three averyverylongword"),
+  EXPECT_EQ(Theme{.width = 10}.Paragraph("- ", "one two three averyverylongword"),
             "- one two\n  three\n  averyverylongword\n");
-  EXPECT_EQ(Style{}.Paragraph("- ", "one two three"), "- one two three\n");
+  EXPECT_EQ(Theme{}.Paragraph("- ", "one two three"), "- one two three\n");
 }
 
 TEST(Layout, StrictJsonChangesOnlyWhatIsOutsideStrings) {

@@ -29,7 +29,7 @@ bool CheckOverwrite(const Overwrite& change, const FaultPlan& plan) {
   const Location sources{MemoryStore::Create(), ""};
   SaveTree(sources / "old", Model(0));
   SaveTree(sources / "new", Model(10));
-  const auto disk = MemoryStore::Create({.traits = {.has_directories = !change.is_bucket}});
+  const auto disk = MemoryStore::Create({.traits = {.abilities = AbilitiesOf(change.is_bucket)}});
   const Location model{disk, "out/m.safetensors"};
   Convert(sources / "old", model, {.max_shard_bytes = change.old_shard_bytes});
 

@@ -67,14 +67,15 @@ void ExpectSameValues(const Location& location, const TestTree& expected) {
 // Cuts the power at each operation of the repair's writing in turn.
 void ExpectSafeToInterrupt(const Files& files, bool has_directories = true) {
   for (int cut = 0;; ++cut) {
-    const auto disk = MemoryStore::Create({{.has_directories = has_directories, .parallelism = 1}});
+    const auto disk =
+        MemoryStore::Create({{.abilities = AbilitiesOf(!has_directories), .parallelism = 1}});
     const Location place{disk, "checkpoint"};
     MakeDirectories(place);
     PutFiles(place, files, PutMode::kUnseen);
     SyncAncestors(place);
     const TestTree before = SortedByName(LoadTree(place));
 
-    Mend mend = PlanMend(OpenCheckpoint(place));
+    InPlaceRepair mend = PlanInPlaceRepair(OpenCheckpoint(place));
     ASSERT_FALSE(mend.stages.empty());
     const auto faulty = FaultyStore::Create(disk, {Fault::kDie, cut});
     mend.directory.store = faulty;
@@ -96,35 +97,35 @@ void ExpectSafeToInterrupt(const Files& files, bool has_directories = true) {
   }
 }
 
-TEST(Mend, NestedStoresBesideARoot) {
+TEST(InPlaceRepair, NestedStoresBesideARoot) {
   ExpectSafeToInterrupt(CorpusCase("v0_4_1_mixed_nested_stores"));
 }
 
-TEST(Mend, NestedStoresWithNoRoot) {
+TEST(InPlaceRepair, NestedStoresWithNoRoot) {
   ExpectSafeToInterrupt(CorpusCase("v0_4_1_nested_stores_only"));
 }
 
-TEST(Mend, UnmergedStores) { ExpectSafeToInterrupt(CorpusCase("broken_merge_never_ran")); }
+TEST(InPlaceRepair, UnmergedStores) { ExpectSafeToInterrupt(CorpusCase("broken_merge_never_ran")); }
 
-TEST(Mend, UnmergedStoresInABucket) {
+TEST(InPlaceRepair, UnmergedStoresInABucket) {
   ExpectSafeToInterrupt(CorpusCase("broken_merge_never_ran"), /*has_directories=*/false);
 }
 
-TEST(Mend, WrongFlag) { ExpectSafeToInterrupt(CorpusCase("broken_zarr3_flag_wrong")); }
+TEST(InPlaceRepair, WrongFlag) { ExpectSafeToInterrupt(CorpusCase("broken_zarr3_flag_wrong")); }
 
-TEST(Mend, ValuesInMsgpack) {
+TEST(InPlaceRepair, ValuesInMsgpack) {
   ExpectSafeToInterrupt(CorpusCase("v0_4_4_ocdbt_merged", {"0/default/manifest.ocdbt"}));
 }
 
-TEST(Mend, AbsentChunksOfZeros) {
+TEST(InPlaceRepair, AbsentChunksOfZeros) {
   ExpectSafeToInterrupt(CorpusCase("v0_6_4_zarr3_zeros", {"_METADATA"}));
 }
 
-TEST(Mend, OursFromTheCopyOfItsRecord) {
+TEST(InPlaceRepair, OursFromTheCopyOfItsRecord) {
   ExpectSafeToInterrupt(OurStep({"_SHARDKEEP", "a/manifest.ocdbt", "b/_SHARDKEEP"}));
 }
 
-TEST(Mend, OursFromTheRecordsOfItsItems) {
+TEST(InPlaceRepair, OursFromTheRecordsOfItsItems) {
   ExpectSafeToInterrupt(OurStep({"_SHARDKEEP", "_SHARDKEEP.copy"}));
 }
 

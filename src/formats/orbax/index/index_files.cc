@@ -6,7 +6,7 @@
 #include <map>
 
 #include "base/crc32c.h"
-#include "base/json_text.h"
+#include "base/json.h"
 #include "record/file_names.h"
 #include "record/record.h"
 #include "record/styles.h"
@@ -47,11 +47,11 @@ FileDigest DigestOf(const NamedBytes& file) {
 
 // Completes `files` with the record that vouches for them.
 IndexFiles Sealed(const Contents& contents, std::vector<NamedBytes> files) {
-  IndexFiles index{.derived = std::move(files),
+  IndexFiles index{.others = std::move(files),
                    .marker = {std::string(orbax::kCommitFileName), std::string(kMarkerText)},
                    .attached = contents.attached};
   std::vector<FileDigest> digests = {DigestOf(index.marker)};
-  for (const NamedBytes& file : index.derived) digests.push_back(DigestOf(file));
+  for (const NamedBytes& file : index.others) digests.push_back(DigestOf(file));
   index.record = EncodeRecord(contents, digests);
   return index;
 }
@@ -77,9 +77,9 @@ std::vector<NamedBytes> TreeFiles(const Contents& tree) {
   if (!style.json_name.empty() && tree.leaves.size() == 1) {
     return {{style.json_name, tree.leaves[0].text}};
   }
-  const OrbaxViewOptions options{.nodes_path = fmt::format("d/{}-index", tree.id),
+  const TreeIndexOptions options{.nodes_path = fmt::format("d/{}-index", tree.id),
                                  .ocdbt = !style.chunk_files};
-  return style.zarr2 ? OrbaxView(InZarr2(tree), options) : OrbaxView(tree, options);
+  return style.zarr2 ? OrbaxTreeIndex(InZarr2(tree), options) : OrbaxTreeIndex(tree, options);
 }
 
 template <typename Visit>
@@ -107,9 +107,9 @@ std::vector<NamedBytes> StepFiles(const Contents& step) {
     }
     const Contents item = ItemContents(step, leaves);
     IndexFiles index = Sealed(item, TreeFiles(item));
-    index.derived.push_back({std::string(kRecordName), std::move(index.record)});
-    index.derived.push_back(std::move(index.marker));
-    for (NamedBytes& file : index.derived) {
+    index.others.push_back({std::string(kRecordName), std::move(index.record)});
+    index.others.push_back(std::move(index.marker));
+    for (NamedBytes& file : index.others) {
       files.push_back({JoinPath(name, file.path), std::move(file.bytes)});
     }
   });
@@ -159,18 +159,14 @@ NamedBytes StepMetadata(const Contents& contents, const std::string& handlers) {
   return {std::string(orbax::kStepMetadataName), fields.Object()};
 }
 
-IndexFiles DeriveIndexFiles(const Contents& contents) {
+IndexFiles MakeIndexFiles(const Contents& contents) {
   std::vector<NamedBytes> files = contents.has_items ? StepFiles(contents) : TreeFiles(contents);
   if (!contents.has_items) {
     files.push_back(StepMetadata(contents, JsonQuoted(HandlersOf(contents).at(""))));
   }
   IndexFiles index = Sealed(contents, std::move(files));
-  index.derived.push_back({std::string(kRecordCopyName), index.record});
+  index.others.push_back({std::string(kRecordCopyName), index.record});
   return index;
-}
-
-std::string DataFilePath(std::string_view item, std::string_view id, int rank, size_t number) {
-  return JoinPath(item, fmt::format("d/{}-{}-{}", id, rank, number));
 }
 
 }  // namespace shardkeep

@@ -15,22 +15,19 @@ struct IndexFiles {
   std::string record;
   // What follows from the record: its copy, each item's own record, and Orbax's files. The commit
   // marker is not here, but those of the items are.
-  std::vector<NamedBytes> derived;
+  std::vector<NamedBytes> others;
   // Orbax counts a folder in a bucket as finished once this file is there, so it is written last.
   NamedBytes marker;
   std::vector<FileDigest> attached;  // Not derived, but the checkpoint's as well.
 };
 
 // Does no I/O, and the result depends on `contents` alone.
-IndexFiles DeriveIndexFiles(const Contents& contents);
+IndexFiles MakeIndexFiles(const Contents& contents);
 
 // The class that Orbax restores each item with. Outside a step there is one, named "".
 std::map<std::string, std::string> HandlersOf(const Contents& contents);
 
 // _CHECKPOINT_METADATA. `handlers` is JSON: a class for each item, or just one for a tree.
 NamedBytes StepMetadata(const Contents& contents, const std::string& handlers);
-
-// The `number`th data file of process `rank`, relative to the checkpoint.
-std::string DataFilePath(std::string_view item, std::string_view id, int rank, size_t number);
 
 }  // namespace shardkeep

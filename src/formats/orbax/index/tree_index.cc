@@ -10,7 +10,6 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/json_text.h"
 #include "base/text.h"
 #include "formats/orbax/index/ocdbt_keys.h"
 #include "record/file_names.h"
@@ -214,9 +213,9 @@ struct ByKeyTexts {
   }
 };
 
-class ViewBuilder {
+class TreeIndexBuilder {
  public:
-  ViewBuilder(const Contents& tree, const OrbaxViewOptions& options)
+  TreeIndexBuilder(const Contents& tree, const TreeIndexOptions& options)
       : tree_(tree), options_(options), expected_bytes_(ExpectedBytes(tree)) {}
 
   void Add(const Leaf& leaf) {
@@ -344,7 +343,7 @@ class ViewBuilder {
   }
 
   const Contents& tree_;
-  const OrbaxViewOptions& options_;
+  const TreeIndexOptions& options_;
   size_t expected_bytes_;
   JsonFile leaves_{R"({"tree_metadata":{)", expected_bytes_};
   JsonFile shardings_{"{", expected_bytes_};
@@ -360,8 +359,8 @@ class ViewBuilder {
 
 }  // namespace
 
-std::vector<NamedBytes> OrbaxView(const Contents& tree, const OrbaxViewOptions& options) {
-  ViewBuilder builder(tree, options);
+std::vector<NamedBytes> OrbaxTreeIndex(const Contents& tree, const TreeIndexOptions& options) {
+  TreeIndexBuilder builder(tree, options);
   for (const Leaf& leaf : tree.leaves) builder.Add(leaf);
   return builder.Finish();
 }

@@ -13,7 +13,7 @@ struct NamedBytes {
   std::string bytes;
 };
 
-struct OrbaxViewOptions {
+struct TreeIndexOptions {
   std::string nodes_path;  // Where the OCDBT nodes go.
   // Whether a shardkeep record stands beside these files, and knows the leaves that they cannot.
   // If not, such a leaf is kInvalid, and values in a msgpack file are left to that file.
@@ -26,7 +26,7 @@ struct OrbaxViewOptions {
 //
 // A leaf that Orbax cannot express, or whose name is already taken, appears as None: with its true
 // type, Orbax would hand back another leaf's value for it.
-std::vector<NamedBytes> OrbaxView(const Contents& tree, const OrbaxViewOptions& options);
+std::vector<NamedBytes> OrbaxTreeIndex(const Contents& tree, const TreeIndexOptions& options);
 
 // Whether the value of an array of `tree` is in the msgpack file of an early Orbax release.
 bool IsInMsgpack(const Contents& tree, const Leaf& leaf);

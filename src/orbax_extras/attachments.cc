@@ -1,4 +1,4 @@
-#include "save/attachments.h"
+#include "orbax_extras/attachments.h"
 
 #include <algorithm>
 #include <map>
@@ -9,8 +9,7 @@
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "commit/commit.h"
-#include "commit/destination_state.h"
-#include "open/steps.h"
+#include "formats/orbax/index/tree_index.h"
 #include "record/file_names.h"
 #include "record/record.h"
 #include "record/styles.h"
@@ -202,7 +201,7 @@ void Attachments::PutInPlace(bool overwrite) {
   for (const FileDigest& file : own_) placed_.push_back(file.path);
   ParallelFor(own_.size(), store.traits().parallelism, [&](size_t i, int /*worker*/) {
     const std::string path = (directory_ / own_[i].path).path;
-    if (store.traits().has_directories) store.Remove(path);
+    if (!store.abilities().publishes_whole_files) store.Remove(path);
     store.Copy((staging_ / own_[i].path).path, path);
   });
   for (const std::string& folder : folders) store.SyncDirectory(folder);
@@ -215,7 +214,7 @@ void Attachments::CleanUp(bool committed) const {
   store.RemoveAll(staging_.path);
   // With private folders, each process has one of its own inside the staging folder.
   const Location above = staging_.Parent();
-  if (store.traits().has_directories && !IsTemporaryName(BaseName(staging_.path))) {
+  if (store.abilities().keeps_directories && !IsTemporaryName(BaseName(staging_.path))) {
     store.Remove(above.path);
   }
 }

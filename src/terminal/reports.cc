@@ -1,4 +1,4 @@
-#include "terminal/verify_text.h"
+#include "terminal/reports.h"
 
 #include <fmt/core.h>
 
@@ -18,27 +18,27 @@ Tone ToneOf(Health state) {
   return state == Health::kRecoverable ? Tone::kWarning : Tone::kBad;
 }
 
-std::string Section(std::string_view title, const std::string& lines, const Style& style) {
-  return lines.empty() ? "" : fmt::format("\n{}\n{}", style.Paint(Tone::kStrong, title), lines);
+std::string Section(std::string_view title, const std::string& lines, const Theme& theme) {
+  return lines.empty() ? "" : fmt::format("\n{}\n{}", theme.Paint(Tone::kStrong, title), lines);
 }
 
 std::string Indented(const std::vector<std::string>& lines) {
   return lines.empty() ? "" : fmt::format("  {}\n", Abridged(lines, kLeavesShown, "\n  "));
 }
 
-std::string NonFiniteSection(const std::vector<NonFiniteLeaf>& leaves, const Style& style) {
+std::string NonFiniteSection(const std::vector<NonFiniteLeaf>& leaves, const Theme& theme) {
   std::vector<std::string> lines;
   lines.reserve(leaves.size());
   for (const auto& [path, nan, infinite] : leaves) {
     lines.push_back(fmt::format("{}: {} NaN, {} infinite", Shown(path), nan, infinite));
   }
-  return Section("Values that are not finite:", Indented(lines), style);
+  return Section("Values that are not finite:", Indented(lines), theme);
 }
 
-std::string Findings(const Verdict& verdict, const Style& style) {
-  return ProblemsSection(verdict.problems, style) +
-         LeavesSection("Lost", PathsOf(verdict.lost), style) +
-         NonFiniteSection(verdict.non_finite, style);
+std::string ProblemList(const Verdict& verdict, const Theme& theme) {
+  return ProblemsSection(verdict.problems, theme) +
+         LeavesSection("Lost", PathsOf(verdict.lost), theme) +
+         NonFiniteSection(verdict.non_finite, theme);
 }
 
 // How far the verdict can be trusted.
@@ -74,7 +74,7 @@ std::string Note(const Verdict& verdict) {
   return Abridged(notes, notes.size());
 }
 
-std::string RunText(const Location& run, const Verification& verification, const Style& style) {
+std::string RunText(const Location& run, const Verification& verification, const Theme& theme) {
   Table table("rlrl");
   table.AddHeading({"step", "state", "size"});
   std::string details;
@@ -91,12 +91,13 @@ std::string RunText(const Location& run, const Verification& verification, const
                {HumanBytes(verdict->bytes)},
                {Note(*verdict)}});
     if (verdict->has_findings()) {
-      details += fmt::format("\n{}{}", VerdictHeading(*verdict, style), Findings(*verdict, style));
+      details +=
+          fmt::format("\n{}{}", VerdictHeading(*verdict, theme), ProblemList(*verdict, theme));
     }
   }
   const StepVerdict* intact = verification.NewestIntact();
   return fmt::format(
-      "{}\n{}{}\n{}\n", style.Paint(Tone::kStrong, run.Shown()), table.Text(style, "  "), details,
+      "{}\n{}{}\n{}\n", theme.Paint(Tone::kStrong, run.Shown()), table.Text(theme, "  "), details,
       intact != nullptr ? fmt::format("The newest intact step is {}: {}", intact->step.number,
                                       (run / intact->step.name).Shown())
                         : "No step is intact.");
@@ -130,16 +131,9 @@ std::string Advice(const Verdict& verdict, const std::string& other_step) {
 
 }  // namespace
 
-std::vector<Path> PathsOf(const std::vector<LostLeaf>& leaves) {
-  std::vector<Path> paths;
-  paths.reserve(leaves.size());
-  for (const LostLeaf& leaf : leaves) paths.push_back(leaf.path);
-  return paths;
-}
-
-std::string VerdictHeading(const Verdict& verdict, const Style& style) {
-  std::string text = fmt::format("{}: {}\n", style.Paint(Tone::kStrong, verdict.location.Shown()),
-                                 style.Paint(ToneOf(verdict.state), NameOf(verdict.state)));
+std::string VerdictHeading(const Verdict& verdict, const Theme& theme) {
+  std::string text = fmt::format("{}: {}\n", theme.Paint(Tone::kStrong, verdict.location.Shown()),
+                                 theme.Paint(ToneOf(verdict.state), NameOf(verdict.state)));
   if (verdict.format.empty()) return text;
   return text + fmt::format("{}, {}, {}{}\n{}", verdict.format,
                             Counted(verdict.leaves, "leaf", "leaves"), HumanBytes(verdict.bytes),
@@ -147,19 +141,19 @@ std::string VerdictHeading(const Verdict& verdict, const Style& style) {
                             OtherItemsLine(verdict.other_items));
 }
 
-std::string ProblemsSection(const std::vector<Problem>& problems, const Style& style) {
+std::string ProblemsSection(const std::vector<Problem>& problems, const Theme& theme) {
   std::string lines;
-  for (const Problem& problem : problems) lines += style.Paragraph("  - ", problem.message);
-  return Section("Problems:", lines, style);
+  for (const Problem& problem : problems) lines += theme.Paragraph("  - ", problem.message);
+  return Section("Problems:", lines, theme);
 }
 
 std::string LeavesSection(std::string_view title, const std::vector<Path>& paths,
-                          const Style& style) {
+                          const Theme& theme) {
   std::vector<std::string> names;
   names.reserve(paths.size());
   for (const Path& path : paths) names.push_back(Shown(path));
   return Section(fmt::format("{} ({}):", title, Counted(paths.size(), "leaf", "leaves")),
-                 Indented(names), style);
+                 Indented(names), theme);
 }
 
 std::string NextStep(const Verification& verification) {
@@ -169,18 +163,91 @@ std::string NextStep(const Verification& verification) {
                                   : "OTHER_STEP");
 }
 
-std::string VerificationText(const Verification& verification, const Style& style) {
+std::string VerificationText(const Verification& verification, const Theme& theme) {
   std::string text = verification.run
-                         ? RunText(*verification.run, verification, style)
-                         : VerdictHeading(verification, style) + Findings(verification, style);
+                         ? RunText(*verification.run, verification, theme)
+                         : VerdictHeading(verification, theme) + ProblemList(verification, theme);
   const bool says_it_for_all =
       !verification.run || verification.quick || verification.checksums() != "all";
   if (const std::string caveat = Caveat(verification); !caveat.empty() && says_it_for_all) {
     if (verification.has_findings()) text += '\n';
-    text += style.Paragraph("", caveat);
+    text += theme.Paragraph("", caveat);
   }
   const std::string next = NextStep(verification);
   return next.empty() ? text : fmt::format("{}\n{}\n", text, next);
+}
+
+namespace {
+
+std::string ActionsSection(const RepairReport& report, const Theme& theme) {
+  if (report.actions.empty()) return "";
+  std::string text =
+      fmt::format("\n{}\n", theme.Paint(Tone::kStrong, report.changed ? "Done:" : "Plan:"));
+  for (const std::string& action : report.actions) text += fmt::format("  - {}\n", action);
+  return text;
+}
+
+std::string OutCommand(const RepairReport& report) {
+  return fmt::format("  shardkeep repair {} --out NEW_FOLDER{}", ShellWord(report.found.location),
+                     report.fill_from ? " --fill-from " + ShellWord(*report.fill_from) : "");
+}
+
+std::string WhatToPass(const RepairReport& report) {
+  if (!report.found.lost.empty() || !report.obstacle.empty()) {
+    return fmt::format("Nothing was changed. To carry this out:\n{}", OutCommand(report));
+  }
+  return fmt::format(
+      "Nothing was changed. To carry this out:\n  shardkeep repair {} --in-place\n"
+      "or, to leave it as it is and write a copy with checksums:\n{}",
+      ShellWord(report.found.location), OutCommand(report));
+}
+
+std::string Conclusion(const RepairReport& report) {
+  const bool in_place = report.mode == RepairMode::kInPlace;
+  if (!report.out && report.found.state == Health::kHealthy) return "There is nothing to repair.";
+  if (!in_place && report.actions.empty()) return "No leaf is whole, so there is nothing to save.";
+  if (report.mode == RepairMode::kUnchosen) return WhatToPass(report);
+  if (in_place && !report.is_complete()) {
+    return fmt::format("It cannot be made whole in place: {}.\nSave what is whole with:\n{}",
+                       report.obstacle.empty() ? "values are lost" : report.obstacle,
+                       OutCommand(report));
+  }
+  if (report.dry_run) return "This was a dry run: nothing was changed.";
+  if (!report.out) return "It is healthy now.";
+  if (report.lost.empty()) return fmt::format("{} has every leaf.", report.out->Shown());
+  return fmt::format("{} lacks the lost leaves. {}", report.out->Shown(),
+                     report.fill_from ? "The other step has no whole ones of the same type."
+                                      : "--fill-from OTHER_STEP takes them from another step.");
+}
+
+std::string WhatToCopy(const RepairReport& report) {
+  if (!report.out || !report.changed || report.found.other_items.empty()) return "";
+  return fmt::format("It lacks the items in another format. Copy {} into it from {}.\n",
+                     FoldersText(report.found.other_items), report.found.location.Shown());
+}
+
+}  // namespace
+
+std::string RepairText(const RepairReport& report, const Theme& theme) {
+  const std::string filled =
+      report.fill_from
+          ? LeavesSection("Filled from " + report.fill_from->Shown(), report.filled, theme)
+          : "";
+  return fmt::format("{}{}{}{}{}\n{}\n{}", VerdictHeading(report.found, theme),
+                     ProblemsSection(report.found.problems, theme), ActionsSection(report, theme),
+                     filled, LeavesSection("Lost", report.lost, theme), Conclusion(report),
+                     WhatToCopy(report));
+}
+
+std::string ConvertText(const ConvertReport& report) {
+  std::string text;
+  for (const Location& source : report.sources) text += fmt::format("read {}\n", source.Shown());
+  text += fmt::format("wrote {} ({}) to {}", Counted(report.leaves, "leaf", "leaves"),
+                      HumanBytes(report.bytes), report.out.Shown());
+  if (report.files.size() > 1)
+    text += " and " + Counted(report.files.size() - 1, "shard", "shards");
+  for (const std::string& sentence : Omissions(report)) text += "\n" + sentence;
+  return text + "\n";
 }
 
 }  // namespace shardkeep

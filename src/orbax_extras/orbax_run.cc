@@ -1,0 +1,55 @@
+#include "orbax_extras/orbax_run.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "commit/commit.h"
+#include "record/writer_id.h"
+#include "run/removal.h"
+
+namespace shardkeep {
+namespace {
+
+// Moves a step into `folder` of its run, over any of the same name there. A store that cannot
+// rename has it deleted.
+void RetireStep(const Location& step, const std::string& folder) {
+  Store& store = *step.store;
+  if (!store.abilities().renames) return DeleteStep(step);
+  if (!store.Stat(step.path)) return;
+  const Location retired = step.Parent() / folder / BaseName(step.path);
+  MakeDirectories(retired.Parent());
+  DeleteStep(retired);
+  store.Rename(step.path, retired.path);
+  SyncAncestors(retired);
+}
+
+// Removes every folder of `run` with a temporary name, unless its writer is known to be alive.
+void RemoveTemporaries(const Location& run) {
+  for (const FileInfo& entry : run.store->List(run.path, "")) {
+    if (!entry.is_directory || !IsTemporaryName(entry.name)) continue;
+    if (IsWriterAlive(entry.name.substr(entry.name.rfind('-') + 1)) == true) continue;
+    const Location folder = run / entry.name;
+    run.store->abilities().renames ? RemoveFolder(folder) : run.store->RemoveAll(folder.path);
+  }
+}
+
+}  // namespace
+
+void OrbaxRun::Check() const {
+  if (!options_.trash.empty() && (!StaysInside(options_.trash) || ParseStepName(options_.trash))) {
+    Fail(ErrorCode::kInvalid, "\"{}\" cannot name the folder for deleted steps",
+         Printable(options_.trash));
+  }
+}
+
+void OrbaxRun::Prepare(RunDirectory& run, const std::string& metadata) const {
+  const bool writes_metadata = !metadata.empty() && run.ReadMetadata().empty();
+  if (options_.create || writes_metadata) MakeDirectories(run.location());
+  if (writes_metadata) run.WriteMetadata(metadata);
+  if (options_.remove_temporaries) RemoveTemporaries(run.location());
+}
+
+void OrbaxRun::Remove(const Location& step) const {
+  options_.trash.empty() ? DeleteStep(step) : RetireStep(step, options_.trash);
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,157 @@
+#include "save/destination.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "record/file_names.h"
+#include "record/writer_id.h"
+
+namespace shardkeep {
+namespace {
+
+// A network file system can take a moment to show a file that another host has made.
+bool AppearsSoon(const Location& file) {
+  constexpr double kPatienceSeconds = 3;
+  constexpr double kPollSeconds = 0.05;
+  Clock& clock = file.store->clock();
+  for (const Stopwatch waited(clock); waited.Seconds() < kPatienceSeconds;
+       clock.Sleep(kPollSeconds)) {
+    if (file.store->Stat(file.path)) return true;
+  }
+  return false;
+}
+
+class Leader final : public Destination {
+ public:
+  Leader(Location location, DestinationOptions options)
+      : Destination(std::move(location), std::move(options)) {}
+
+  Claim MakeClaim() override {
+    options_.commit.in_place = !options_.shared && options_.processes > 1;
+    commit_ = Commit::Choose(location_, id_.text(), options_.commit);
+    const std::string& path = commit_->directory().path;
+    Claim claim{id_.text(), std::string(path == location_.path ? "" : BaseName(path))};
+    Locate(claim);
+    MakeDirectories(files_.directory);
+    if (has_followers()) store().Put(files_.At(ProbePath(files_.id)), "\n", PutMode::kUnseen);
+    MakeDataFolders();
+    return claim;
+  }
+
+  void Join(const Claim& /*claim*/) override {}
+
+  void NoteAllJoined() override {
+    if (has_followers()) store().Remove(files_.At(ProbePath(files_.id)));
+  }
+
+  bool owns_folder() const override { return commit_ != nullptr; }
+  void Publish(const Contents& contents) override { commit_->Publish(contents); }
+
+  void Abandon(const std::vector<std::string>& /*own_paths*/) override {
+    if (commit_) commit_->Abandon();
+  }
+
+ private:
+  bool has_followers() const { return options_.shared && options_.processes > 1; }
+
+  WriterId id_;                     // While it lives, nobody takes the save's files for leftovers.
+  std::unique_ptr<Commit> commit_;  // Null until the destination has been claimed.
+};
+
+class Follower final : public Destination {
+ public:
+  Follower(Location location, DestinationOptions options)
+      : Destination(std::move(location), std::move(options)) {}
+
+  void Join(const Claim& claim) override {
+    Locate(claim);
+    const bool same_name = claim.staging_name.empty() ||
+                           StagingLocation(location_, claim.id).path == files_.directory.path;
+    if (!same_name || !AppearsSoon(files_.directory / ProbePath(claim.id))) {
+      Fail(ErrorCode::kStorage,
+           "{} is not the folder that process 0 writes to. Give every process the same path on "
+           "storage that they share, or pass shared=False if each has a private folder.",
+           location_.Shown());
+    }
+    MakeDataFolders();
+  }
+
+  bool owns_folder() const override { return false; }
+
+  void Abandon(const std::vector<std::string>& own_paths) override {
+    for (const std::string& path : own_paths) store().Remove(files_.At(path));
+  }
+};
+
+class PrivateFolder final : public Destination {
+ public:
+  PrivateFolder(Location location, DestinationOptions options)
+      : Destination(std::move(location), std::move(options)) {}
+
+  void Join(const Claim& claim) override {
+    Locate(claim);
+    commit_ = Commit::Choose(location_, claim.id,
+                             {.overwrite = options_.commit.overwrite, .in_place = true});
+    MakeDirectories(files_.directory);
+    MakeDataFolders();
+  }
+
+  bool owns_folder() const override { return commit_ != nullptr; }
+
+  // The leader syncs the folders above its own as it commits, but these are on another host.
+  void SyncNames() override {
+    Destination::SyncNames();
+    SyncAncestors(files_.directory / orbax::kDataFolder);
+  }
+
+  void NotePublished() override { commit_->PublishPart(options_.rank); }
+
+  void Abandon(const std::vector<std::string>& /*own_paths*/) override {
+    if (commit_) commit_->Abandon();
+  }
+
+ private:
+  std::unique_ptr<Commit> commit_;  // Null until it has joined.
+};
+
+}  // namespace
+
+std::unique_ptr<Destination> Destination::For(Location location, DestinationOptions options) {
+  if (options.rank == 0) return std::make_unique<Leader>(std::move(location), std::move(options));
+  if (options.shared) return std::make_unique<Follower>(std::move(location), std::move(options));
+  return std::make_unique<PrivateFolder>(std::move(location), std::move(options));
+}
+
+Destination::Destination(Location location, DestinationOptions options)
+    : location_(std::move(location)), options_(std::move(options)) {}
+
+Claim Destination::MakeClaim() { CheckFailed("only the leader claims", __FILE__, __LINE__); }
+
+void Destination::NoteAllJoined() { CheckFailed("only the leader counts", __FILE__, __LINE__); }
+
+void Destination::Publish(const Contents& /*contents*/) {
+  CheckFailed("only the leader publishes", __FILE__, __LINE__);
+}
+
+// Each process goes by its own path, since hosts may mount one file system in different places.
+void Destination::Locate(const Claim& claim) {
+  files_ = {claim.staging_name.empty() ? location_ : location_.Parent() / claim.staging_name,
+            claim.id, options_.rank};
+}
+
+// Never the directory itself: if the leader has given up and removed it, it must stay away.
+void Destination::MakeDataFolders() const {
+  for (const std::string& folder : options_.data_folders) {
+    if (options_.commit.is_step) store().MakeDirectory(files_.At(std::string(ParentPath(folder))));
+    store().MakeDirectory(files_.At(folder));
+  }
+}
+
+void Destination::SyncNames() {
+  for (const std::string& folder : options_.data_folders) {
+    store().SyncDirectory(files_.At(folder));
+    if (options_.commit.is_step) store().SyncDirectory(files_.At(std::string(ParentPath(folder))));
+  }
+}
+
+}  // namespace shardkeep
