@@ -42,7 +42,9 @@ def _loads(name, path, shapes, scale, cold):
     elif kind == "bare-zstd":
         action = floors.zstd_decoding(path, pages)
     elif name == "bare-transfers":
-        shards = _bare_transfers.host_shards(jax.tree.leaves(workloads.large(scale)))
+        # It stays alive, or the copies would get its memory, which a new process does not have.
+        tree = workloads.large(scale)
+        shards = _bare_transfers.host_shards(jax.tree.leaves(tree))
         action = functools.partial(_bare_transfers.to_devices, shards)
     else:
         action = functools.partial(_ready(name).load, path, workloads.target_for(shapes, "x"))

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <ctime>
 #include <memory>
+#include <mutex>
 #include <new>
 #include <optional>
 #include <utility>
@@ -46,6 +47,49 @@ std::unique_ptr<Buffer> SwapSpare(std::unique_ptr<Buffer> next) {
 
 }  // namespace
 
+// Knows which huge pages' worth of a buffer have been faulted in, and which kind of page is faster.
+class Buffer::Pager {
+ public:
+  // With fewer pages than this, the choice would be made when it no longer matters.
+  static constexpr size_t kFewestPages = 8;
+
+  explicit Pager(size_t pages) : claimed_(pages) {}
+
+  // True for the first caller only.
+  bool Claim(size_t page) { return !claimed_[page].exchange(true); }
+
+  // Takes what one page's worth cost. Returns advice for `madvise` if the other kind is now faster.
+  std::optional<int> Note(int64_t cost_ns) {
+    // Zeroing 2 MiB takes longer than this, so the memory was resident.
+    constexpr int64_t kResidentNs = 20'000;
+    // Costs come in streaks of fast and slow pages, so it takes the mean of several to tell.
+    constexpr int kSamples = 4;
+    constexpr size_t kProbeBytes = kHugePageBytes / 8;
+    if (cost_ns < kResidentNs) return std::nullopt;
+    const std::lock_guard lock(mutex_);
+    total_ns_ += cost_ns;
+    if (++samples_ < kSamples) return std::nullopt;
+    const int64_t mean_ns = std::exchange(total_ns_, 0) / std::exchange(samples_, 0);
+    if (other_ns_ == 0) {
+      other_ns_ = 8 * CostOfFaultingIn(Buffer(kProbeBytes).data(), kProbeBytes).value_or(mean_ns);
+    }
+    if (mean_ns <= other_ns_ + other_ns_ / 4) return std::nullopt;
+    other_ns_ = mean_ns;
+    is_huge_ = !is_huge_;
+    return is_huge_ ? MADV_HUGEPAGE : MADV_NOHUGEPAGE;
+  }
+
+ private:
+  std::vector<std::atomic<bool>> claimed_;
+  std::mutex mutex_;
+  bool is_huge_ = true;
+  int64_t total_ns_ = 0;
+  int samples_ = 0;
+  int64_t other_ns_ = 0;  // What the other kind of page last cost.
+};
+
+Buffer::Buffer() = default;
+
 Buffer::Buffer(size_t size) {
   if (size == 0) return;
   if (size > SIZE_MAX / 2) throw std::bad_alloc();
@@ -64,6 +108,8 @@ Buffer::Buffer(size_t size) {
   if (lead > 0) munmap(mapping, lead);
   munmap(data_ + size, slack - lead);
   madvise(data_, size, MADV_HUGEPAGE);
+  const size_t pages = size / kHugePageBytes;
+  if (pages >= Pager::kFewestPages) pager_ = std::make_unique<Pager>(pages);
 }
 
 Buffer::~Buffer() {
@@ -71,11 +117,14 @@ Buffer::~Buffer() {
 }
 
 Buffer::Buffer(Buffer&& other) noexcept
-    : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+    : data_(std::exchange(other.data_, nullptr)),
+      size_(std::exchange(other.size_, 0)),
+      pager_(std::move(other.pager_)) {}
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
   std::swap(data_, other.data_);
   std::swap(size_, other.size_);
+  std::swap(pager_, other.pager_);
   return *this;
 }
 
@@ -89,27 +138,16 @@ MutableBytes Buffer::Reserve(size_t size) {
   return {data_, size};
 }
 
-void Buffer::FaultIn(size_t size) const {
-  constexpr size_t kSampleBytes = kHugePageBytes / 8;
-  constexpr int64_t kAlreadyResidentNs = 20'000;
-  constexpr int kSlowInARow = 3;
-  if (size < 2 * kSlowInARow * kHugePageBytes) return;
-  const auto sample_ns = CostOfFaultingIn(Buffer(kSampleBytes).data(), kSampleBytes);
-  if (!sample_ns) return;
-
-  bool huge = true;
-  int64_t other_ns = *sample_ns * 8;  // What the other kind of page last cost.
-  int slow = 0;
-  for (size_t at = 0; at + kHugePageBytes <= size; at += kHugePageBytes) {
+void Buffer::FaultIn(Bytes range, Pages pages) const {
+  if (!pager_ || range.data() < data_ || range.data() >= data_ + size_) return;
+  const size_t begin = range.data() - data_;
+  const size_t end = std::min(begin + range.size(), RoundDown(size_, kHugePageBytes));
+  for (size_t at = RoundDown(begin, kHugePageBytes); at < end; at += kHugePageBytes) {
+    if (!pager_->Claim(at / kHugePageBytes)) continue;
     CheckInterrupt();
-    const int64_t cost_ns = CostOfFaultingIn(data_ + at, kHugePageBytes).value_or(0);
-    if (cost_ns < kAlreadyResidentNs) continue;
-    slow = cost_ns > other_ns + other_ns / 4 ? slow + 1 : 0;
-    if (slow < kSlowInARow) continue;
-    huge = !huge;
-    other_ns = cost_ns;
-    slow = 0;
-    madvise(data_, size_, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    const std::optional<int64_t> cost_ns = CostOfFaultingIn(data_ + at, kHugePageBytes);
+    if (!cost_ns || pages == Pages::kHuge) continue;
+    if (const std::optional<int> advice = pager_->Note(*cost_ns)) madvise(data_, size_, *advice);
   }
 }
 

@@ -19,7 +19,7 @@ inline constexpr size_t kHugePageBytes = 2 * kMiB;
 // touched.
 class Buffer {
  public:
-  Buffer() = default;
+  Buffer();
   // Throws std::bad_alloc.
   explicit Buffer(size_t size);
   ~Buffer();
@@ -33,19 +33,28 @@ class Buffer {
   // pages, since the few huge ones that it would get can be slow to come by.
   MutableBytes Reserve(size_t size);
 
-  // Makes the first `size` bytes resident from front to back, beside the threads that fill it, and
-  // changes to small pages for as long as those come faster. Huge ones are slow when the kernel has
-  // to compact memory for them, or when a virtual machine has given its free ones back to the host.
-  // Open to interrupts.
-  void FaultIn(size_t size) const;
+  enum class Pages : uint8_t {
+    // Huge ones are slow to come by when the kernel has to compact memory for them, or when a
+    // virtual
+    // machine has given its free ones back to the host. Small ones are then taken instead.
+    kFastest,
+    kHuge,  // For when nobody waits. They make every later use faster.
+  };
+  // Makes the memory around `range` resident, unless it has been before. A thread calls it just
+  // before it fills the range: one call costs far less than a fault for each page, and the fresh
+  // memory is still in the cache. A range outside the buffer is ignored. Thread-safe.
+  void FaultIn(Bytes range, Pages pages = Pages::kFastest) const;
 
   // Lets the kernel take the huge pages that lie wholly inside this range whenever it wants memory.
   // Their contents are then unspecified, but writing to them again is cheap until it has.
   void Release(size_t offset, size_t size) const;
 
  private:
+  class Pager;
+
   std::byte* data_ = nullptr;
   size_t size_ = 0;
+  std::unique_ptr<Pager> pager_;  // Null for a buffer that is too small to need one.
 };
 
 // Borrows the process's spare Buffer if that fits, and becomes the spare when destroyed if it is
@@ -63,6 +72,7 @@ class ReusedBuffer {
   ReusedBuffer(const ReusedBuffer&) = delete;
   ReusedBuffer& operator=(const ReusedBuffer&) = delete;
 
+  const Buffer& operator*() const { return buffer_; }
   const Buffer* operator->() const { return &buffer_; }
 
  private:
@@ -78,7 +88,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
   // The next `size` bytes, with unspecified contents. Take every slice before dropping any.
   std::shared_ptr<std::byte> Take(size_t size);
 
-  void FaultIn() const { buffer_->FaultIn(size_); }
+  const Buffer& buffer() const { return *buffer_; }
 
  private:
   void Drop(size_t offset, size_t size);

@@ -14,7 +14,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "base/thread_pool.h"
 #include "load/read.h"
 
 namespace shardkeep {
@@ -25,7 +24,7 @@ constexpr uint64_t kArrayAlignment = 64;
 // From this size on, rounding up to pages wastes little, and allows direct I/O and huge pages.
 constexpr uint64_t kMinPagedBytes = 64 * kKiB;
 // A piece is at most this part of a batch. A device holds one beside the shard that it goes into.
-constexpr uint64_t kMinPiecesPerBatch = 3;
+constexpr uint64_t kMinPiecesPerBatch = 2;
 
 uint64_t AlignmentFor(uint64_t bytes) {
   return bytes < kMinPagedBytes ? kArrayAlignment : kPageBytes;
@@ -95,6 +94,7 @@ ArrayLoader::ArrayLoader(const Checkpoint& checkpoint, std::vector<ArrayWanted> 
     : checkpoint_(checkpoint),
       wanted_(std::move(wanted)),
       options_(options),
+      usual_bytes_(options.batch_bytes / 2),
       split_chunks_(ChunkDecoder::kWholeChunkBytes) {
   Batch on_host{.stays_on_host = true};
   for (size_t array = 0; array < wanted_.size(); ++array) {
@@ -129,7 +129,7 @@ void ArrayLoader::PlanTransfers(size_t array) {
     return PlanPieces(array);
   }
   const size_t count = wanted.shards->origins.size();
-  const size_t run = std::max<uint64_t>(options_.batch_bytes / std::max<uint64_t>(stride, 1), 1);
+  const size_t run = std::max<uint64_t>(usual_bytes_ / std::max<uint64_t>(stride, 1), 1);
   for (size_t first = 0; first < count; first += run) {
     Planned part = WholeShards(array, first, std::min(run, count - first));
     part.splits_chunks =
@@ -143,7 +143,7 @@ void ArrayLoader::PlanPieces(size_t array) {
   const Shards& shards = *wanted.shards;
   const ZarrArray& zarr = checkpoint_.leaves[wanted.leaf].array.zarr;
   const uint64_t room =
-      options_.batch_bytes / std::max<uint64_t>(shards.origins.size(), kMinPiecesPerBatch);
+      usual_bytes_ / std::max<uint64_t>(shards.origins.size(), kMinPiecesPerBatch);
   const auto elements = static_cast<int64_t>(
       std::max<uint64_t>(RoundDown(room, AlignmentFor(room)) / ItemSize(wanted.dtype), 1));
   const PieceGrid pieces(shards.shape, zarr.chunk_shape, elements);
@@ -169,7 +169,7 @@ void ArrayLoader::Append(Planned part) {
     return RoundUp(batch.bytes, AlignmentFor(part.stride)) + part.size();
   };
   if (batches_.empty() ||
-      (!batches_.back().parts.empty() && end_in(batches_.back()) > options_.batch_bytes)) {
+      (!batches_.back().parts.empty() && end_in(batches_.back()) > usual_bytes_)) {
     batches_.emplace_back();
   }
   batches_.back().bytes = end_in(batches_.back());
@@ -193,14 +193,11 @@ std::vector<LoadedPart> ArrayLoader::Next() {
   Batch batch = std::move(batches_.at(next_++));
   std::shared_ptr<Arena> arena;
   std::shared_ptr<Buffer> buffer;
-  ThreadPool ahead(1);
   if (batch.stays_on_host) {
     arena = AllocateOnHost(batch.parts);
-    ahead.Submit([&] { arena->FaultIn(); });
   } else {
     const uint64_t shift = options_.misalign ? kArrayAlignment / 2 : 0;
     buffer = IdleBuffer(batch.bytes + shift);
-    ahead.Submit([&] { buffer->FaultIn(batch.bytes); });
     uint64_t offset = 0;
     for (Planned& part : batch.parts) {
       offset = RoundUp(offset, AlignmentFor(part.stride));
@@ -208,7 +205,7 @@ std::vector<LoadedPart> ArrayLoader::Next() {
       offset += part.size();
     }
   }
-  Read(batch.parts);
+  Read(batch.parts, arena ? arena->buffer() : *buffer);
   if (done()) {
     split_chunks_.Finish();
     buffers_.clear();
@@ -218,7 +215,7 @@ std::vector<LoadedPart> ArrayLoader::Next() {
   return {std::make_move_iterator(batch.parts.begin()), std::make_move_iterator(batch.parts.end())};
 }
 
-void ArrayLoader::Read(const std::vector<Planned>& parts) {
+void ArrayLoader::Read(const std::vector<Planned>& parts, const Buffer& memory) {
   std::vector<ReadRequest> requests;
   std::vector<WindowPart> splitting;
   for (const Planned& part : parts) {
@@ -248,7 +245,7 @@ void ArrayLoader::Read(const std::vector<Planned>& parts) {
     }
     requests.push_back(std::move(request));
   }
-  fetched_bytes_ += ReadArrays(checkpoint_, requests);
+  fetched_bytes_ += ReadArrays(checkpoint_, requests, {.fresh_memory = &memory});
   split_chunks_.Finish(splitting);
   split_chunks_.Read(splitting);
   for (const WindowPart& part : splitting) {

@@ -45,7 +45,8 @@ struct LoadedPart {
 };
 
 struct LoaderOptions {
-  // Two batches and the readers' scratch space stay under 512 MiB.
+  // The largest shard that is moved whole. Other batches have half as much, which still keeps every
+  // reader busy. So two batches and the readers' scratch space stay under 512 MiB.
   uint64_t batch_bytes = 192 * kMiB;
   // Puts batches at addresses that JAX cannot adopt, so that it copies them on the CPU too.
   bool misalign = false;
@@ -89,11 +90,12 @@ class ArrayLoader {
   void PlanPieces(size_t array);
   void Append(Planned part);
   std::shared_ptr<Buffer> IdleBuffer(uint64_t size);
-  void Read(const std::vector<Planned>& parts);
+  void Read(const std::vector<Planned>& parts, const Buffer& memory);
 
   const Checkpoint& checkpoint_;
   std::vector<ArrayWanted> wanted_;
   LoaderOptions options_;
+  uint64_t usual_bytes_;  // Of a batch that is not a single shard.
   std::vector<Batch> batches_;
   size_t next_ = 0;
   std::vector<std::shared_ptr<Buffer>> buffers_;

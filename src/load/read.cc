@@ -118,6 +118,7 @@ class Worker {
   uint64_t fetched_bytes() const { return fetched_bytes_; }
 
   void Do(MergedRead run) {
+    if (job_.options.fresh_memory != nullptr) FaultIn(run);
     if (run.size() > 1 && !InMemory(run[0]) && TryFetch(run)) {
       for (size_t i = 0; i < run.size(); ++i) Guarded(run[i], [&] { Decode(run[i], fetched_[i]); });
       return;
@@ -158,6 +159,21 @@ class Worker {
     return job_.checkpoint.files[chunk.stored->file];
   }
   bool InMemory(const ChunkRead& chunk) const { return FileOf(chunk).in_memory != nullptr; }
+
+  void FaultIn(MergedRead run) const {
+    for (const ChunkRead& chunk : run) {
+      // Small chunks share their pages with many others, and a fault each is no loss.
+      if (ZarrOf(chunk).chunk_bytes() < kMinInPlaceBytes) continue;
+      const Box cell = ZarrOf(chunk).grid().Cell(chunk.index);
+      const size_t item_size = ItemSize(RequestOf(chunk).dtype);
+      for (const uint32_t view : chunk.views) {
+        const View& into = RequestOf(chunk).into[view];
+        const Box part = Intersect(cell, into.box).value();
+        job_.options.fresh_memory->FaultIn(
+            {ContiguousRun(into, part, item_size), Volume(part.shape) * item_size});
+      }
+    }
+  }
 
   FileReader& Reader(uint32_t file) {
     if (!reader_ || reader_file_ != file) {

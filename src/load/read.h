@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "array/view.h"
+#include "base/buffer.h"
 #include "shardkeep/error.h"
 #include "tree/contents.h"
 
@@ -31,6 +32,9 @@ struct ReadOptions {
   std::function<void(uint64_t done, uint64_t total)> on_progress;
   // Memory grows with the number of threads, which otherwise follows the store and the machine.
   int max_threads = INT_MAX;
+  // Fresh memory that views point into, if there is any. It is faulted in as it is about to be
+  // filled.
+  const Buffer* fresh_memory = nullptr;
 };
 
 // Reads only the chunks that the requests touch, each once however many boxes want it, in

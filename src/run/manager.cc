@@ -293,8 +293,8 @@ void Manager::PrepareToSave(const SaveOptions& options, uint64_t bytes, bool tra
   preparer_ = std::make_unique<ThreadPool>(1);
   preparer_->Submit([bytes = std::min(bytes, memory.staging_bytes)] {
     // A buffer that proved too small would be of no use, and what is not touched costs nothing.
-    ReusedBuffer(bytes + bytes / 4 + 4 * kHugePageBytes, ReusedBuffer::Use::kStaging)
-        ->FaultIn(bytes);
+    const ReusedBuffer ring(bytes + bytes / 4 + 4 * kHugePageBytes, ReusedBuffer::Use::kStaging);
+    ring->FaultIn({ring->data(), bytes}, Buffer::Pages::kHuge);
   });
 }
 

@@ -12,9 +12,9 @@
 #include "open/locate.h"
 #include "open/open.h"
 #include "record/file_names.h"
+#include "record/problems.h"
 #include "record/record.h"
 #include "run/removal.h"
-#include "record/problems.h"
 
 namespace shardkeep {
 namespace {

@@ -117,6 +117,7 @@ void DataWriter::Gather(Slot& slot, const Sources& sources) {
     const PlannedChunk& chunk = chunks[i];
     const ZarrArray& zarr = leaves_[chunk.leaf].array.zarr;
     const MutableBytes raw = staged.subspan(chunk.offset, zarr.chunk_bytes());
+    ring_->FaultIn(raw);
     if (compressed_) {
       GatherChunk(zarr, chunk.index, sources.at(chunk.leaf), raw);
       continue;

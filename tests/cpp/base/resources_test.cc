@@ -25,7 +25,7 @@ TEST(Buffer, IsAlignedAndKeepsItsContentsWhileFaultedIn) {
   const Buffer buffer(32 * kMiB);
   EXPECT_EQ(reinterpret_cast<uintptr_t>(buffer.data()) % kHugePageBytes, 0);
   buffer.data()[5 * kMiB] = std::byte{1};
-  buffer.FaultIn(buffer.size());
+  buffer.FaultIn({buffer.data(), buffer.size()});
   EXPECT_EQ(buffer.data()[5 * kMiB], std::byte{1});
   EXPECT_THROW(Buffer{SIZE_MAX}, std::bad_alloc);
 }
