@@ -13,7 +13,7 @@ import safetensors.numpy
 
 import shardkeep as sk
 from bench import disk, workloads
-from shardkeep import _bare_transfers
+from shardkeep._jax import bare_transfers
 
 
 class Shardkeep:
@@ -162,7 +162,7 @@ class BareTransfers:
     def start_save(self, path, tree):
         path.mkdir()
         # As a save would, it holds the copies for a while.
-        return _bare_transfers.to_host(jax.tree.leaves(tree)).clear
+        return bare_transfers.to_host(jax.tree.leaves(tree)).clear
 
     def load(self, path, target):
         pass

@@ -13,7 +13,7 @@ import shardkeep as sk
 from bench import disk, floors, workloads
 from bench.contenders import CONTENDERS
 from bench.session import in_new_process, transfers_forced
-from shardkeep import _bare_transfers
+from shardkeep._jax import bare_transfers
 
 # Between a resume and its first save. A real run compiles its step for longer.
 COMPILING_SECONDS = 2
@@ -44,8 +44,8 @@ def _loads(name, path, shapes, scale, cold):
     elif name == "bare-transfers":
         # It stays alive, or the copies would get its memory, which a new process does not have.
         tree = workloads.large(scale)
-        shards = _bare_transfers.host_shards(jax.tree.leaves(tree))
-        action = functools.partial(_bare_transfers.to_devices, shards)
+        shards = bare_transfers.host_shards(jax.tree.leaves(tree))
+        action = functools.partial(bare_transfers.to_devices, shards)
     else:
         action = functools.partial(_ready(name).load, path, workloads.target_for(shapes, "x"))
     return _seconds(action), _seconds(action)

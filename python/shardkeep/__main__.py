@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 
 from shardkeep import _core
-from shardkeep._paths import locate
+from shardkeep._storage.locations import locate
 
 
 def _check_devices(scratch: _core.Location, size_bytes: int) -> Iterator[_core.DoctorCheck | None]:

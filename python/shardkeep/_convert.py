@@ -7,12 +7,13 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, SupportsFloat
 
-from shardkeep import _core, _selection
-from shardkeep._arguments import compression_name, count
+from shardkeep import _core
+from shardkeep._arguments import leaf_selection
+from shardkeep._arguments.checks import compression_name, count
+from shardkeep._arguments.leaf_selection import Rename, Select
 from shardkeep._errors import ArgumentError
-from shardkeep._paths import PathArg, RayCheckpoint, StorageOptions, locate_each
 from shardkeep._save import Compression
-from shardkeep._selection import Rename, Select
+from shardkeep._storage.locations import PathArg, RayCheckpoint, StorageOptions, locate_each
 
 _log = logging.getLogger("shardkeep")
 
@@ -173,8 +174,8 @@ def _options(
     overwrite: bool,
 ) -> _core.ConvertOptions:
     return _core.ConvertOptions(
-        _selection.selection(select, rename),
-        _selection.floating_dtype(dtype),
+        leaf_selection.selection(select, rename),
+        leaf_selection.floating_dtype(dtype),
         compression_name(compression),
         None if max_shard_size is None else str(max_shard_size),
         operator.truth(overwrite),

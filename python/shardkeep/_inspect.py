@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from shardkeep import _containers, _core, _values
-from shardkeep._paths import PathArg, StorageOptions, locate
+from shardkeep import _core
+from shardkeep._storage.locations import PathArg, StorageOptions, locate
+from shardkeep._trees import containers, leaf_values
 
 _TERMINAL_ROWS = 200
 _NOTEBOOK_ROWS = 1000
@@ -120,8 +121,8 @@ def inspect(path: PathArg, *, storage_options: StorageOptions = None) -> Checkpo
         path=checkpoint.url,
         format=checkpoint.format,
         leaves=tuple(map(_leaf_info, checkpoint.leaves)),
-        metadata=_values.from_json(checkpoint.metadata, "the metadata"),
-        metrics=_values.from_json(checkpoint.metrics, "the metrics"),
+        metadata=leaf_values.from_json(checkpoint.metadata, "the metadata"),
+        metrics=leaf_values.from_json(checkpoint.metrics, "the metrics"),
         time=dt.datetime.fromtimestamp(seconds, dt.UTC) if seconds else None,
         _text=_core.tree_text(checkpoint).rstrip(),
         _short_text=_core.tree_text(checkpoint, _TERMINAL_ROWS).rstrip(),
@@ -130,11 +131,11 @@ def inspect(path: PathArg, *, storage_options: StorageOptions = None) -> Checkpo
 
 
 def _leaf_info(leaf: _core.Leaf) -> LeafInfo:
-    path = tuple(map(_containers.key_value, leaf.path))
+    path = tuple(map(containers.key_value, leaf.path))
     kind = leaf.kind.name.lower()
     if leaf.kind is not _core.LeafKind.ARRAY:
         return LeafInfo(leaf.name, path, kind, lost=leaf.lost or None)
-    dtype = _values.dtype_named(leaf.dtype)
+    dtype = leaf_values.dtype_named(leaf.dtype)
     sharding = _sharding_info(leaf.sharding)
     return LeafInfo(leaf.name, path, kind, tuple(leaf.shape), dtype, sharding, leaf.lost or None)
 

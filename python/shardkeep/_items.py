@@ -5,9 +5,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from shardkeep import _capture, _core, _values
+from shardkeep import _core
 from shardkeep._errors import ArgumentError
-from shardkeep._tree import FlatTree
+from shardkeep._saving import capturing
+from shardkeep._trees import leaf_values
+from shardkeep._trees.flatten import FlatTree
 
 DEFAULT_ITEM = "default"
 
@@ -19,17 +21,17 @@ class Json:
     value: Any
 
 
-def capture_items(items: Mapping[str, Any], group: _core.Group) -> _capture.Capture:
+def capture_items(items: Mapping[str, Any], group: _core.Group) -> capturing.Capture:
     """The leaves of all items, in an order that is the same on every process."""
     for name in items:
         if not isinstance(name, str):
             raise ArgumentError(f"an item's name must be a string, not {name!r}")
-    capture = _capture.Capture(group)
+    capture = capturing.Capture(group)
     many = group.size > 1
     for name in sorted(items) if many else items:
         item = items[name]
         if isinstance(item, Json):
-            text = _values.to_json(item.value, f"the item {name!r}")
+            text = leaf_values.to_json(item.value, f"the item {name!r}")
             if many:
                 text = json.dumps(json.loads(text), sort_keys=True)
             (entry,) = FlatTree({name: None}, group.rank).entries

@@ -3,14 +3,15 @@
 import inspect
 from typing import Any, Literal
 
-from shardkeep import _core, _selection
-from shardkeep._arguments import check_choice
-from shardkeep._capture import collector_paused
-from shardkeep._donation import Donation
+from shardkeep import _core
+from shardkeep._arguments import leaf_selection
+from shardkeep._arguments.checks import check_choice
+from shardkeep._arguments.leaf_selection import Rename, Select
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
-from shardkeep._paths import PathArg, StorageOptions, locate
-from shardkeep._restore import Restorer
-from shardkeep._selection import Rename, Select
+from shardkeep._loading.donation import Donation
+from shardkeep._loading.restoring import Restorer
+from shardkeep._saving.capturing import collector_paused
+from shardkeep._storage.locations import PathArg, StorageOptions, locate
 
 # How often a load starts again because its checkpoint was replaced under it.
 _MAX_RESTARTS = 20
@@ -92,8 +93,8 @@ def load_from(
     if donate:
         _check_has_target(like)
     donation = donate if isinstance(donate, Donation) else Donation() if donate else None
-    selection = _selection.selection(select, rename)
-    floating = _selection.floating_dtype(dtype)
+    selection = leaf_selection.selection(select, rename)
+    floating = leaf_selection.floating_dtype(dtype)
 
     restarts = 0
     while True:

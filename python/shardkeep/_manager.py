@@ -13,8 +13,8 @@ from collections.abc import Iterable, Mapping
 from types import TracebackType
 from typing import Any, Literal, Self, SupportsIndex
 
-from shardkeep import _capture, _core, _distributed, _ray_worker, _values
-from shardkeep._arguments import (
+from shardkeep import _core
+from shardkeep._arguments.checks import (
     check_choice,
     count,
     json_object,
@@ -24,9 +24,13 @@ from shardkeep._arguments import (
 )
 from shardkeep._errors import ArgumentError
 from shardkeep._items import DEFAULT_ITEM, capture_items
+from shardkeep._jax import distributed
 from shardkeep._load import Attempts, load_from
-from shardkeep._paths import PathArg, StorageOptions, locate
+from shardkeep._ray import worker_context
 from shardkeep._save import Compression, PendingSave, SaveStats
+from shardkeep._saving import capturing
+from shardkeep._storage.locations import PathArg, StorageOptions, locate
+from shardkeep._trees import leaf_values
 
 _log = logging.getLogger("shardkeep")
 
@@ -124,14 +128,14 @@ class Manager:
         timeout: float = _core.DEFAULT_TIMEOUT_S,
         storage_options: StorageOptions = None,
     ) -> None:
-        group = _distributed.new_group(timeout, alone=alone or read_only)
-        with _distributed.aborting(group):
+        group = distributed.new_group(timeout, alone=alone or read_only)
+        with distributed.aborting(group):
             check_choice("best_mode", best_mode, ("min", "max"))
             check_choice("on_preemption", on_preemption, ("raise", "flag", "off"))
             if read_only and metadata is not None:
                 raise ArgumentError("a read-only manager cannot write `metadata`")
             if not (alone or read_only):
-                _ray_worker.check_joined()
+                worker_context.check_joined()
             period = every if isinstance(every, dt.timedelta) else None
             options = _core.ManagerOptions(
                 every_steps=None if period is not None else count("every", every),
@@ -239,13 +243,13 @@ class Manager:
         """
         attempts = Attempts(like, options)
         readers = (
-            _distributed.new_group(self._timeout, alone=self._alone) if self._read_only else None
+            distributed.new_group(self._timeout, alone=self._alone) if self._read_only else None
         )
         step = self._core.resume(attempts.load, readers)
         tree = attempts.result()
         if not self._read_only:
-            processes = 1 if self._alone else _distributed.rank_and_size()[1]
-            self._core.prepare_to_save(self._save_options, *_capture.forecast(tree, processes))
+            processes = 1 if self._alone else distributed.rank_and_size()[1]
+            self._core.prepare_to_save(self._save_options, *capturing.forecast(tree, processes))
         return tree, step
 
     def load(self, step: SupportsIndex | None = None, like: Any = None, **options: Any) -> Any:
@@ -266,7 +270,7 @@ class Manager:
 
     def metrics(self, step: SupportsIndex) -> dict[str, Any] | None:
         """What `save` was given as `metrics` for this step."""
-        metrics: dict[str, Any] | None = _values.from_json(
+        metrics: dict[str, Any] | None = leaf_values.from_json(
             _core.Checkpoint.open(self._find(step)).metrics, "the metrics"
         )
         return metrics
@@ -295,7 +299,7 @@ class Manager:
     @property
     def metadata(self) -> dict[str, Any] | None:
         """The run's own metadata."""
-        stored = _values.from_json(self._core.metadata(), "the run's metadata")
+        stored = leaf_values.from_json(self._core.metadata(), "the run's metadata")
         return stored.get("custom_metadata") if isinstance(stored, dict) else None
 
     @property
@@ -338,7 +342,7 @@ class Manager:
         return self._core.find(None if step is None else step_number(step))
 
     def _check_is_not_one_of_many(self, group: _core.Group) -> None:
-        if not self._alone and group.size != _distributed.rank_and_size()[1]:
+        if not self._alone and group.size != distributed.rank_and_size()[1]:
             raise ArgumentError(
                 "jax.distributed was started or stopped after this manager was opened. Open it "
                 "after jax.distributed.initialize, and close it before the shutdown."
@@ -361,7 +365,7 @@ class Manager:
         location: _core.Location,
         group: _core.Group,
     ) -> _core.Save:
-        with _distributed.aborting(group), _capture.collector_paused():
+        with distributed.aborting(group), capturing.collector_paused():
             self._check_is_not_one_of_many(group)
             return capture_items(items, group).run(
                 location,

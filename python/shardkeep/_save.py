@@ -7,9 +7,12 @@ import threading
 import time
 from typing import Any, Literal, TypeAlias
 
-from shardkeep import _capture, _core, _distributed, _ray_worker
-from shardkeep._arguments import json_object, save_options
-from shardkeep._paths import PathArg, StorageOptions, locate
+from shardkeep import _core
+from shardkeep._arguments.checks import json_object, save_options
+from shardkeep._jax import distributed
+from shardkeep._ray import worker_context
+from shardkeep._saving import capturing
+from shardkeep._storage.locations import PathArg, StorageOptions, locate
 
 Compression: TypeAlias = Literal["fast", "small", "zstd"] | None
 
@@ -109,7 +112,7 @@ def save(
     >>> sk.save(path, {"w": np.ones(3)}, overwrite=True, metadata={"epoch": 2})
     """
     options = {"compression": compression, "memory_limit": memory_limit}
-    group = _distributed.new_group(timeout, alone=alone)
+    group = distributed.new_group(timeout, alone=alone)
     _begin(
         path,
         storage_options,
@@ -153,7 +156,7 @@ def save_async(
     """
     started = time.monotonic()
     options = {"compression": compression, "memory_limit": memory_limit}
-    group = _distributed.new_group(timeout, alone=alone)
+    group = distributed.new_group(timeout, alone=alone)
     begun = _begin(
         path,
         storage_options,
@@ -180,15 +183,15 @@ def _begin(
     alone: bool,
     **options: Any,
 ) -> _core.Save:
-    with _distributed.aborting(group), _capture.collector_paused():
+    with distributed.aborting(group), capturing.collector_paused():
         if not alone:
-            _ray_worker.check_joined()
-        capture = _capture.Capture(group)
+            worker_context.check_joined()
+        capture = capturing.Capture(group)
         capture.add_tree(tree)
         destination = locate(path, storage_options)
         return capture.run(
             destination,
-            save_options(shared=_ray_worker.is_shared(shared, destination), **options),
+            save_options(shared=worker_context.is_shared(shared, destination), **options),
             group,
             metadata=json_object(metadata, "metadata"),
         )

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from shardkeep import _core
-from shardkeep._paths import PathArg, StorageOptions, locate, locate_each
+from shardkeep._storage.locations import PathArg, StorageOptions, locate, locate_each
 
 
 @dataclasses.dataclass(frozen=True)

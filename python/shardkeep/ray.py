@@ -22,11 +22,14 @@ from typing import Any
 
 import numpy as np
 
-from shardkeep import _core, _distributed, _ray_run, _ray_worker, _values
+from shardkeep import _core
 from shardkeep._errors import ArgumentError, PeerError
+from shardkeep._jax import distributed
 from shardkeep._load import Attempts
-from shardkeep._paths import StorageOptions
+from shardkeep._ray import run_folder, worker_context
 from shardkeep._save import PendingSave, save_async
+from shardkeep._storage.locations import StorageOptions
+from shardkeep._trees import leaf_values
 
 __all__ = ["initialize", "report", "restore"]
 
@@ -87,18 +90,18 @@ def report(
     started = time.monotonic()
     worker = _worker("report")
     train = sys.modules["ray.train"]
-    run = _ray_run.current_run(train, worker)
+    run = run_folder.current_run(train, worker)
     timeout = save_options.get("timeout", _core.DEFAULT_TIMEOUT_S)
     alone = save_options.get("alone", False)
 
-    group = _distributed.new_group(timeout, alone=alone)
-    with _distributed.aborting(group):
+    group = distributed.new_group(timeout, alone=alone)
+    with distributed.aborting(group):
         inspect.signature(save_async).bind("", tree, **save_options)
         if not isinstance(metrics, dict):
             raise ArgumentError(f"metrics must be a dict, not {type(metrics).__name__}")
         metrics = _plain(metrics)
         if not alone:
-            _ray_worker.check_joined(every_worker_saves=True)
+            worker_context.check_joined(every_worker_saves=True)
         run.wait_for_room(timeout)
         tidies = worker.get_world_rank() == 0 and not run.has_reported
         earlier = run.registered(timeout=0.001) if tidies else None
@@ -182,9 +185,9 @@ def restore(
         StorageError: The storage failed, which is never taken for damage.
     """
     worker = _worker("restore")
-    run = _ray_run.current_run(sys.modules["ray.train"], worker)
-    group = _distributed.new_group(timeout, alone=alone)
-    with _distributed.aborting(group):
+    run = run_folder.current_run(sys.modules["ray.train"], worker)
+    group = distributed.new_group(timeout, alone=alone)
+    with distributed.aborting(group):
         attempts = Attempts(like, load_options)
         folder = run.locate("", storage_options, writable=False)
         names = run.oldest_first(run.registered(timeout))
@@ -192,12 +195,12 @@ def restore(
 
 
 def _worker(function: str) -> Any:
-    if (worker := _ray_worker.context()) is None:
+    if (worker := worker_context.context()) is None:
         raise ArgumentError(
             f"shardkeep.ray.{function} is for a training function of Ray Train. Elsewhere, "
             "sk.load(result.checkpoint) reads a run's checkpoint."
         )
-    if not _ray_worker.is_v2(worker):
+    if not worker_context.is_v2(worker):
         raise ArgumentError(
             f"shardkeep.ray.{function} needs Ray Train v2. Set RAY_TRAIN_V2_ENABLED=1, or use "
             "sk.save and sk.load with a folder."
@@ -222,5 +225,5 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    is_array = isinstance(value, np.ndarray | np.generic) or _values.is_jax_array(value)
-    return _values.on_host(value).tolist() if is_array else value
+    is_array = isinstance(value, np.ndarray | np.generic) or leaf_values.is_jax_array(value)
+    return leaf_values.on_host(value).tolist() if is_array else value

@@ -84,9 +84,9 @@ def run(function, processes, *args, **options):
 
 def client():
     """In a worker: the coordination service."""
-    from shardkeep import _jax_private
+    from shardkeep._jax import private_api
 
-    return _jax_private.coordination_client()
+    return private_api.coordination_client()
 
 
 def barrier(name="barrier"):

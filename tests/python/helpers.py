@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from shardkeep._values import bits_in
+from shardkeep._trees.leaf_values import bits_in
 
 if hasattr(jax, "enable_x64"):
     enable_x64 = jax.enable_x64

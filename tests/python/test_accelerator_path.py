@@ -30,7 +30,8 @@ from helpers import (
     run_script,
     shard,
 )
-from shardkeep import _distributed, _pieces, _reading, _transfer
+from shardkeep._jax import distributed, fetching, shard_pieces
+from shardkeep._loading import reading
 
 MIB = 2**20
 
@@ -43,23 +44,23 @@ def _as_accelerators(monkeypatch):
 @pytest.fixture(params=["gpu", "tpu"])
 def _either_way(request, monkeypatch):
     """A GPU's transfers go through pinned memory. A TPU's do not."""
-    monkeypatch.setattr(_transfer, "uses_pinned_memory", lambda _: request.param == "gpu")
+    monkeypatch.setattr(fetching, "uses_pinned_memory", lambda _: request.param == "gpu")
 
 
 @pytest.fixture
 def _small_batches(monkeypatch):
-    monkeypatch.setattr(_reading, "BATCH_BYTES", MIB // 4)
+    monkeypatch.setattr(reading, "BATCH_BYTES", MIB // 4)
 
 
 def watch_transfers(patch):
     """The list gets the device and the bytes of each transfer to the host."""
-    moved, to_host = [], _transfer.to_host
+    moved, to_host = [], fetching.to_host
 
     def watched(pieces, *others):
         moved.extend((next(iter(piece.devices())).id, piece.nbytes) for piece in pieces)
         return to_host(pieces, *others)
 
-    patch.setattr(_transfer, "to_host", watched)
+    patch.setattr(fetching, "to_host", watched)
     return moved
 
 
@@ -93,7 +94,7 @@ def offloaded(array):
 @pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("seed", range(4))
 def test_random_trees(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(_reading, "BATCH_BYTES", 2**12)
+    monkeypatch.setattr(reading, "BATCH_BYTES", 2**12)
     tree = random_tree(seed, dtypes=[*COMMON_DTYPES, "int4"])
     tree["other"] = [jax.random.split(jax.random.key(0)), jax.numpy.zeros((0, 2)), "text"]
     sk.save(tmp_path, tree, compression=COMPRESSIONS[seed])
@@ -207,7 +208,7 @@ def test_donation_right_after_the_call(tmp_path, memory_limit):
 )
 def test_a_shard_that_is_cut_keeps_its_bits(tmp_path, monkeypatch, dtype, in_place):
     """The program's own settings, which would refuse the NaNs, do not apply."""
-    monkeypatch.setattr(_pieces, "bitcasts_in_place", lambda _: in_place)
+    monkeypatch.setattr(shard_pieces, "bitcasts_in_place", lambda _: in_place)
     array = jax.device_put(random_array(0, (MIB + 1,), dtype))
     with jax.debug_nans(True), jax.set_mesh(make_mesh(x=2)):
         sk.save(tmp_path, array, memory_limit=MIB)
@@ -255,7 +256,7 @@ def test_the_facade_pads_and_casts_an_array_that_is_cut(tmp_path):
 def test_one_long_chunk_of_orbax_is_not_decoded_anew_for_each_piece(
     tmp_path, monkeypatch, spec, batch_mib, passes
 ):
-    monkeypatch.setattr(_reading, "BATCH_BYTES", batch_mib * MIB)
+    monkeypatch.setattr(reading, "BATCH_BYTES", batch_mib * MIB)
     array = random_array(0, (4 * 751, 2048), "int32")
     ocp.PyTreeCheckpointer().save(tmp_path / "orbax", {"w": array})
     like = {"w": shard(array, make_mesh(x=4), *spec)}
@@ -285,7 +286,7 @@ def test_offloaded_state_is_never_cut_and_gets_its_memory_back(tmp_path):
 def test_a_kind_of_memory_that_the_devices_lack(tmp_path, monkeypatch, logged):
     tree = [offloaded(jax.numpy.arange(4)) for _ in range(2)]
     sk.save(tmp_path, tree)
-    monkeypatch.setattr(sk._devices, "memory_kinds", lambda _: {"device"})
+    monkeypatch.setattr(sk._jax.device_info, "memory_kinds", lambda _: {"device"})
     loaded = sk.load(tmp_path, mesh=make_mesh(x=2))
     assert [array.sharding.memory_kind for array in loaded] == ["device"] * 2
     (warning,) = logged()
@@ -310,14 +311,14 @@ def test_under_a_transfer_guard(tmp_path, monkeypatch, setting):
 
 def test_nothing_that_was_fetched_outlives_the_capture(tmp_path, monkeypatch):
     """Types below a byte are copied on the CPU too, and JAX caches the copy on what was read."""
-    fetched, take = [], _transfer.Fetcher.take
+    fetched, take = [], fetching.Fetcher.take
 
     def watched(self, count):
         pieces = take(self, count)
         fetched.extend(map(weakref.ref, pieces))
         return pieces
 
-    monkeypatch.setattr(_transfer.Fetcher, "take", watched)
+    monkeypatch.setattr(fetching.Fetcher, "take", watched)
     array = random_array(0, (64, 64), "int4")
     tree = [jax.device_put(array), shard(array, make_mesh(x=4), "x"), shard(array, make_mesh(x=4))]
     sk.save(tmp_path, tree)
@@ -378,10 +379,10 @@ def save_on_many(rank, folder):
     sharding = NamedSharding(state[0].sharding.mesh, PartitionSpec("x"))
     split = jax.make_array_from_callback(hosts[0].shape, sharding, hosts[0].__getitem__)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_distributed, "rank_and_size", lambda: ((rank + 1) % 4, 4))
+        patch.setattr(distributed, "rank_and_size", lambda: ((rank + 1) % 4, 4))
         sk.save(f"{folder}/renumbered", [split, state[1], hosts[2]])
 
-    _reading.BATCH_BYTES = MIB
+    reading.BATCH_BYTES = MIB
     loaded = sk.load(f"{folder}/cut", state, donate=True)
     for array, host in zip(loaded, hosts, strict=True):
         assert all(np.array_equal(part.data, host) for part in array.addressable_shards)

@@ -7,7 +7,7 @@ from jax.experimental.layout import Format, Layout
 
 import shardkeep as sk
 from helpers import abstract, assert_same, flip_bit, make_mesh, random_array, run_script, shard
-from shardkeep import _reading
+from shardkeep._loading import reading
 
 
 @pytest.fixture(autouse=True, params=["", "jax"])
@@ -37,13 +37,13 @@ def damage(step):
 
 def test_the_target_is_freed_before_anything_is_placed(tmp_path, monkeypatch):
     sk.save(tmp_path, state_of(1))
-    like, arrays_in = state_of(0), _reading._arrays_in
+    like, arrays_in = state_of(0), reading._arrays_in
 
     def watched(*arguments):
         assert freed(like) == {"w", "columns", "key", "weak"}
         return arrays_in(*arguments)
 
-    monkeypatch.setattr(_reading, "_arrays_in", watched)
+    monkeypatch.setattr(reading, "_arrays_in", watched)
     assert_same(sk.load(tmp_path, like, donate=True), state_of(1))
     assert like["host"].tolist() == [0, 0, 0]
 
@@ -116,7 +116,7 @@ def test_the_state_is_never_held_twice(tmp_path):
         import re, sys, jax, shardkeep as sk
         def peak():
             return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
-        sk._reading.BATCH_BYTES = 2**24
+        sk._loading.reading.BATCH_BYTES = 2**24
         state = jax.block_until_ready([jax.numpy.full(2**21, i, "f4") for i in range(32)])
         sk.save(sys.argv[1], state, memory_limit=2**24)
         before = peak()

@@ -43,4 +43,4 @@ def test_private_modules_of_jax_are_named_in_one_file():
     private = re.compile(r"\bjax(\.\w+)*\._(?!_)|\bjaxlib\b|from jax[\w.]* import .*\b_")
     sources = (ROOT / "python/shardkeep").rglob("*.py")
     users = [source.name for source in sources if private.search(source.read_text())]
-    assert users == ["_jax_private.py"]
+    assert users == ["private_api.py"]

@@ -268,7 +268,7 @@ def test_a_per_process_value_goes_through_jax(tmp_path):
 
 def test_a_manager_opened_before_the_job_started_does_not_save_alone(tmp_path, monkeypatch):
     with sk.Manager(tmp_path) as run:
-        monkeypatch.setattr(sk._distributed, "rank_and_size", lambda: (1, 2))
+        monkeypatch.setattr(sk._jax.distributed, "rank_and_size", lambda: (1, 2))
         with pytest.raises(ValueError, match="after this manager was opened"):
             run.save(0, state(0))
 

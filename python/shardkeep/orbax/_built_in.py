@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from shardkeep import _core
 from shardkeep._errors import ArgumentError
-from shardkeep._paths import locate
+from shardkeep._storage.locations import locate
 from shardkeep.orbax import _futures, _registry
 from shardkeep.orbax._job import Job, below, handler_path
 from shardkeep.orbax._registry import AsyncCheckpointHandler, CheckpointArgs

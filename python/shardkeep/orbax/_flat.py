@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from shardkeep import _core
-from shardkeep._tree import Entry, FlatTree
+from shardkeep._trees.flatten import Entry, FlatTree
 from shardkeep.orbax._metadata import unwrapped
 
 Texts: TypeAlias = tuple[str, ...]

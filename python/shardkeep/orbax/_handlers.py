@@ -7,9 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from shardkeep import _capture, _core, _distributed, _values
+from shardkeep import _core
 from shardkeep._errors import ArgumentError, LeafTypeError, MismatchError
-from shardkeep._tree import Entry
+from shardkeep._jax import distributed
+from shardkeep._saving import capturing
+from shardkeep._trees import leaf_values
+from shardkeep._trees.flatten import Entry
 from shardkeep.orbax import _futures
 from shardkeep.orbax._built_in import BuiltInHandler, as_args
 from shardkeep.orbax._errors import refuse_given
@@ -67,7 +70,7 @@ class _TreeHandler(BuiltInHandler):
 
     def _restore(self, items: _core.Items, name: str, args: Any) -> Any:
         _check_args(self, args, "restore", "strict", "transforms")
-        with _capture.collector_paused():
+        with capturing.collector_paused():
             tree = StoredTree(items.open_tree(name), getattr(args, "fallback_sharding", None))
             item = unwrapped(args.item)
             if hasattr(args, "strict"):
@@ -276,18 +279,18 @@ class JsonCheckpointHandler(BuiltInHandler):
 
     def _items(self, args: Any) -> dict[str, Item]:
         style = _core.ItemStyle(JsonCheckpointHandler.typestr(), self._filename)
-        return {"": Item(style, json=_values.to_json(args.item, "this item"))}
+        return {"": Item(style, json=leaf_values.to_json(args.item, "this item"))}
 
     def _restore(self, items: _core.Items, name: str, args: Any) -> Any:
         text = items.metrics if name == "metrics" else ""
         where = _core.printable(below(items.url, name))
         # An empty file is damage, and must not pass for null.
-        return _values.from_json(text or items.read_json(name, self._filename) or " ", where)
+        return leaf_values.from_json(text or items.read_json(name, self._filename) or " ", where)
 
     def save(self, directory: Any, *args: Any, **kwargs: Any) -> None:
         """Writes just the file, so that several can share a folder."""
         text = self._items(as_args(JsonCheckpointHandler, args, kwargs, for_save=True))[""].json
-        if self._job.alone or self._job.private or _distributed.rank_and_size()[0] == 0:
+        if self._job.alone or self._job.private or distributed.rank_and_size()[0] == 0:
             (handler_path(str(directory)) / self._filename).write_text(text)
 
     async def async_save(self, directory: Any, *args: Any, **kwargs: Any) -> list[_futures.Future]:

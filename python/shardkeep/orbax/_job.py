@@ -9,8 +9,10 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-from shardkeep import _core, _distributed, _ray_worker
+from shardkeep import _core
 from shardkeep._errors import MissingExtraError
+from shardkeep._jax import distributed
+from shardkeep._ray import worker_context
 from shardkeep.orbax._errors import refuse_given, unsupported
 from shardkeep.orbax._options import AsyncOptions, MultiprocessingOptions
 
@@ -38,7 +40,7 @@ class Job:
         active, primary = options.active_processes, options.primary_host
         alone = False
         if active is not None:
-            rank, size = _distributed.rank_and_size()
+            rank, size = distributed.rank_and_size()
             alone = set(active) == {rank}
             if not alone and set(active) != set(range(size)):
                 unsupported(
@@ -50,14 +52,14 @@ class Job:
 
     def new_group(self) -> _core.Group:
         """The processes of the next collective operation."""
-        return _distributed.new_group(self.timeout, alone=self.alone)
+        return distributed.new_group(self.timeout, alone=self.alone)
 
     def decide(
         self, phase: str, decision: Callable[[], _T], first: Callable[[], object] = lambda: None
     ) -> _T:
         """Collective: every process runs `first`, and gets process 0's `decision` through JSON."""
         group = self.new_group()
-        with _distributed.aborting(group):
+        with distributed.aborting(group):
             first()
             if group.size == 1:
                 return decision()
@@ -68,11 +70,11 @@ class Job:
     def check_may_save(self) -> None:
         """Refuses a worker of Ray Train whose save would overwrite another's."""
         if not self.alone:
-            _ray_worker.check_joined()
+            worker_context.check_joined()
 
     def shares(self, location: _core.Location) -> bool:
         """Collective: whether the processes write into one folder, and not each into its own."""
-        if self.private or not _ray_worker.is_shared(None, location):
+        if self.private or not worker_context.is_shared(None, location):
             return False
         group = self.new_group()
         same = group.all_have("comparing the paths", ascii(location.url))
@@ -87,12 +89,12 @@ class Job:
 
 def process_index() -> int:
     """This process's index."""
-    return _distributed.rank_and_size()[0]
+    return distributed.rank_and_size()[0]
 
 
 def process_count() -> int:
     """The number of processes."""
-    return _distributed.rank_and_size()[1]
+    return distributed.rank_and_size()[1]
 
 
 def is_primary_host(primary_host: int | None) -> bool:

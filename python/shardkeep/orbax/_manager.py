@@ -5,10 +5,11 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, SupportsIndex
 
-from shardkeep import _core, _values
-from shardkeep._arguments import step_number
+from shardkeep import _core
+from shardkeep._arguments.checks import step_number
 from shardkeep._errors import ArgumentError, NotFoundError
 from shardkeep._items import DEFAULT_ITEM
+from shardkeep._trees import leaf_values
 from shardkeep.orbax import _built_in, _registry
 from shardkeep.orbax._composite import Composite, CompositeCheckpointHandler, is_composite
 from shardkeep.orbax._errors import Lacking, refuse_given
@@ -147,7 +148,7 @@ class CheckpointManager:
             lambda: self._handler._items(Composite(**given)),
             self._background,
             metadata=custom_metadata,
-            metrics="" if stored is None else _values.to_json(stored, "the metrics"),
+            metrics="" if stored is None else leaf_values.to_json(stored, "the metrics"),
         )
         self._run.save(number, request, metrics)
         return True

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
-from shardkeep import _core, _values
+from shardkeep import _core
 from shardkeep._errors import MismatchError
+from shardkeep._trees import leaf_values
 
 
 class ShardingMetadata:
@@ -118,7 +119,7 @@ def describe(leaf: _core.Leaf, directory: Any) -> Metadata:
         return StringMetadata(leaf.name, directory)
     if leaf.kind is not _core.LeafKind.ARRAY:
         return Metadata(leaf.name, directory)
-    dtype = _values.dtype_named(leaf.dtype)
+    dtype = leaf_values.dtype_named(leaf.dtype)
     if leaf.form in (_core.ArrayForm.NUMPY_SCALAR, _core.ArrayForm.PYTHON_SCALAR):
         return ScalarMetadata(leaf.name, directory, (), None, dtype)
     storage = StorageMetadata(tuple(leaf.chunk_shape))
@@ -198,10 +199,10 @@ def step_metadata(items: _core.Items, item_metadata: Any = None) -> StepMetadata
     return StepMetadata(
         item_handlers=handlers.get("", handlers),
         item_metadata=item_metadata,
-        metrics=_values.from_json(items.metrics or "{}", "the metrics"),
+        metrics=leaf_values.from_json(items.metrics or "{}", "the metrics"),
         init_timestamp_nsecs=items.started_ns or None,
         commit_timestamp_nsecs=items.committed_ns or None,
-        custom_metadata=_values.from_json(items.metadata or "{}", "the metadata"),
+        custom_metadata=leaf_values.from_json(items.metadata or "{}", "the metadata"),
     )
 
 
@@ -216,12 +217,12 @@ def _open(wrapper: TreeMetadata | StepMetadata) -> tuple[list[tuple[Any, Any]], 
     pairs, shape = jax.tree.flatten_with_path(tree, is_leaf=lambda x: x is not tree)
     whole = jax.tree_util.GetAttrKey("tree")
     children = [(path[0] if path else whole, child) for path, child in pairs]
-    return children, (shape, _values.to_json(wrapper.custom_metadata, "the metadata"))
+    return children, (shape, leaf_values.to_json(wrapper.custom_metadata, "the metadata"))
 
 
 def _close(fixed: Any, children: Any) -> TreeMetadata:
     shape, custom = fixed
-    return TreeMetadata(shape.unflatten(children), _values.from_json(custom, "the metadata"))
+    return TreeMetadata(shape.unflatten(children), leaf_values.from_json(custom, "the metadata"))
 
 
 jax.tree_util.register_pytree_with_keys(TreeMetadata, _open, _close)

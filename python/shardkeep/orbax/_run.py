@@ -8,10 +8,12 @@ import threading
 import weakref
 from typing import Any
 
-from shardkeep import _core, _distributed, _jax_private, _values
-from shardkeep._arguments import count
+from shardkeep import _core
+from shardkeep._arguments.checks import count
 from shardkeep._errors import ArgumentError
-from shardkeep._paths import locate
+from shardkeep._jax import distributed, private_api
+from shardkeep._storage.locations import locate
+from shardkeep._trees import leaf_values
 from shardkeep.orbax._errors import DestinationExistsError, StepAlreadyExistsError, refuse_given
 from shardkeep.orbax._job import Job, below, process_count
 from shardkeep.orbax._options import AsyncOptions, CheckpointManagerOptions, check_storage_options
@@ -52,7 +54,7 @@ class Run:
         self.location = locate(directory)
         self._shared = self._job.shares(self.location)
         # Where JAX does not catch SIGTERM, the program expects it to keep its meaning.
-        self._hears_notices = not options.read_only and _jax_private.catches_preemption()
+        self._hears_notices = not options.read_only and private_api.catches_preemption()
         self._lock = threading.RLock()
         self._running: Running | None = None
         self._saving_step: int | None = None
@@ -64,7 +66,7 @@ class Run:
 
     def _open(self, metadata: Any) -> None:
         given, group = self._options, self._job.new_group()
-        with _distributed.aborting(group):
+        with distributed.aborting(group):
             options = _core.ManagerOptions(
                 every_steps=None,
                 trigger=_core.TriggerOptions(
@@ -75,7 +77,9 @@ class Run:
                     self.names.step_prefix or "",
                     count("step_format_fixed_length", self.names.step_format_fixed_length or 1),
                 ),
-                metadata="" if metadata is None else _values.to_json(dict(metadata), "metadata"),
+                metadata=""
+                if metadata is None
+                else leaf_values.to_json(dict(metadata), "metadata"),
                 read_only=bool(given.read_only),
                 shared=self._shared,
             )
@@ -110,7 +114,7 @@ class Run:
 
     def metadata(self) -> dict[str, Any]:
         """The run's own."""
-        stored = _values.from_json(self._core.metadata(), "the run's metadata") or {}
+        stored = leaf_values.from_json(self._core.metadata(), "the run's metadata") or {}
         return stored.get("custom_metadata") or {}
 
     def reload(self) -> None:

@@ -9,12 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from shardkeep import _capture, _core, _distributed, _values
-from shardkeep._arguments import json_object, save_options
+from shardkeep import _core
+from shardkeep._arguments.checks import json_object, save_options
 from shardkeep._errors import ArgumentError, Error, ExistsError
-from shardkeep._paths import PathArg, locate
+from shardkeep._jax import distributed
 from shardkeep._save import PendingSave
-from shardkeep._tree import Entry, FlatTree
+from shardkeep._saving import capturing
+from shardkeep._storage.locations import PathArg, locate
+from shardkeep._trees import leaf_values
+from shardkeep._trees.flatten import Entry, FlatTree
 from shardkeep.orbax import _futures
 from shardkeep.orbax._errors import DestinationExistsError, unsupported
 from shardkeep.orbax._flat import holds_nothing, texts_of, to_flat_dict
@@ -66,11 +69,11 @@ class Request:
 
     def begin(self, location: _core.Location, group: _core.Group, *, shared: bool) -> _core.Save:
         """Captures every item. The caller finishes or detaches the save."""
-        with _distributed.aborting(group), _capture.collector_paused():
+        with distributed.aborting(group), capturing.collector_paused():
             items = dict(sorted(self.describe().items()))
             if not items:
                 raise ArgumentError("there is no item to save")
-            capture = _capture.Capture(group)
+            capture = capturing.Capture(group)
             for name, item in items.items():
                 _add(capture, name, item, group)
             limits = [each.memory_limit for each in items.values() if each.memory_limit]
@@ -93,7 +96,7 @@ class Request:
             )
         # From here on nothing may hold the trees, which the program will want to free.
         self.describe = dict
-        with _distributed.aborting(save):
+        with distributed.aborting(save):
             self._start_writers(save, items)
         return save
 
@@ -201,7 +204,7 @@ def _only_metadata(given: list[Any]) -> str:
     return json_object(first, "custom_metadata")
 
 
-def _add(capture: _capture.Capture, name: str, item: Item, group: _core.Group) -> None:
+def _add(capture: capturing.Capture, name: str, item: Item, group: _core.Group) -> None:
     if item.write is not None:
         return
     tree = {name: item.tree} if name else item.tree
@@ -226,7 +229,7 @@ def _cast(entries: list[Entry], save_args: dict[Any, Any]) -> None:
             continue
         if isinstance(value, np.ndarray):
             entry.value = value.astype(dtype, copy=False)
-        elif not _values.is_jax_array(value):
+        elif not leaf_values.is_jax_array(value):
             entry.value = np.asarray(value).astype(dtype)[()]
         elif not jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
             entry.value = value.astype(dtype)

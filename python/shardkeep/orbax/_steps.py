@@ -13,10 +13,11 @@ from typing import Any
 
 import jax
 
-from shardkeep import _core, _values
+from shardkeep import _core
 from shardkeep._errors import ArgumentError, NotFoundError
 from shardkeep._manager import Manager
-from shardkeep._paths import locate
+from shardkeep._storage.locations import locate
+from shardkeep._trees import leaf_values
 from shardkeep.orbax._errors import Lacking, refuse_given, unsupported
 from shardkeep.orbax._job import Job, as_path, below
 
@@ -84,7 +85,7 @@ class StoredStep:
     @functools.cached_property
     def metrics(self) -> Any:
         """None if it has none."""
-        return _values.from_json(self._facts[1], f"the metrics of step {self.step}")
+        return leaf_values.from_json(self._facts[1], f"the metrics of step {self.step}")
 
 
 @dataclasses.dataclass
@@ -99,7 +100,7 @@ class NewStep:
 def captured(metrics: Any) -> Any:
     """The metrics as they are now: the program may change them, or donate their arrays."""
     if isinstance(metrics, jax.Array):
-        return _values.on_host(metrics).copy() if metrics.is_fully_replicated else metrics
+        return leaf_values.on_host(metrics).copy() if metrics.is_fully_replicated else metrics
     copied = copy.copy(metrics)
     if isinstance(copied, dict):
         for key in copied:

@@ -12,11 +12,14 @@ import numpy as np
 from jax.experimental.layout import Format
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from shardkeep import _core, _distributed, _reading, _shardings, _values
+from shardkeep import _core
 from shardkeep._core import ArrayForm, ContainerKind, LeafKind
 from shardkeep._errors import MismatchError
-from shardkeep._placing import Placer
-from shardkeep._tree import FlatTree
+from shardkeep._jax import distributed, shardings
+from shardkeep._loading import reading
+from shardkeep._loading.placing import Placer
+from shardkeep._trees import leaf_values
+from shardkeep._trees.flatten import FlatTree
 from shardkeep.orbax import _metadata
 from shardkeep.orbax._errors import unsupported
 from shardkeep.orbax._flat import Texts, holds_nothing, plain_tree, texts_of
@@ -59,7 +62,7 @@ class StoredTree:
             _metadata.describe(leaf, directory) if has_data(leaf) else _nothing(leaf)
             for leaf in self.leaves
         )
-        custom = _values.from_json(self._checkpoint.metadata, "the metadata")
+        custom = leaf_values.from_json(self._checkpoint.metadata, "the metadata")
         return _metadata.TreeMetadata(tree, custom)
 
     def plain(self, values: Iterable[Any]) -> Any:
@@ -76,7 +79,7 @@ class StoredTree:
                     for index, name in enumerate(names)
                 )
             )
-        flat = FlatTree(item, _distributed.rank_and_size()[0], sort_keys=True)
+        flat = FlatTree(item, distributed.rank_and_size()[0], sort_keys=True)
         plan = []
         for entry, (name, index) in zip(flat.entries, self._match(flat, partial), strict=True):
             if index is None:
@@ -90,7 +93,7 @@ class StoredTree:
         """Replaces the results of `plan` by their values."""
         plan = list(plan)
         self._checkpoint.check_not_lost(self._planned)
-        values = _reading.run(self._checkpoint, plan)
+        values = reading.run(self._checkpoint, plan)
         self._checkpoint.warn_of_faults()
         if self._moved:
             _log.warning(
@@ -114,7 +117,7 @@ class StoredTree:
                 "and cannot be restored as anything else"
             )
         if leaf.kind is not LeafKind.ARRAY:
-            return _values.from_text(leaf) if has_data(leaf) else _nothing(leaf)
+            return leaf_values.from_text(leaf) if has_data(leaf) else _nothing(leaf)
         if leaf.lost:
             return None
         if kind is None:
@@ -164,13 +167,13 @@ class StoredTree:
         self.warn_of_kept(missing + skipped)
         return matches
 
-    def _plan_host(self, index: int, leaf: _core.Leaf, kind: Any, dtype: Any) -> _reading.Read:
+    def _plan_host(self, index: int, leaf: _core.Leaf, kind: Any, dtype: Any) -> reading.Read:
         if kind is bytes or (kind is None and leaf.form is ArrayForm.BYTES):
-            return _reading.host_read(index, leaf, leaf.dtype, ArrayForm.BYTES)
-        if dtype is None or _shardings.key_type(_as_dtype(dtype)):
-            dtype = _values.dtype_named(leaf.dtype)
-        name = _values.dtype_name(np.dtype(dtype), tuple(leaf.path))
-        read = _casting(_reading.host_read(index, leaf, name, ArrayForm.NUMPY), leaf)
+            return reading.host_read(index, leaf, leaf.dtype, ArrayForm.BYTES)
+        if dtype is None or shardings.key_type(_as_dtype(dtype)):
+            dtype = leaf_values.dtype_named(leaf.dtype)
+        name = leaf_values.dtype_name(np.dtype(dtype), tuple(leaf.path))
+        read = _casting(reading.host_read(index, leaf, name, ArrayForm.NUMPY), leaf)
         if kind is np.ndarray:
             return read
         if kind is not None and not issubclass(kind, int | float | complex | np.generic | str):
@@ -183,13 +186,13 @@ class StoredTree:
         convert, make = kind or (lambda number: number), read.make
         return dataclasses.replace(read, make=lambda whole: convert(make(whole).item()))
 
-    def _plan_jax(self, index: int, leaf: _core.Leaf, args: Any, like: Any) -> _reading.Read:
-        dtype = _values.dtype_named(leaf.dtype) if args.dtype is None else _as_dtype(args.dtype)
+    def _plan_jax(self, index: int, leaf: _core.Leaf, args: Any, like: Any) -> reading.Read:
+        dtype = leaf_values.dtype_named(leaf.dtype) if args.dtype is None else _as_dtype(args.dtype)
         key_impl = leaf.key_impl or None
         shape = stored = tuple(leaf.shape)
         if (wanted := getattr(args, "global_shape", None)) is not None:
             shape = tuple(wanted)
-        if key := _shardings.key_type(dtype):
+        if key := shardings.key_type(dtype):
             dtype, key_impl = np.dtype("uint32"), key.impl
         if key_impl and shape == stored[:-1]:
             shape = stored
@@ -261,16 +264,18 @@ def _as_dtype(dtype: Any) -> Any:
 
 @functools.cache
 def _class_of(name: str) -> Any:
-    dtype = _values.dtype_named(name)
+    dtype = leaf_values.dtype_named(name)
     classes = (np.floating, np.integer, np.complexfloating)
     return next((each for each in classes if jax.numpy.issubdtype(dtype, each)), None)
 
 
-def _casting(read: _reading.Read, leaf: _core.Leaf) -> _reading.Read:
+def _casting(read: reading.Read, leaf: _core.Leaf) -> reading.Read:
     """The core casts within a class of types. Orbax also casts between them, as NumPy does."""
     if _class_of(read.dtype) is _class_of(leaf.dtype):
         return read
-    return dataclasses.replace(read, dtype=leaf.dtype, convert_to=_values.dtype_named(read.dtype))
+    return dataclasses.replace(
+        read, dtype=leaf.dtype, convert_to=leaf_values.dtype_named(read.dtype)
+    )
 
 
 def _listed(names: list[Texts]) -> str:

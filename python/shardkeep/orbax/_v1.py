@@ -9,8 +9,10 @@ from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 import jax
 import numpy as np
 
-from shardkeep import _capture, _core, _values
+from shardkeep import _core
 from shardkeep._errors import ArgumentError, NotFoundError
+from shardkeep._saving import capturing
+from shardkeep._trees import leaf_values
 from shardkeep.orbax import _built_in, _futures
 from shardkeep.orbax._errors import InvalidLayoutError, MissingItemError
 from shardkeep.orbax._flat import Texts
@@ -234,7 +236,7 @@ def _load_item(items: _core.Items, name: str, target: Any) -> Any:
             f"the item {name!r} was saved by {_core.printable(items.handlers[name])}. Give the "
             "object to load it into, or name the other items only."
         )
-    with _capture.collector_paused():
+    with capturing.collector_paused():
         return StoredTree(items.open_tree(name)).restore(target, _args_for)
 
 
@@ -278,7 +280,7 @@ def _described(items: _core.Items, name: str) -> Any:
 
 
 def _metadata(items: _core.Items, described: Any) -> CheckpointMetadata:
-    custom = _values.from_json(items.metadata or "{}", "the metadata")
+    custom = leaf_values.from_json(items.metadata or "{}", "the metadata")
     times = (items.started_ns or None, items.committed_ns or None)
     return CheckpointMetadata(as_path(items.url), described, *times, custom)
 

@@ -4,8 +4,8 @@ import dataclasses
 import datetime as dt
 from typing import Any, Self
 
-from shardkeep import _values
-from shardkeep._arguments import step_number
+from shardkeep._arguments.checks import step_number
+from shardkeep._trees import leaf_values
 from shardkeep.orbax import _v1
 from shardkeep.orbax._errors import Lacking, StepAlreadyExistsError, StepNotFoundError, refuse_given
 from shardkeep.orbax._job import as_path, below
@@ -209,7 +209,7 @@ class Checkpointer:
             overwrite=overwrite,
             custom_metadata=custom_metadata,
         )
-        request.metrics = "" if metrics is None else _values.to_json(metrics, "the metrics")
+        request.metrics = "" if metrics is None else leaf_values.to_json(metrics, "the metrics")
         return self._run.save(number, request, metrics)
 
     def _find(self, step: Any) -> Any:

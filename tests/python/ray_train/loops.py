@@ -20,7 +20,8 @@ from ray.train.collective import barrier, broadcast_from_rank_zero
 import shardkeep as sk
 import shardkeep.orbax as ocp
 import shardkeep.ray
-from shardkeep import _distributed, _ray_run
+from shardkeep._jax import distributed
+from shardkeep._ray import run_folder
 
 SHAPE = (12, 6)
 
@@ -65,14 +66,14 @@ def advance(state):
 def die_once_it_has_written(folder):
     """Kills this worker when it has a new data file, and before it tells the others of that."""
     own = f"d/*-{jax.process_index()}-0*"
-    before, put = set(Path(folder).rglob(own)), _distributed._Exchange.put
+    before, put = set(Path(folder).rglob(own)), distributed._Exchange.put
 
     def put_or_die(*arguments):
         if set(Path(folder).rglob(own)) - before:
             os.kill(os.getpid(), signal.SIGKILL)
         put(*arguments)
 
-    _distributed._Exchange.put = put_or_die
+    distributed._Exchange.put = put_or_die
 
 
 def resume(config):
@@ -236,7 +237,7 @@ def _with_mistakes(rank, state):
     refusing = mock.patch.object(ray.train, "report", side_effect=ValueError("refused"))
     with refusing, pytest.raises(ValueError, match="refused"):
         shardkeep.ray.report({}, {"w": 0})
-    assert all(report.wait(60) for report in _ray_run._current._queued)
+    assert all(report.wait(60) for report in run_folder._current._queued)
 
 
 def _with_options(rank, state, big):

@@ -13,7 +13,7 @@ from pyarrow import fs
 
 import shardkeep as sk
 from helpers import assert_same, random_array
-from shardkeep._paths import locate_on
+from shardkeep._storage.locations import locate_on
 
 from .file_systems import Counting
 

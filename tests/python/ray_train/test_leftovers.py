@@ -6,7 +6,7 @@ import pytest
 from pyarrow import fs
 
 import shardkeep as sk
-from shardkeep._ray_run import Run
+from shardkeep._ray.run_folder import Run
 
 
 def named(minute, ending="_shardkeep"):

@@ -1,0 +1,70 @@
+"""Plugs the coordination service of `jax.distributed` into the core."""
+
+import contextlib
+import itertools
+import numbers
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from shardkeep import _core
+from shardkeep._errors import ArgumentError
+from shardkeep._jax import private_api
+
+# All processes make the same collective calls in the same order, so counting them names them.
+_operations = itertools.count()
+
+
+class _Exchange:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def put(self, key: str, value: bytes) -> None:
+        self._client.key_value_set_bytes(key, value, allow_overwrite=True)
+
+    def get(self, key: str, timeout_ms: int) -> bytes | None:
+        try:
+            # The service remembers each wait until its key is set, so polling must not be one.
+            if timeout_ms == 0:
+                return bytes(self._client.key_value_try_get_bytes(key))
+            return bytes(self._client.blocking_key_value_get_bytes(key, timeout_ms))
+        except RuntimeError as error:
+            if str(error).startswith(("DEADLINE_EXCEEDED", "NOT_FOUND")):
+                return None
+            raise
+
+    def get_all(self, directory: str) -> dict[str, bytes]:
+        pairs = self._client.key_value_dir_get_bytes(directory)
+        return {key.rpartition("/")[2]: bytes(value) for key, value in pairs}
+
+    def remove(self, key: str) -> None:
+        self._client.key_value_delete(key)
+
+
+def rank_and_size() -> tuple[int, int]:
+    """This process's index and the number of processes: (0, 1) outside `jax.distributed`."""
+    if private_api.coordination_client() is None:
+        return 0, 1
+    jax = sys.modules["jax"]
+    return jax.process_index(), jax.process_count()
+
+
+def new_group(timeout: float, *, alone: bool = False) -> _core.Group:
+    """The processes of the next collective operation."""
+    if not (isinstance(timeout, numbers.Real) and timeout > 0):
+        raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    rank, size = (0, 1) if alone else rank_and_size()
+    if size == 1:
+        return _core.Group()
+    exchange = _Exchange(private_api.coordination_client())
+    return _core.Group(exchange, rank, size, str(next(_operations)), float(timeout))
+
+
+@contextlib.contextmanager
+def aborting(party: _core.Group | _core.Save) -> Iterator[None]:
+    """Tells the other processes of a failure here, so that they do not wait for this one."""
+    try:
+        yield
+    except BaseException as error:
+        party.abort(f"{type(error).__name__}: {error}")
+        raise

@@ -1,0 +1,113 @@
+"""Reads stored leaves into values, as host arrays or onto devices."""
+
+import dataclasses
+import gc
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shardkeep import _core
+from shardkeep._core import Residence
+from shardkeep._trees import leaf_values
+from shardkeep._trees.leaf_values import HostArray
+
+if TYPE_CHECKING:
+    from shardkeep._jax.assembly import Assembly
+
+BATCH_BYTES: int | None = None  # For tests, in place of the core's size of a batch.
+
+
+@dataclasses.dataclass(slots=True)
+class Read:
+    """One stored array, and how to make a value of it."""
+
+    leaf: int
+    dtype: str
+    shard_shape: tuple[int, ...]
+    make: Callable[[list[HostArray]], Any]  # Gets the shards, or a list of the whole array.
+    shards: _core.Shards | None = None
+    shard_count: int = 1
+    residence: Residence = Residence.HOST
+    assemble: Callable[[], "Assembly"] | None = None  # For shards that do not come all at once.
+    copies_on_cpu: bool = False  # It is transferred, although JAX could adopt the memory.
+    convert_to: np.dtype[Any] | None = None  # A cast that NumPy makes after the read.
+
+
+def host_read(index: int, leaf: _core.Leaf, dtype: str, form: _core.ArrayForm) -> Read:
+    """Reads the whole array into a NumPy array, a scalar or bytes."""
+    return Read(
+        index, dtype, tuple(leaf.shape), lambda whole: leaf_values.from_array(whole[0], form)
+    )
+
+
+def run(
+    checkpoint: _core.Checkpoint, plan: list[Any], only: Callable[[Read], bool] = lambda _: True
+) -> list[Any]:
+    """Replaces each `Read` of the plan by its value. One batch is read while another travels."""
+    values = list(plan)
+    positions = [i for i, read in enumerate(plan) if isinstance(read, Read) and only(read)]
+    reads = [plan[position] for position in positions]
+    loader = checkpoint.loader(
+        [(read.leaf, read.dtype, read.shards, read.residence) for read in reads],
+        BATCH_BYTES,
+        misalign=any(read.copies_on_cpu for read in reads),
+    )
+    assembly = None
+    in_transfer: list[Any] = []
+    release_dropped_memory()
+    with leaf_values.transfers_allowed():
+        while not loader.done:
+            if loader.next_is_oversized:
+                _wait_for(in_transfer)
+            parts = loader.next()
+            _wait_for(in_transfer)
+            for part in parts:
+                read = reads[part.array]
+                hosts = _arrays_in(part, read)
+                if len(hosts) == read.shard_count and not part.piece_shape:
+                    value = read.make(hosts)
+                else:
+                    assembly = assembly or read.assemble()
+                    in_transfer += assembly.add(part, hosts)
+                    if not assembly.is_complete:
+                        continue
+                    value, assembly = assembly.finish(), None
+                values[positions[part.array]] = value
+                if read.residence is not Residence.HOST:
+                    in_transfer.append(value)
+            hosts = []
+        _wait_for(in_transfer)
+    return values
+
+
+def check(checkpoint: _core.Checkpoint, plan: list[Any]) -> None:
+    """Reads and checks all that `run` would, in bounded memory, and keeps nothing."""
+    reads = (read for read in plan if isinstance(read, Read))
+    wanted = [(read.leaf, read.dtype, read.shards, Residence.DEVICE) for read in reads]
+    loader = checkpoint.loader(wanted, BATCH_BYTES, misalign=False)
+    while not loader.done:
+        loader.next()
+
+
+def release_dropped_memory() -> None:
+    """JAX lets go of the host memory behind its dead arrays only when the collector next runs.
+
+    A pass over the youngest generation is enough, and is quick.
+    """
+    gc.collect(0)
+
+
+def _wait_for(in_transfer: list[Any]) -> None:
+    """Afterwards the buffer that they came from is free for another batch."""
+    if in_transfer:
+        while in_transfer:
+            in_transfer.pop().block_until_ready()
+        release_dropped_memory()
+
+
+def _arrays_in(part: _core.LoadedPart, read: Read) -> list[HostArray]:
+    shape, dtype = part.piece_shape or read.shard_shape, leaf_values.dtype_named(read.dtype)
+    memory, stride = part.take_memory(), part.stride
+    arrays = [np.ndarray(shape, dtype, memory, i * stride) for i in range(len(part.shards))]
+    return arrays if read.convert_to is None else [each.astype(read.convert_to) for each in arrays]

@@ -1,0 +1,173 @@
+"""Turns an opened checkpoint into a tree, with or without a target."""
+
+import collections
+import functools
+import logging
+import sys
+from typing import TYPE_CHECKING, Any
+
+from shardkeep import _core
+from shardkeep._core import ArrayForm, LeafKind
+from shardkeep._jax import distributed
+from shardkeep._loading import reading
+from shardkeep._loading.donation import Donation
+from shardkeep._trees import containers, leaf_values
+from shardkeep._trees.flatten import Entry, FlatTree, Path
+
+if TYPE_CHECKING:
+    from shardkeep._loading.placing import Placer
+
+_log = logging.getLogger("shardkeep")
+
+
+class Restorer:
+    """Plans and runs the reads of one load."""
+
+    def __init__(
+        self,
+        checkpoint: _core.Checkpoint,
+        mesh: Any,
+        floating: str | None,
+        donation: Donation | None,
+    ) -> None:
+        """`floating` is the dtype that floating arrays get, in place of any other."""
+        self._floating = floating
+        self._donation = donation
+        self._checkpoint = checkpoint
+        self._leaves = checkpoint.leaves
+        self._mesh = mesh
+        self._rank, self._processes = distributed.rank_and_size()
+
+    @functools.cached_property
+    def _placer(self) -> "Placer":
+        from shardkeep._loading.placing import Placer
+
+        return Placer(self._mesh, self._donation.layouts if self._donation else None)
+
+    def as_saved(self) -> Any:
+        """The tree in the containers that were saved."""
+        if self._mesh is not None:
+            _ = self._placer  # Checks the mesh, even if no leaf needs it.
+        self._warn_of_other_counts()
+        return self._subtree(list(range(len(self._leaves))), depth=0)
+
+    def like(self, like: Any, *, keep_missing: bool, ignore_extra: bool) -> Any:
+        """The tree with the containers, dtypes and shardings of `like`."""
+        flat = FlatTree(like, self._rank, self._json_items(), self._saved_by_others)
+        entries = flat.entries
+        targets, any_arrays = _describe_targets(entries)
+        sources = self._checkpoint.match(targets, any_arrays, keep_missing, ignore_extra)
+        self._checkpoint.check_not_lost([index for index in sources if index is not None])
+        plan = [
+            entry.value if index is None else self._plan_like(index, target, entry.value)
+            for entry, target, index in zip(entries, targets, sources, strict=True)
+        ]
+        self._warn_of_other_counts()
+        if (donation := self._donation) is None:
+            return self._fill(flat, plan)
+
+        kept = [entry for entry, index in zip(entries, sources, strict=True) if index is None]
+        replaced = [entry for entry, i in zip(entries, sources, strict=True) if i is not None]
+        donation.check_can_keep(kept, self._checkpoint.url)
+
+        def finish() -> Any:
+            # Whether integers fit another type shows only when they are read, so they come first.
+            rest = reading.run(self._checkpoint, plan, only=self._may_not_fit)
+            donation.free(replaced, kept)
+            return self._fill(flat, rest)
+
+        if not donation.checks_first:
+            return finish()
+        reading.check(self._checkpoint, plan)
+        donation.finish = finish
+        return None
+
+    def _fill(self, flat: FlatTree, plan: list[Any]) -> Any:
+        values = zip(flat.entries, reading.run(self._checkpoint, plan), strict=True)
+        return flat.rebuild(leaf_values.in_type_of(entry.value, value) for entry, value in values)
+
+    def _may_not_fit(self, read: reading.Read) -> bool:
+        return "int" in read.dtype and read.dtype != self._leaves[read.leaf].dtype
+
+    def _json_items(self) -> set[tuple[str, ...]]:
+        """They are loaded whole, whatever the target has in their place."""
+        items = (leaf.path for leaf in self._leaves if leaf.kind is LeafKind.JSON)
+        return {tuple(key.text for key in path) for path in items}
+
+    def _subtree(self, indices: list[int], depth: int) -> Any:
+        self._checkpoint.check_not_lost(indices)
+        values = reading.run(self._checkpoint, [self._plan_as_saved(index) for index in indices])
+        paths = (self._leaves[index].path[depth:] for index in indices)
+        return containers.assemble(zip(paths, values, strict=True), self._rank, self._processes)
+
+    def _plan_as_saved(self, index: int) -> Any:
+        leaf = self._leaves[index]
+        if leaf.kind is not LeafKind.ARRAY:
+            return leaf_values.from_text(leaf)
+        # On a mesh that spans processes, a value of this one's would pass for a replica.
+        is_own = self._processes > 1 and leaf.per_process_depth is not None
+        if self._mesh is not None and leaf.form is ArrayForm.JAX and not is_own:
+            return self._placer.as_saved(index, leaf, self._cast(leaf))
+        return reading.host_read(index, leaf, self._cast(leaf) or leaf.dtype, leaf.form)
+
+    def _plan_like(self, index: int, target: _core.Leaf, like: Any) -> Any:
+        leaf = self._leaves[index]
+        if leaf.kind is not LeafKind.ARRAY:
+            return leaf_values.from_text(leaf)
+        if target.form is ArrayForm.JAX:
+            # A bare layout takes the stored dtype, and `target` only has a stand-in for it.
+            cast = self._cast(leaf) or (self._cast(target) if hasattr(like, "dtype") else None)
+            return self._placer.like(index, leaf, like, cast)
+        # A Python number holds any value of its class, so nothing needs casting.
+        if target.kind is LeafKind.INTEGER or target.form is ArrayForm.PYTHON_SCALAR:
+            return reading.host_read(index, leaf, leaf.dtype, ArrayForm.PYTHON_SCALAR)
+        return reading.host_read(index, leaf, self._cast(target) or target.dtype, target.form)
+
+    def _cast(self, leaf: _core.Leaf) -> str | None:
+        return self._floating if self._floating and _core.takes_floating_cast(leaf) else None
+
+    @functools.cached_property
+    def _unevenly_saved(self) -> dict[tuple[str, ...], list[int]]:
+        """The leaves of each per-process value that another number of processes saved."""
+        indices = collections.defaultdict(list)
+        ranks = collections.defaultdict(set)
+        for index, leaf in enumerate(self._leaves):
+            if (depth := leaf.per_process_depth) is not None:
+                *place, rank = (key.text for key in leaf.path[: depth + 1])
+                indices[tuple(place)].append(index)
+                ranks[tuple(place)].add(rank)
+        return {place: indices[place] for place in indices if len(ranks[place]) != self._processes}
+
+    def _saved_by_others(self, path: Path) -> tuple[Any, ...] | None:
+        place = tuple(key.text for key in path)
+        if place[:1] == (self._checkpoint.sole_item,) and place not in self._unevenly_saved:
+            place = place[1:]
+        indices = self._unevenly_saved.get(place)
+        return self._subtree(indices, len(place)).saved if indices else None
+
+    def _warn_of_other_counts(self) -> None:
+        if self._unevenly_saved:
+            _log.warning(
+                "%s was saved per process by another number of processes than the %d here. Each "
+                "gets the value of the process with its index, and `.saved` has them all.",
+                _core.printable(", ".join(".".join(place) for place in self._unevenly_saved)),
+                self._processes,
+            )
+
+
+def _describe_targets(entries: list[Entry]) -> tuple[list[_core.Leaf], list[int]]:
+    """The leaves that the entries ask for, and the positions of those that take any array."""
+    targets: list[_core.Leaf] = []
+    any_arrays: list[int] = []
+    if has_jax := sys.modules.get("jax") is not None:
+        from shardkeep._loading import placing
+    for entry in entries:
+        if has_jax and isinstance(entry.value, placing.TARGET_TYPES):
+            if isinstance(entry.value, placing.ONLY_A_LAYOUT):
+                any_arrays.append(len(targets))
+            targets.append(placing.describe(entry.path, entry.value))
+        elif entry.is_opaque:
+            targets.append(_core.Leaf.of_text(entry.path, LeafKind.JSON, ""))
+        else:
+            targets.append(leaf_values.describe(entry)[0])
+    return targets, any_arrays

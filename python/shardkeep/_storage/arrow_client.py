@@ -1,0 +1,204 @@
+"""Checkpoints on a pyarrow file system, which is how Ray names storage."""
+
+import contextlib
+import functools
+import os
+import posixpath
+import re
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from shardkeep import _core
+from shardkeep._errors import ArgumentError
+from shardkeep._storage.object_client import NO_ANSWER, ObjectInfo
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+_SCHEMES = {"s3": "s3", "gcs": "gs"}
+# pyarrow copies whatever it is given to upload, without limit, until it is flushed.
+_PARTS_BETWEEN_FLUSHES = 4
+_MOST_OPEN_FILES = 64
+
+# pyarrow says why a request failed only in the text of an OSError.
+_DENIED = re.compile(
+    "ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT|PERMISSION_DENIED|UNAUTHENTICATED"
+)
+_TRANSIENT = re.compile(
+    "NETWORK_CONNECTION|REQUEST_TIMEOUT|SLOW_DOWN|THROTTLING|INTERNAL_FAILURE|UNAVAILABLE|"
+    r"DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|HTTP status (5\d\d|429)"
+)
+
+
+def url_of(filesystem: Any, path: str) -> str | None:
+    """A path or a URL for the same place, if shardkeep can reach that without pyarrow."""
+    filesystem, path = _unwrap(filesystem, path)
+    if _is_local(filesystem):
+        return os.path.join(os.curdir, path)  # noqa: PTH118 - A name such as "s3:" stays local.
+    scheme = _SCHEMES.get(filesystem.type_name)
+    return scheme and f"{scheme}://{path}"
+
+
+def open_folder(filesystem: Any, path: str, *, writable: bool) -> _core.Location | None:
+    """None for a local folder, which the core writes faster than pyarrow, and syncs."""
+    filesystem, path = _unwrap(filesystem, path)
+    if _is_local(filesystem):
+        return None
+    root, name = posixpath.split(path.rstrip("/"))
+    scheme = _SCHEMES.get(filesystem.type_name, filesystem.type_name)
+    client = ArrowClient(filesystem, root, writable=writable)
+    return _core.open_objects(f"{scheme}://{root}".removesuffix("/"), name, client)
+
+
+def _unwrap(filesystem: Any, path: str) -> tuple[Any, str]:
+    while filesystem.type_name == "subtree":
+        filesystem, path = filesystem.base_fs, filesystem.base_path + path.lstrip("/")
+    return filesystem, path
+
+
+def _fsspec_inside(filesystem: Any) -> Any:
+    handler: Any = getattr(filesystem, "handler", None)
+    return handler.fs if type(handler) is sys.modules["pyarrow.fs"].FSSpecHandler else None
+
+
+def _is_local(filesystem: Any) -> bool:
+    # Not its subclasses, which may do anything.
+    local = getattr(sys.modules.get("fsspec.implementations.local"), "LocalFileSystem", None)
+    return filesystem.type_name == "local" or type(_fsspec_inside(filesystem)) is local
+
+
+class ArrowClient:
+    """An `ObjectClient` whose keys are paths below `root`.
+
+    pyarrow has no conditional write, and need not write a file at once. So this is `writable` only
+    for a folder that has one writer, and no reader until the save is over.
+    """
+
+    def __init__(self, filesystem: Any, root: str, *, writable: bool) -> None:
+        from pyarrow import fs
+
+        self._arrow = fs
+        self._filesystem = filesystem
+        self._fsspec = _fsspec_inside(filesystem)
+        self._root = root
+        self._writable = writable
+        # Opening costs a request. A file that Python implements serves one read at a time, though.
+        kept = 0 if isinstance(filesystem, fs.PyFileSystem) else _MOST_OPEN_FILES
+        self._open_data = functools.lru_cache(kept)(filesystem.open_input_file)
+
+    def head(self, key: str) -> ObjectInfo:
+        self._forget_listings()
+        info = self._filesystem.get_file_info(self._path(key))
+        if not info.is_file:
+            raise FileNotFoundError(key)
+        return key, info.size, info.mtime_ns or 0, f"{info.size} {info.mtime_ns}"
+
+    def listing(self, folder: str, recursive: bool) -> tuple[list[ObjectInfo], list[str]]:
+        # A level at a time: file systems spell the paths that they list in their own ways.
+        self._forget_listings()
+        selector = self._arrow.FileSelector(self._path(folder), allow_not_found=True)
+        objects: list[ObjectInfo] = []
+        folders: list[str] = []
+        with contextlib.suppress(NotADirectoryError):
+            for info in self._filesystem.get_file_info(selector):
+                key = posixpath.join(folder, posixpath.basename(info.path.rstrip("/")))
+                if info.is_file:
+                    objects.append((key, info.size, info.mtime_ns or 0, ""))
+                elif recursive:
+                    objects += self.listing(key, recursive)[0]
+                else:
+                    folders.append(key)
+        return objects, folders
+
+    def get(self, key: str, max_bytes: int) -> "Buffer | None":
+        size = self.head(key)[1]
+        if size > max_bytes:
+            return None
+        with self._filesystem.open_input_stream(self._path(key), compression=None) as file:
+            contents: bytes = file.read()
+        if len(contents) != size:
+            raise ConnectionError("the answer had the wrong length")
+        return contents
+
+    def get_range(self, key: str, offset: int, size: int) -> "Buffer":
+        if self._fsspec is not None:  # Its files would read far ahead.
+            return bytes(self._fsspec.cat_file(self._path(key), start=offset, end=offset + size))
+        file = self._open_data(self._path(key))
+        return bytes(file.read_at(size, offset)) if offset < file.size() else b""
+
+    def put(self, key: str, body: "Buffer", if_version: str | None) -> None:
+        if if_version is not None:
+            version = ""
+            with contextlib.suppress(FileNotFoundError):
+                version = self.head(key)[3]
+            if version != if_version:
+                raise FileExistsError(key)
+        self._write(key, [body])
+
+    def upload(self, key: str, part_bytes: int, next_part: "Callable[[], Buffer | None]") -> None:
+        self._write(key, iter(next_part, None))
+
+    def abort_uploads(self, key: str) -> None:
+        """pyarrow cannot, so `_write` completes an upload that fails, and removes the result."""
+
+    def copy(self, source: str, key: str) -> None:
+        raise NotImplementedError("pyarrow does not say whether a copy is made on the server")
+
+    def delete(self, key: str) -> None:
+        self._check_writable()
+        self.head(key)
+        self._filesystem.delete_file(self._path(key))
+
+    def secrets(self) -> list[str]:
+        return []
+
+    def explain(self, error: BaseException) -> tuple[int, str, str]:
+        text = f"{type(error).__name__}: {error}"
+        if "NO_SUCH_BUCKET" in text:
+            return 404, "NoSuchBucket", text
+        if isinstance(error, FileNotFoundError):
+            return 404, "", text
+        if isinstance(error, NotImplementedError):
+            return 501, "", text
+        if isinstance(error, FileExistsError):
+            return 412, "", text
+        if isinstance(error, PermissionError) or _DENIED.search(text):
+            return 403, "", text
+        may_pass = isinstance(error, ConnectionError | TimeoutError) or _TRANSIENT.search(text)
+        return NO_ANSWER if may_pass else 400, "", text
+
+    def _path(self, key: str) -> str:
+        return posixpath.join(self._root, key) if key else self._root
+
+    def _forget_listings(self) -> None:
+        """fsspec remembers them, and would hide what other workers have written since."""
+        if self._fsspec is not None:
+            self._fsspec.invalidate_cache()
+
+    def _check_writable(self) -> None:
+        if not self._writable:
+            raise ArgumentError("a Ray checkpoint is read-only here. Give its URL instead")
+
+    def _create(self, path: str) -> Any:
+        try:
+            return self._filesystem.open_output_stream(path, compression=None)
+        except FileNotFoundError:
+            # Only now, because in a bucket it would leave an object that stands for the folder.
+            self._filesystem.create_dir(posixpath.dirname(path))
+            return self._filesystem.open_output_stream(path, compression=None)
+
+    def _write(self, key: str, parts: "Iterable[Buffer]") -> None:
+        self._check_writable()
+        file = self._create(self._path(key))
+        try:
+            with file:
+                # No name may hold a part, since the core waits for it to go before making the next.
+                for count, _ in enumerate(map(file.write, parts), 1):
+                    if count % _PARTS_BETWEEN_FLUSHES == 0:
+                        file.flush()
+        except BaseException:
+            # Closing has published what there was.
+            with contextlib.suppress(Exception):
+                self.delete(key)
+            raise

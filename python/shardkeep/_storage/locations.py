@@ -1,0 +1,86 @@
+"""From what a user calls a path to a location in a store."""
+
+import importlib.util
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+from shardkeep import _core
+from shardkeep._errors import ArgumentError, MissingExtraError
+from shardkeep._storage import arrow_client
+
+
+@runtime_checkable
+class RayCheckpoint(Protocol):
+    """A path on a pyarrow file system, as `ray.train.Checkpoint` is."""
+
+    path: str
+    filesystem: Any
+
+
+PathArg: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | RayCheckpoint
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+_CLOUD_MODULES = ("obstore", "botocore", "google", "google.auth", "requests")
+
+
+def locate(
+    path: PathArg | _core.Location, storage_options: StorageOptions = None
+) -> _core.Location:
+    """Resolves `path` now, so that a later change of directory does not move it."""
+    if isinstance(path, _core.Location):
+        return path
+    if isinstance(path, RayCheckpoint):
+        return locate_on(path.filesystem, path.path, storage_options, writable=False)
+    encoded = os.fsencode(path)
+    url = _core.parse_bucket_url(encoded)
+    if url is None:
+        location = _core.open_local(encoded)
+        if storage_options:
+            raise ArgumentError(
+                "storage_options is for s3:// and gs:// paths, but "
+                f"{_core.printable(location.url)} is local"
+            )
+        return location
+    for module in _CLOUD_MODULES:
+        if importlib.util.find_spec(module) is None:
+            raise MissingExtraError(
+                f"{url.scheme}:// paths need {module}: run `pip install 'shardkeep[cloud]'`"
+            )
+    from shardkeep._storage.cloud import open_bucket
+
+    return open_bucket(url, {} if storage_options is None else storage_options)
+
+
+def locate_on(
+    filesystem: Any, path: str, storage_options: StorageOptions, *, writable: bool
+) -> _core.Location:
+    """For a path on a pyarrow file system, whose place `storage_options` take if there are any."""
+    if not storage_options and (
+        folder := arrow_client.open_folder(filesystem, path, writable=writable)
+    ):
+        return folder
+    url = arrow_client.url_of(filesystem, path)
+    if url is None:
+        raise ArgumentError(
+            f"storage_options is for s3:// and gs:// paths, but {_core.printable(path)} is on a "
+            f"file system of the kind {filesystem.type_name}. Give the settings to that."
+        )
+    return locate(url, storage_options)
+
+
+def locate_each(
+    path: PathArg, others: Sequence[PathArg | None], storage_options: StorageOptions
+) -> tuple[_core.Location, list[_core.Location | None]]:
+    """For a call with several paths. The options are for those in buckets, if there are any."""
+
+    def is_remote(each: PathArg | None) -> bool:
+        if isinstance(each, RayCheckpoint):
+            return not locate(each).is_local
+        return each is not None and _core.parse_bucket_url(os.fsencode(each)) is not None
+
+    def resolve(each: PathArg) -> _core.Location:
+        applies = is_remote(each) or not any(map(is_remote, (path, *others)))
+        return locate(each, storage_options if applies else None)
+
+    return resolve(path), [None if each is None else resolve(each) for each in others]
