@@ -9,7 +9,7 @@ import jax
 from bench import disk, workloads
 from bench.contenders import CONTENDERS
 from bench.session import timed
-from tests.python import cluster
+from tests.python.support import cluster
 
 PROCESSES = 4
 

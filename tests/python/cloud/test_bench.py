@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from test_programs import run_python
+from support.programs import run_python
 
 
 @pytest.mark.usefixtures("minio")

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import shardkeep as sk
-from helpers import assert_same, finish_script, start_script
+from support.helpers import assert_same, finish_script, start_script
 
 from . import proxy
 from .trees import QUICK, large, small

@@ -5,8 +5,8 @@ import pytest
 from safetensors.numpy import load
 
 import shardkeep as sk
-from helpers import assert_same
-from racing_exports import RACING_SHARD_SIZES, race_exports
+from support.helpers import assert_same
+from support.racing_exports import RACING_SHARD_SIZES, race_exports
 
 from . import proxy
 from .trees import QUICK, large, manager

@@ -8,7 +8,7 @@ import traceback
 import pytest
 
 import shardkeep as sk
-from helpers import assert_same, run_script
+from support.helpers import assert_same, run_script
 
 from . import proxy
 from .servers import ACCESS_KEY, GCS_TOKEN, SECRET_KEY

@@ -7,7 +7,7 @@ import socket
 import pytest
 
 import shardkeep as sk
-from helpers import assert_same
+from support.helpers import assert_same
 
 from . import proxy, servers
 from .trees import QUICK, large, small

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import shardkeep as sk
-from helpers import assert_same, random_array
+from support.helpers import assert_same, random_array
 
 from .proxy import lost_reply, passed_on, refusal
 

@@ -5,7 +5,7 @@ import pytest
 
 import shardkeep as sk
 import shardkeep.orbax as ocp
-from helpers import assert_same
+from support.helpers import assert_same
 
 TREE = {"w": np.arange(6.0), "step": 3}
 

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 import shardkeep as sk
-from helpers import abstract, assert_same, make_mesh, random_array, random_tree, run_script, shard
+from support.helpers import (
+    abstract,
+    assert_same,
+    make_mesh,
+    random_array,
+    random_tree,
+    run_script,
+    shard,
+)
 
 from .trees import MIB, large, small
 

@@ -9,12 +9,11 @@ import jax
 import numpy as np
 import pytest
 
-import cluster
-import corpus
 import shardkeep as sk
 from cloud import proxy
 from cloud.trees import fill, manager, small
-from helpers import assert_same
+from support import cluster, corpus
+from support.helpers import assert_same
 
 
 def folders(bucket):

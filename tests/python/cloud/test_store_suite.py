@@ -1,6 +1,6 @@
 """The suite that every store must pass, from tests/cpp/store, on the real back ends."""
 
-from helpers import run_script
+from support.helpers import run_script
 
 
 def test_store_suite(bucket):

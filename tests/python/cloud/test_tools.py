@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-import corpus
 import shardkeep as sk
-from command_line import MODULE, run, run_json
-from helpers import assert_same
 from shardkeep.__main__ import main
+from support import corpus
+from support.command_line import MODULE, run, run_json
+from support.helpers import assert_same
 
 from .trees import fill, small
 

@@ -1,7 +1,7 @@
 """What the bucket tests save."""
 
 import shardkeep as sk
-from helpers import random_array
+from support.helpers import random_array
 
 MIB = 1 << 20
 # Few retries and short pauses, so that faults take no time.

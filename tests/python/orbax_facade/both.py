@@ -4,7 +4,7 @@ import jax
 import orbax.checkpoint as stock
 
 import shardkeep.orbax as facade
-from helpers import assert_same
+from support.helpers import assert_same
 
 LIBRARIES = {"stock": stock, "facade": facade}
 _CAUGHT = (FileExistsError, FileNotFoundError, KeyError, ValueError, TypeError)

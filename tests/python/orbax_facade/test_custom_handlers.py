@@ -9,9 +9,9 @@ import pytest
 
 import shardkeep as sk
 import shardkeep.orbax as ocp
-from helpers import assert_same, flip_bit, snapshot
 from orbax_facade.both import plain, stock
 from orbax_facade.handlers import Annotated, Note, Notes, SlowNote
+from support.helpers import assert_same, flip_bit, snapshot
 
 TREE = {"w": np.arange(3.0)}
 

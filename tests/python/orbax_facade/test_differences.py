@@ -13,7 +13,7 @@ import pytest
 
 import shardkeep as sk
 import shardkeep.orbax as ocp
-from helpers import assert_same, file_size_limit, make_mesh, run_script, shard, snapshot
+from support.helpers import assert_same, file_size_limit, make_mesh, run_script, shard, snapshot
 
 LARGE = {"w": np.ones(2**18)}
 

@@ -5,8 +5,8 @@ import datetime as dt
 import numpy as np
 import pytest
 
-from helpers import assert_same, make_mesh, pick, shard
 from orbax_facade.both import LIBRARIES, assert_agree, facade, outcome, plain, stock
+from support.helpers import assert_same, make_mesh, pick, shard
 
 
 def score(metrics):

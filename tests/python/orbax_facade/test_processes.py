@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-import cluster
 import shardkeep as sk
 import shardkeep.orbax as ocp
 from orbax_facade.handlers import Note, SlowNote
+from support import cluster
 
 W = np.arange(16, dtype="float32")
 

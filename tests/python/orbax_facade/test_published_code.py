@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import shardkeep as sk
-from helpers import run_script
+from support.helpers import run_script
 
 PACKAGES = pathlib.Path(sys.prefix, "orbax-users")
 

@@ -10,8 +10,8 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import shardkeep as sk
-from helpers import assert_same, flip_bit, make_mesh, shard
 from orbax_facade.both import LIBRARIES, assert_agree, facade, outcome, plain, stock
+from support.helpers import assert_same, flip_bit, make_mesh, shard
 
 Pair = collections.namedtuple("Pair", "a b")
 

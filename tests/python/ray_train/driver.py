@@ -67,7 +67,9 @@ def main(answers, isolated):
             try:
                 node = {"node_ip_address": "127.0.0.1", **local_ray.NODE}
                 cluster.add_node(num_cpus=3, resources={"slot": 1}, **node)
-                hook = {"worker_process_setup_hook": "cluster._keep_collectives_on_loopback"}
+                hook = {
+                    "worker_process_setup_hook": "support.cluster._keep_collectives_on_loopback"
+                }
                 ray.init(cluster.address, runtime_env=None if isolated else hook)
                 serve(cluster, answers)
             finally:

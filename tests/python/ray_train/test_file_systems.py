@@ -12,8 +12,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 from pyarrow import fs
 
 import shardkeep as sk
-from helpers import assert_same, random_array
 from shardkeep._storage.locations import locate_on
+from support.helpers import assert_same, random_array
 
 from .file_systems import Counting
 

@@ -1,0 +1,1 @@
+"""What holds for every public call: errors, logging, interrupts and pickles."""

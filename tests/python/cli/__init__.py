@@ -1,0 +1,1 @@
+"""The command line itself: its arguments, its output and its exit status."""

@@ -1,0 +1,1 @@
+"""A checkpoint appears whole or not at all, whatever the destination and whoever else writes."""

@@ -1,0 +1,1 @@
+"""Shards on their way between devices and the host."""

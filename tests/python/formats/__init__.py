@@ -1,0 +1,1 @@
+"""Our own format through its versions, Orbax's formats, and safetensors."""

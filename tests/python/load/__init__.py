@@ -1,0 +1,1 @@
+"""Matching a target, selecting, resharding, donating, and noticing damage."""

@@ -1,0 +1,1 @@
+"""Capturing and writing: in the background, incrementally, and at what cost."""

@@ -1,0 +1,1 @@
+"""What several folders of tests share: sample trees, the corpus, and ways to start processes."""

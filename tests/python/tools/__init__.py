@@ -1,0 +1,1 @@
+"""The work of the commands, through Python and through the command line."""
