@@ -10,8 +10,8 @@ from shardkeep._arguments.leaf_selection import Rename, Select
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
 from shardkeep._loading.donation import Donation
 from shardkeep._loading.restoring import Restorer
-from shardkeep._saving.capturing import collector_paused
 from shardkeep._storage.locations import PathArg, StorageOptions, locate
+from shardkeep._trees.collector import collector_paused
 
 # How often a load starts again because its checkpoint was replaced under it.
 _MAX_RESTARTS = 20

@@ -23,12 +23,12 @@ from shardkeep._arguments.checks import (
     step_number,
 )
 from shardkeep._errors import ArgumentError
-from shardkeep._items import DEFAULT_ITEM, capture_items
+from shardkeep._items import DEFAULT_ITEM, add_items
 from shardkeep._jax import distributed
 from shardkeep._load import Attempts, load_from
 from shardkeep._ray import worker_context
 from shardkeep._save import Compression, PendingSave, SaveStats
-from shardkeep._saving import capturing
+from shardkeep._saving.capturing import Capture, SaveRequest, estimate_save, start_save
 from shardkeep._storage.locations import PathArg, StorageOptions, locate
 from shardkeep._trees import leaf_values
 
@@ -215,8 +215,8 @@ class Manager:
         due = self._core.check(number, bool(force))
         if due is _core.Due.NO:
             return False
-        capture = functools.partial(self._capture, items or {DEFAULT_ITEM: tree}, metrics, metadata)
-        pending = PendingSave(self._core.start_save(number, due, capture), started)
+        start = functools.partial(self._start, items or {DEFAULT_ITEM: tree}, metrics, metadata)
+        pending = PendingSave(self._core.start_save(number, due, start), started)
         self._saves.append((number, pending))
         self._warn_if_unranked(metrics)
         if due is _core.Due.PREEMPTED:
@@ -249,7 +249,7 @@ class Manager:
         tree = attempts.result()
         if not self._read_only:
             processes = 1 if self._alone else distributed.rank_and_size()[1]
-            self._core.prepare_to_save(self._save_options, *capturing.forecast(tree, processes))
+            self._core.prepare_to_save(self._save_options, *estimate_save(tree, processes))
         return tree, step
 
     def load(self, step: SupportsIndex | None = None, like: Any = None, **options: Any) -> Any:
@@ -357,22 +357,24 @@ class Manager:
             )
             self._ranked_by = None
 
-    def _capture(
+    def _start(
         self,
         items: Mapping[str, Any],
         metrics: Any,
         metadata: Any,
-        location: _core.Location,
+        destination: _core.Location,
         group: _core.Group,
     ) -> _core.Save:
-        with distributed.aborting(group), capturing.collector_paused():
+        def describe(capture: Capture) -> SaveRequest:
             self._check_is_not_one_of_many(group)
-            return capture_items(items, group).run(
-                location,
+            add_items(capture, items)
+            return SaveRequest(
+                destination,
                 self._save_options,
-                group,
-                metadata=json_object(metadata, "metadata"),
-                metrics=json_object(metrics, "metrics"),
+                json_object(metadata, "metadata"),
+                json_object(metrics, "metrics"),
                 has_items=True,
                 base=self._core.base(),
             )
+
+        return start_save(group, describe)

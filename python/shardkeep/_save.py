@@ -1,9 +1,6 @@
 """`save` and `save_async`."""
 
-import atexit
-import contextlib
 import dataclasses
-import threading
 import time
 from typing import Any, Literal, TypeAlias
 
@@ -11,12 +8,11 @@ from shardkeep import _core
 from shardkeep._arguments.checks import json_object, save_options
 from shardkeep._jax import distributed
 from shardkeep._ray import worker_context
-from shardkeep._saving import capturing
+from shardkeep._saving.capturing import Capture, SaveRequest, start_save
+from shardkeep._saving.exiting import delay_exit_for
 from shardkeep._storage.locations import PathArg, StorageOptions, locate
 
 Compression: TypeAlias = Literal["fast", "small", "zstd"] | None
-
-atexit.register(_core.finish_pending_saves)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,24 +32,13 @@ class SaveStats:
     reused_bytes: int = 0
 
 
-def _delay_exit_for(pending: _core.PendingSave) -> None:
-    """Python waits for a thread before any exit handler, JAX's included, and also in the children
-    of `multiprocessing`, which run none. In an exit handler it is too late for that."""
-    main = threading.main_thread()
-    if main.is_alive() or threading.get_ident() != main.ident:
-        with contextlib.suppress(RuntimeError):  # The interpreter is shutting down.
-            threading.Thread(target=pending.wait_until_done, name="shardkeep", daemon=False).start()
-            return
-    pending.wait_until_done()
-
-
 class PendingSave:
     """A save that has captured its tree and is being written. `save_async` returns one."""
 
     def __init__(self, pending: _core.PendingSave, started: float) -> None:
         self._pending = pending
         self._pause = time.monotonic() - started
-        _delay_exit_for(pending)
+        delay_exit_for(pending)
 
     def wait(self) -> SaveStats:
         """Returns once the checkpoint is durable, or raises the error that stopped it."""
@@ -111,20 +96,8 @@ def save(
     >>> sk.save(path, {"w": np.zeros(3)})
     >>> sk.save(path, {"w": np.ones(3)}, overwrite=True, metadata={"epoch": 2})
     """
-    options = {"compression": compression, "memory_limit": memory_limit}
-    group = distributed.new_group(timeout, alone=alone)
-    _begin(
-        path,
-        storage_options,
-        tree,
-        metadata,
-        group,
-        shared=shared,
-        alone=alone,
-        overwrite=overwrite,
-        background=False,
-        **options,
-    ).finish()
+    arguments = (path, tree, overwrite, compression, metadata, memory_limit, shared)
+    _start(*arguments, alone, timeout, storage_options, background=False).finish()
 
 
 def save_async(
@@ -155,43 +128,37 @@ def save_async(
     {'w': array([1., 1., 1.])}
     """
     started = time.monotonic()
-    options = {"compression": compression, "memory_limit": memory_limit}
-    group = distributed.new_group(timeout, alone=alone)
-    begun = _begin(
-        path,
-        storage_options,
-        tree,
-        metadata,
-        group,
-        shared=shared,
-        alone=alone,
-        overwrite=overwrite,
-        background=True,
-        **options,
-    )
-    return PendingSave(begun.detach(), started)
+    arguments = (path, tree, overwrite, compression, metadata, memory_limit, shared)
+    captured = _start(*arguments, alone, timeout, storage_options, background=True)
+    return PendingSave(captured.detach(), started)
 
 
-def _begin(
+def _start(
     path: PathArg,
-    storage_options: StorageOptions,
     tree: Any,
-    metadata: Any,
-    group: _core.Group,
-    *,
+    overwrite: bool,
+    compression: Compression,
+    metadata: dict[str, Any] | None,
+    memory_limit: int | None,
     shared: bool | None,
     alone: bool,
-    **options: Any,
+    timeout: float,
+    storage_options: StorageOptions,
+    *,
+    background: bool,
 ) -> _core.Save:
-    with distributed.aborting(group), capturing.collector_paused():
+    def describe(capture: Capture) -> SaveRequest:
         if not alone:
             worker_context.check_joined()
-        capture = capturing.Capture(group)
         capture.add_tree(tree)
         destination = locate(path, storage_options)
-        return capture.run(
-            destination,
-            save_options(shared=worker_context.is_shared(shared, destination), **options),
-            group,
-            metadata=json_object(metadata, "metadata"),
+        options = save_options(
+            overwrite=overwrite,
+            compression=compression,
+            memory_limit=memory_limit,
+            background=background,
+            shared=worker_context.is_shared(shared, destination),
         )
+        return SaveRequest(destination, options, json_object(metadata, "metadata"))
+
+    return start_save(distributed.new_group(timeout, alone=alone), describe)

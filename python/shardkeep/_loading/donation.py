@@ -6,8 +6,8 @@ from typing import Any
 
 from shardkeep import _core
 from shardkeep._errors import MismatchError
-from shardkeep._loading import reading
 from shardkeep._trees import leaf_values
+from shardkeep._trees.collector import release_dropped_memory
 from shardkeep._trees.flatten import Entry
 
 
@@ -44,7 +44,7 @@ class Donation:
         for array in doomed:
             if not array.is_deleted():
                 array.delete()
-        reading.release_dropped_memory()
+        release_dropped_memory()
 
 
 def _live_arrays(entries: list[Entry]) -> list[Any]:

@@ -1,7 +1,6 @@
 """Reads stored leaves into values, as host arrays or onto devices."""
 
 import dataclasses
-import gc
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from shardkeep import _core
 from shardkeep._core import Residence
 from shardkeep._trees import leaf_values
+from shardkeep._trees.collector import release_dropped_memory
 from shardkeep._trees.leaf_values import HostArray
 
 if TYPE_CHECKING:
@@ -88,14 +88,6 @@ def check(checkpoint: _core.Checkpoint, plan: list[Any]) -> None:
     loader = checkpoint.loader(wanted, BATCH_BYTES, misalign=False)
     while not loader.done:
         loader.next()
-
-
-def release_dropped_memory() -> None:
-    """JAX lets go of the host memory behind its dead arrays only when the collector next runs.
-
-    A pass over the youngest generation is enough, and is quick.
-    """
-    gc.collect(0)
 
 
 def _wait_for(in_transfer: list[Any]) -> None:

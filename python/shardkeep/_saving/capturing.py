@@ -1,10 +1,19 @@
-"""Describes a tree to the core, and hands over its elements."""
+"""Starts a save. `save`, `Manager` and `shardkeep.orbax` all do that through `start_save`.
 
-import contextlib
+To capture a tree is to hand the core all its elements, after which the program may change it.
+
+1. The caller adds its trees to a `Capture`, which describes each leaf to the core. A leaf that
+   cannot be saved is refused here, before anything is written.
+2. The core begins the save: the processes compare their trees, and process 0 claims the folder.
+3. The core asks for the shards of JAX's arrays a few at a time. Those for one round are fetched
+   while it copies those of the round before.
+4. The caller gets the core's `Save`, and finishes it now or detaches it into the background.
+"""
+
+import dataclasses
 import functools
-import gc
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +22,7 @@ from shardkeep import _core
 from shardkeep._errors import LeafTypeError
 from shardkeep._jax.distributed import aborting
 from shardkeep._trees import leaf_values
+from shardkeep._trees.collector import collector_paused
 from shardkeep._trees.flatten import Entry, FlatTree
 
 if TYPE_CHECKING:
@@ -21,23 +31,49 @@ if TYPE_CHECKING:
     from shardkeep._jax.fetching import Fetcher
 
 
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """An object for each shard would set off full collections that find nothing to free."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+@dataclasses.dataclass(frozen=True)
+class SaveRequest:
+    """All that a save needs apart from its leaves.
+
+    Attributes:
+        destination: The checkpoint's folder.
+        options: How to write it.
+        metadata: JSON text, or "" for none.
+        metrics: Likewise.
+        has_items: Whether each top key of the leaves names an item, with a folder of its own.
+        base: For an incremental save, the step whose unchanged files it shares.
+        orbax_styles: For `shardkeep.orbax`, how each item is stored.
+        among_others: With those, whether the folder may hold other files.
+    """
+
+    destination: _core.Location
+    options: _core.SaveOptions
+    metadata: str
+    metrics: str = ""
+    has_items: bool = False
+    base: _core.BaseStep | None = None
+    orbax_styles: dict[str, _core.ItemStyle] | None = None
+    among_others: bool = False
+
+
+def start_save(group: _core.Group, describe: Callable[["Capture"], SaveRequest]) -> _core.Save:
+    """Collective: begins a save and captures every element. The caller finishes or detaches it.
+
+    `describe` adds the leaves, and says where they go. It is a callback so that an error in it,
+    such as a bad argument on one process, reaches the others, who would otherwise wait in vain.
+
+    Every transfer has ended on return, so the arrays may then be changed or donated.
+    """
+    with aborting(group), collector_paused():
+        capture = Capture(group)
+        return capture._run(describe(capture), group)
 
 
 class Capture:
     """The leaves of one save. Adding them names any that cannot be saved, and writes nothing."""
 
     def __init__(self, group: _core.Group) -> None:
-        self._rank, self._processes = group.rank, group.size
+        self._rank, self.processes = group.rank, group.size
         self._input = _core.SaveInput()
         self._sources = _core.Sources()
         # JAX's arrays by their leaves: those that the processes share, and those that each has.
@@ -50,51 +86,48 @@ class Capture:
 
         return Fetcher()
 
-    def add_tree(self, tree: Any) -> None:
-        """Adds every leaf of a tree."""
-        FlatTree(tree, self._rank, sort_keys=self._processes > 1, on_entry=self.add)
+    def add_tree(self, tree: Any, edit: Callable[[list[Entry]], None] | None = None) -> None:
+        """Adds every leaf of a tree. `edit` sees them all first, and may change their values."""
+        on_entry = None if edit else self._add
+        flat = FlatTree(tree, self._rank, sort_keys=self.processes > 1, on_entry=on_entry)
+        if edit:
+            edit(flat.entries)
+            for entry in flat.entries:
+                self._add(entry)
 
-    def add(self, entry: Entry) -> None:
-        """Adds one entry of a flattened tree."""
+    def add_json(self, item: str | None, text: str) -> None:
+        """Adds an item that is one JSON file. None is the only item of a checkpoint."""
+        (entry,) = FlatTree(None if item is None else {item: None}, self._rank).entries
+        self._add_on_host(_core.Leaf.of_text(entry.path, _core.LeafKind.JSON, text))
+
+    def _add(self, entry: Entry) -> None:
         if not leaf_values.is_jax_array(entry.value):
-            self.add_leaf(*leaf_values.describe(entry))
+            self._add_on_host(*leaf_values.describe(entry))
             return
-        leaf, data, is_local = self._fetcher.describe(entry.path, entry.value, self._processes)
+        leaf, data, is_local = self._fetcher.describe(entry.path, entry.value, self.processes)
         if is_local:
             self._local[self._input.add(leaf, None)] = data
         else:
-            placement = self._fetcher.placement(data, alone=self._processes == 1)
+            placement = self._fetcher.placement(data, alone=self.processes == 1)
             self._shared[self._input.add(leaf, placement)] = data
 
-    def add_leaf(self, leaf: _core.Leaf, elements: leaf_values.HostArray | None = None) -> None:
+    def _add_on_host(self, leaf: _core.Leaf, elements: leaf_values.HostArray | None = None) -> None:
         """Adds a leaf that every process has in full."""
         index = self._input.add(leaf, None)
         if elements is not None:
             self._sources.add(index, (0,) * elements.ndim, elements)
 
-    def run(
-        self,
-        location: _core.Location,
-        options: _core.SaveOptions,
-        group: _core.Group,
-        *,
-        metadata: str,
-        metrics: str = "",
-        has_items: bool = False,
-        base: _core.BaseStep | None = None,
-        adjust: Callable[[_core.SaveInput], None] = lambda _: None,
-    ) -> _core.Save:
-        """Begins the save and captures every element. The caller finishes or detaches it.
-
-        Every transfer has ended on return, so the arrays may then be donated.
-        """
-        self._input.complete(metadata, metrics, has_items, base)
-        adjust(self._input)
+    def _run(self, request: SaveRequest, group: _core.Group) -> _core.Save:
+        self._input.complete(request.metadata, request.metrics, request.has_items, request.base)
+        if request.orbax_styles is not None:
+            self._input.follow_orbax(request.orbax_styles, request.among_others)
         try:
             with leaf_values.transfers_allowed():
                 if self._local:
                     self._fetcher.add_whole(self._local, self._sources)
-                save = _core.Save.begin(location, self._input, self._sources, options, group)
+                save = _core.Save.begin(
+                    request.destination, self._input, self._sources, request.options, group
+                )
                 with aborting(save):
                     for step in map(save.step, range(save.steps)):
                         save.capture(self._sources, step, self._fetch(step))
@@ -111,18 +144,19 @@ class Capture:
         return self._fetcher.take(step.arriving)
 
 
-def forecast(tree: Any, processes: int) -> tuple[int, bool]:
-    """For a save of `tree`, or of the arrays that it stands for: about how many bytes this process
-    will write, and whether some must be transferred."""
+def estimate_save(tree: Any, processes: int) -> tuple[int, bool]:
+    """About how many bytes this process would write to save `tree`, and whether some of them would
+    have to be transferred from devices. The tree may be a target, with no elements yet."""
     try:
         entries = FlatTree(tree, 0).entries
     except LeafTypeError:
         return 0, False  # The save will say what is wrong.
     jax = sys.modules.get("jax")
     of_jax = () if jax is None else (jax.Array, jax.ShapeDtypeStruct)
+    array_types: Any = (np.ndarray, *of_jax)
     size = 0
     for entry in entries:
-        if isinstance(entry.value, (np.ndarray, *of_jax)):
+        if isinstance(entry.value, array_types):
             is_own = any(key.parent.kind is _core.ContainerKind.PER_PROCESS for key in entry.path)
             size += entry.value.size * entry.value.dtype.itemsize // (1 if is_own else processes)
     if not any(isinstance(entry.value, of_jax) for entry in entries):

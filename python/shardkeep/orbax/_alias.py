@@ -6,7 +6,7 @@ import importlib.util
 import pkgutil
 import sys
 
-from shardkeep._errors import Error
+from shardkeep._backend import Error
 
 _OURS, _THEIRS = "shardkeep.orbax", "orbax.checkpoint"
 

@@ -5,9 +5,7 @@ import dataclasses
 import logging
 from typing import Any, ClassVar
 
-from shardkeep import _core
-from shardkeep._errors import ArgumentError
-from shardkeep._storage.locations import locate
+from shardkeep._backend import ArgumentError, Items, ItemStyle, open_items
 from shardkeep.orbax import _futures, _registry
 from shardkeep.orbax._job import Job, below, handler_path
 from shardkeep.orbax._registry import AsyncCheckpointHandler, CheckpointArgs
@@ -45,9 +43,9 @@ class BuiltInHandler(AsyncCheckpointHandler):
     def _items(self, args: Any) -> dict[str, Item]: ...
 
     @abc.abstractmethod
-    def _restore(self, items: _core.Items, name: str, args: Any) -> Any: ...
+    def _restore(self, items: Items, name: str, args: Any) -> Any: ...
 
-    def _metadata(self, items: _core.Items, name: str) -> Any:
+    def _metadata(self, items: Items, name: str) -> Any:
         return None
 
     @classmethod
@@ -80,11 +78,6 @@ class BuiltInHandler(AsyncCheckpointHandler):
     def metadata(self, directory: Any) -> Any:
         """Describes the item in `directory`."""
         return self._metadata(open_items(directory), "")
-
-
-def open_items(path: Any) -> _core.Items:
-    """Opens a step, or a checkpoint that was saved on its own."""
-    return _core.Items.open(locate(path))
 
 
 def _inherits(handler: Any, *methods: str) -> bool:
@@ -155,11 +148,11 @@ def items_of(handler: Any, args: Any, *, asynchronous: bool) -> dict[str, Item]:
         _call(handler.save, folder, args)
         return None
 
-    style = _core.ItemStyle(_registry.typestr_of(handler), custom=True)
+    style = ItemStyle(_registry.typestr_of(handler), custom=True)
     return {"": Item(style, write=write, finalize=getattr(handler, "finalize", None))}
 
 
-def restore_with(handler: Any, items: _core.Items, name: str, args: Any) -> Any:
+def restore_with(handler: Any, items: Items, name: str, args: Any) -> Any:
     """Reads one item. Files that a custom handler wrote are checked before it sees them."""
     items.check_files(name)
     if _inherits(handler, "restore"):
@@ -167,7 +160,7 @@ def restore_with(handler: Any, items: _core.Items, name: str, args: Any) -> Any:
     return _call(handler.restore, handler_path(below(items.url, name)), args)
 
 
-def metadata_with(handler: Any, items: _core.Items, name: str) -> Any:
+def metadata_with(handler: Any, items: Items, name: str) -> Any:
     """Describes one item, if its handler can."""
     if _inherits(handler, "metadata"):
         return handler._metadata(items, name)

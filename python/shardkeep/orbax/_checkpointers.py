@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, Self
 
+from shardkeep._backend import open_items
 from shardkeep.orbax import _built_in
 from shardkeep.orbax._errors import Lacking
 from shardkeep.orbax._handlers import (
@@ -73,11 +74,11 @@ class Checkpointer:
     def restore(self, directory: Any, *args: Any, **kwargs: Any) -> Any:
         """Restores by `args=`, or by the target and the handler's options."""
         given = _built_in.as_args(self._handler, args, kwargs, for_save=False)
-        return _built_in.restore_with(self._handler, _built_in.open_items(directory), "", given)
+        return _built_in.restore_with(self._handler, open_items(directory), "", given)
 
     def metadata(self, directory: Any) -> StepMetadata:
         """Describes a checkpoint. The result has `item_metadata`, and can be indexed like it."""
-        items = _built_in.open_items(directory)
+        items = open_items(directory)
         described = _built_in.metadata_with(self._handler, items, "")
         return described if isinstance(described, StepMetadata) else step_metadata(items, described)
 

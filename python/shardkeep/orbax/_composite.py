@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shardkeep import _core
-from shardkeep._errors import ArgumentError, NotFoundError
+from shardkeep._backend import ArgumentError, Items, NotFoundError, open_items, printable
 from shardkeep.orbax import _built_in, _registry
 from shardkeep.orbax._built_in import BuiltInHandler
 from shardkeep.orbax._errors import MissingItemError, unsupported
@@ -74,7 +73,7 @@ class CompositeCheckpointHandler(BuiltInHandler):
             self._made[name, kind] = kind()
         return self._made[name, kind]
 
-    def _handler_of_stored(self, items: _core.Items, name: str) -> Any:
+    def _handler_of_stored(self, items: Items, name: str) -> Any:
         """None if there is no telling."""
         if bound := self._bound(name):
             return bound
@@ -88,7 +87,7 @@ class CompositeCheckpointHandler(BuiltInHandler):
         general = (each for (item, _), each in self._registered.items() if item is None)
         return next((each for each in general if type(each) is kind), None) or kind()
 
-    def _older_args(self, name: str, value: Any, kwargs: Any, stored: _core.Items | None) -> Any:
+    def _older_args(self, name: str, value: Any, kwargs: Any, stored: Items | None) -> Any:
         """The `CheckpointArgs` that a manager's `items` and `save_kwargs` mean."""
         handler = self._bound(name) or (stored and self._handler_of_stored(stored, name))
         if handler is None:
@@ -116,18 +115,18 @@ class CompositeCheckpointHandler(BuiltInHandler):
             items[name] = own[""]
         return items
 
-    def _restore(self, items: _core.Items, name: str, args: Any) -> "Composite":
+    def _restore(self, items: Items, name: str, args: Any) -> "Composite":
         if name:
-            items = _built_in.open_items(below(items.url, name))
+            items = open_items(below(items.url, name))
         wanted = dict(_checked(args).items()) or dict.fromkeys(filter(None, items.handlers))
         return Composite(**{k: self._restore_item(items, k, v) for k, v in sorted(wanted.items())})
 
-    def _restore_item(self, items: _core.Items, name: str, args: Any) -> Any:
+    def _restore_item(self, items: Items, name: str, args: Any) -> Any:
         if name not in items.handlers and args is not None and (added := _added(items, name)):
             return _built_in.restore_with(self._handler_for(name, args), added, "", args)
         if name not in items.handlers:
             raise MissingItemError(
-                f"{_core.printable(items.url)} has no item {name!r}. It has "
+                f"{printable(items.url)} has no item {name!r}. It has "
                 f"{[each for each in items.handlers if each] or 'a single tree'}."
             )
         if args is not None:
@@ -136,14 +135,14 @@ class CompositeCheckpointHandler(BuiltInHandler):
             args = _default_args(handler, name)
         else:
             raise ArgumentError(
-                f"the item {name!r} was saved by {_core.printable(items.handlers[name]) or '?'}, "
+                f"the item {name!r} was saved by {printable(items.handlers[name]) or '?'}, "
                 "which is not registered here. Import it, or name the items to restore in `args`."
             )
         return _built_in.restore_with(handler, items, name, args)
 
-    def _metadata(self, items: _core.Items, name: str) -> StepMetadata:
+    def _metadata(self, items: Items, name: str) -> StepMetadata:
         if name:
-            items = _built_in.open_items(below(items.url, name))
+            items = open_items(below(items.url, name))
         described = {}
         for item in filter(None, items.handlers):
             handler = self._handler_of_stored(items, item)
@@ -206,10 +205,10 @@ def _checked(args: Any) -> Any:
     return args
 
 
-def _added(items: _core.Items, name: str) -> _core.Items | None:
+def _added(items: Items, name: str) -> Items | None:
     """What a checkpointer has saved into a step's folder, after the step."""
     try:
-        added = _built_in.open_items(below(items.url, name))
+        added = open_items(below(items.url, name))
     except NotFoundError:
         return None
     return added if "" in added.handlers else None

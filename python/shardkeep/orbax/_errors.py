@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
-from shardkeep._errors import Error, ExistsError, NotFoundError
+from shardkeep._backend import Error, ExistsError, NotFoundError
 
 _TYPES = "Convert such leaves to arrays, or save them as an item with a CheckpointHandler."
 _PROTO = "Save the message's bytes as a leaf, or write a CheckpointHandler."

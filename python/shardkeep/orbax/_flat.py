@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from shardkeep import _core
-from shardkeep._trees.flatten import Entry, FlatTree
+from shardkeep._backend import Entry, FlatTree, Key, KeyType
 from shardkeep.orbax._metadata import unwrapped
 
 Texts: TypeAlias = tuple[str, ...]
 
 
-def texts_of(path: Iterable[_core.Key]) -> Texts:
+def texts_of(path: Iterable[Key]) -> Texts:
     """A path without the kinds of its containers and keys."""
     return tuple([key.text for key in path])
 
@@ -94,7 +93,7 @@ class _Branch(dict[str, Any]):
     is_list = False
 
 
-def plain_tree(leaves: Iterable[tuple[Sequence[_core.Key], Any]]) -> Any:
+def plain_tree(leaves: Iterable[tuple[Sequence[Key], Any]]) -> Any:
     """Lists where there were sequences, and elsewhere dicts with sorted strings for keys."""
     top = _Branch()
     for path, value in leaves:
@@ -102,7 +101,7 @@ def plain_tree(leaves: Iterable[tuple[Sequence[_core.Key], Any]]) -> Any:
         for key in path:
             if not isinstance(node.get(name), _Branch):
                 node[name] = _Branch()
-                node[name].is_list = key.type is _core.KeyType.INDEX
+                node[name].is_list = key.type is KeyType.INDEX
             node, name = node[name], key.text
         node[name] = value
     return _finished(top.get("", {}))

@@ -7,17 +7,26 @@ from typing import Any
 import jax
 import numpy as np
 
-from shardkeep import _core
-from shardkeep._errors import ArgumentError, LeafTypeError, MismatchError
-from shardkeep._jax import distributed
-from shardkeep._saving import capturing
-from shardkeep._trees import leaf_values
-from shardkeep._trees.flatten import Entry
+from shardkeep._backend import (
+    ArgumentError,
+    ArrayForm,
+    Entry,
+    Items,
+    ItemStyle,
+    Leaf,
+    LeafTypeError,
+    MismatchError,
+    collector_paused,
+    from_json,
+    printable,
+    shown,
+    to_json,
+)
 from shardkeep.orbax import _futures
 from shardkeep.orbax._built_in import BuiltInHandler, as_args
 from shardkeep.orbax._errors import refuse_given
 from shardkeep.orbax._flat import args_by_keys, holds_nothing, to_flat_dict
-from shardkeep.orbax._job import Job, below, handler_path
+from shardkeep.orbax._job import Job, below, handler_path, process_index
 from shardkeep.orbax._leaf_args import ArrayRestoreArgs, args_like, layout_of
 from shardkeep.orbax._metadata import TreeMetadata, unwrapped
 from shardkeep.orbax._options import MultiprocessingOptions
@@ -47,7 +56,7 @@ class _TreeHandler(BuiltInHandler):
         self._memory_limit = int(min(limits) * _GB) if limits else None
         self._job = Job.of(processes)
         chunk_files = ocdbt is not None and not ocdbt
-        self._style = _core.ItemStyle(
+        self._style = ItemStyle(
             self._own_class().typestr(),
             # Whoever asks Orbax for plain folders gets Zarr v2, unless they say otherwise.
             zarr2=chunk_files if zarr3 is None else not zarr3,
@@ -68,10 +77,10 @@ class _TreeHandler(BuiltInHandler):
         )
         return {"": item}
 
-    def _restore(self, items: _core.Items, name: str, args: Any) -> Any:
+    def _restore(self, items: Items, name: str, args: Any) -> Any:
         _check_args(self, args, "restore", "strict", "transforms")
-        with capturing.collector_paused():
-            tree = StoredTree(items.open_tree(name), getattr(args, "fallback_sharding", None))
+        with collector_paused():
+            tree = StoredTree(items, name, getattr(args, "fallback_sharding", None))
             item = unwrapped(args.item)
             if hasattr(args, "strict"):
                 how = {"strict": args.strict, "layouts": args.support_layout}
@@ -85,8 +94,8 @@ class _TreeHandler(BuiltInHandler):
                 return restore_transformed(tree, item, args)
             return restore_by_args(tree, item, args.restore_args, partial=args.partial_restore)
 
-    def _metadata(self, items: _core.Items, name: str) -> TreeMetadata:
-        return StoredTree(items.open_tree(name)).metadata(below(items.url, name))
+    def _metadata(self, items: Items, name: str) -> TreeMetadata:
+        return StoredTree(items, name).metadata(below(items.url, name))
 
 
 def _check_args(handler: _TreeHandler, args: Any, verb: str, *any_of: str) -> None:
@@ -106,21 +115,19 @@ def restore_by_args(tree: StoredTree, item: Any, restore_args: Any, *, partial: 
         strays -= to_flat_dict(item, keep_empty_nodes=True).keys()
     if strays and not partial:
         raise MismatchError(
-            f"`restore_args` has {_core.printable('.'.join(min(strays))) or 'one value'}, where "
+            f"`restore_args` has {printable('.'.join(min(strays))) or 'one value'}, where "
             "the tree has no leaf. Give it the same structure as the tree."
         )
     return tree.restore(item, lambda name, _value, _leaf: given.get(name), partial=partial)
 
 
-def args_for_target(
-    value: Any, leaf: _core.Leaf, *, strict: bool = True, layouts: bool = False
-) -> Any:
+def args_for_target(value: Any, leaf: Leaf, *, strict: bool = True, layouts: bool = False) -> Any:
     """Gives a stored leaf the class, dtype and sharding of its value in a target, if it has one."""
     if value is None:
         return None
     sharding = layout_of(value, with_format=layouts)
     is_open = sharding is None and isinstance(value, jax.ShapeDtypeStruct)
-    if is_open and leaf.form is _core.ArrayForm.JAX:
+    if is_open and leaf.form is ArrayForm.JAX:
         return ArrayRestoreArgs(dtype=value.dtype, global_shape=value.shape, strict=strict)
     return args_like(value, sharding, strict=strict)
 
@@ -225,7 +232,7 @@ def _standard_leaf(entry: Entry) -> Any:
     if hasattr(value, "__array__"):
         return np.asarray(value)
     raise ArgumentError(
-        f"{_core.shown(entry.path)} is of type {_core.printable(type(value).__qualname__)}, and "
+        f"{shown(entry.path)} is of type {printable(type(value).__qualname__)}, and "
         "StandardSave takes only arrays and numbers. Use PyTreeSave."
     )
 
@@ -248,14 +255,14 @@ class ArrayCheckpointHandler(_TreeHandler):
             raise LeafTypeError(f"ArraySave takes an array or a number, not {type(args.item)}")
         return {"": Item(self._style, {self._key: args.item}, {self._key: args.save_args})}
 
-    def _restore(self, items: _core.Items, name: str, args: Any) -> Any:
-        tree = StoredTree(items.open_tree(name))
+    def _restore(self, items: Items, name: str, args: Any) -> Any:
+        tree = StoredTree(items, name)
         if len(tree.leaves) != 1:
-            where = _core.printable(below(items.url, name))
+            where = printable(below(items.url, name))
             raise MismatchError(f"{where} holds a tree, and not one array. Use PyTreeRestore.")
         return tree.read([tree.plan(0, args.restore_args, args.item)])[0]
 
-    def _metadata(self, items: _core.Items, name: str) -> Any:
+    def _metadata(self, items: Items, name: str) -> Any:
         return None
 
 
@@ -278,19 +285,19 @@ class JsonCheckpointHandler(BuiltInHandler):
         return cls(getattr(real, "_filename", None))
 
     def _items(self, args: Any) -> dict[str, Item]:
-        style = _core.ItemStyle(JsonCheckpointHandler.typestr(), self._filename)
-        return {"": Item(style, json=leaf_values.to_json(args.item, "this item"))}
+        style = ItemStyle(JsonCheckpointHandler.typestr(), self._filename)
+        return {"": Item(style, json=to_json(args.item, "this item"))}
 
-    def _restore(self, items: _core.Items, name: str, args: Any) -> Any:
+    def _restore(self, items: Items, name: str, args: Any) -> Any:
         text = items.metrics if name == "metrics" else ""
-        where = _core.printable(below(items.url, name))
+        where = printable(below(items.url, name))
         # An empty file is damage, and must not pass for null.
-        return leaf_values.from_json(text or items.read_json(name, self._filename) or " ", where)
+        return from_json(text or items.read_json(name, self._filename) or " ", where)
 
     def save(self, directory: Any, *args: Any, **kwargs: Any) -> None:
         """Writes just the file, so that several can share a folder."""
         text = self._items(as_args(JsonCheckpointHandler, args, kwargs, for_save=True))[""].json
-        if self._job.alone or self._job.private or distributed.rank_and_size()[0] == 0:
+        if self._job.alone or self._job.private or process_index() == 0:
             (handler_path(str(directory)) / self._filename).write_text(text)
 
     async def async_save(self, directory: Any, *args: Any, **kwargs: Any) -> list[_futures.Future]:

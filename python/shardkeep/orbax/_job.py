@@ -2,30 +2,23 @@
 
 import dataclasses
 import importlib.util
-import json
 import logging
 import pathlib
 import time
-from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from collections.abc import Collection
+from typing import Any
 
-from shardkeep import _core
-from shardkeep._errors import MissingExtraError
-from shardkeep._jax import distributed
-from shardkeep._ray import worker_context
+from shardkeep._backend import MissingExtraError, Processes, printable, rank_and_size
 from shardkeep.orbax._errors import refuse_given, unsupported
 from shardkeep.orbax._options import AsyncOptions, MultiprocessingOptions
 
 _log = logging.getLogger("shardkeep")
-_T = TypeVar("_T")
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class Job(Processes):
     """What Orbax's options say of the processes."""
 
-    alone: bool = False
-    private: bool = False
     timeout: float = AsyncOptions.timeout_secs
 
     @classmethod
@@ -40,7 +33,7 @@ class Job:
         active, primary = options.active_processes, options.primary_host
         alone = False
         if active is not None:
-            rank, size = distributed.rank_and_size()
+            rank, size = rank_and_size()
             alone = set(active) == {rank}
             if not alone and set(active) != set(range(size)):
                 unsupported(
@@ -50,51 +43,15 @@ class Job:
             unsupported(f"primary_host={primary}", "Process 0 commits; pass 0, or None.")
         return cls(alone, primary is None, waits.timeout_secs)
 
-    def new_group(self) -> _core.Group:
-        """The processes of the next collective operation."""
-        return distributed.new_group(self.timeout, alone=self.alone)
-
-    def decide(
-        self, phase: str, decision: Callable[[], _T], first: Callable[[], object] = lambda: None
-    ) -> _T:
-        """Collective: every process runs `first`, and gets process 0's `decision` through JSON."""
-        group = self.new_group()
-        with distributed.aborting(group):
-            first()
-            if group.size == 1:
-                return decision()
-            text = json.dumps(decision()) if group.rank == 0 else ""
-        decided: _T = json.loads(group.broadcast(phase, text))
-        return decided
-
-    def check_may_save(self) -> None:
-        """Refuses a worker of Ray Train whose save would overwrite another's."""
-        if not self.alone:
-            worker_context.check_joined()
-
-    def shares(self, location: _core.Location) -> bool:
-        """Collective: whether the processes write into one folder, and not each into its own."""
-        if self.private or not worker_context.is_shared(None, location):
-            return False
-        group = self.new_group()
-        same = group.all_have("comparing the paths", ascii(location.url))
-        if not same and group.rank == 0:
-            _log.warning(
-                "the processes were given different paths, so each saves its part into its own. "
-                "The checkpoint is the union of those folders; process 0 has %s.",
-                _core.printable(location.url),
-            )
-        return same
-
 
 def process_index() -> int:
     """This process's index."""
-    return distributed.rank_and_size()[0]
+    return rank_and_size()[0]
 
 
 def process_count() -> int:
     """The number of processes."""
-    return distributed.rank_and_size()[1]
+    return rank_and_size()[1]
 
 
 def is_primary_host(primary_host: int | None) -> bool:
@@ -108,7 +65,7 @@ def sync_global_processes(
     """Returns once every process has called it. Call it from the thread that saves."""
     waits = AsyncOptions(timeout) if timeout else None
     job = Job.of(MultiprocessingOptions(None, processes), waits)
-    job.decide(f"meeting at {_core.printable(name)}", lambda: None)
+    job.decide(f"meeting at {printable(name)}", lambda: None)
 
 
 def record_saved_duration(checkpoint_start_time: float) -> None:
@@ -128,7 +85,7 @@ def handler_path(url: str) -> Any:
     path = as_path(url)
     if isinstance(path, str):
         raise MissingExtraError(
-            f"a custom handler needs etils to reach {_core.printable(url)}: run "
+            f"a custom handler needs etils to reach {printable(url)}: run "
             "`pip install 'etils[epath]'`, and install gcsfs or s3fs"
         )
     return path

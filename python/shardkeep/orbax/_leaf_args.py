@@ -7,9 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from shardkeep._errors import ArgumentError
-from shardkeep._jax import shardings
-from shardkeep._saving import capturing
+from shardkeep._backend import ArgumentError, collector_paused, key_type
 from shardkeep.orbax._metadata import (
     ArrayMetadata,
     ScalarMetadata,
@@ -75,7 +73,7 @@ def args_like(
     if isinstance(value, ScalarMetadata):
         return RestoreArgs(type(np.zeros((), value.dtype).item()), value.dtype)
     if isinstance(value, (jax.ShapeDtypeStruct, jax.Array, ArrayMetadata)):
-        is_key = shardings.key_type(value.dtype) is not None
+        is_key = key_type(value.dtype) is not None
         if sharding is None and not is_key and not isinstance(value, jax.Array):
             return RestoreArgs(np.ndarray, value.dtype)
         shape = value.shape if set_shape else None
@@ -108,7 +106,7 @@ def construct_restore_args(
     tree = unwrapped(target)
     if sharding_tree is None:
         sharding_tree = jax.tree.map(lambda x: layout_of(x, with_format=support_layout), tree)
-    with capturing.collector_paused():
+    with collector_paused():
         like = functools.partial(args_like, strict=strict, set_shape=set_global_shape)
         args = jax.tree.map(like, tree, unwrapped(sharding_tree))
     return args if tree is target else TreeMetadata(args, target.custom_metadata)
@@ -120,7 +118,7 @@ def to_shape_dtype_struct(
     """The shape, dtype and sharding of an array or of its metadata. A number stays a number."""
     if isinstance(arr, int | float | np.number):
         return arr if scalar_dtype is None else scalar_dtype(arr)
-    if isinstance(arr, jax.Array) and shardings.key_type(arr.dtype):
+    if isinstance(arr, jax.Array) and key_type(arr.dtype):
         arr = jax.random.key_data(arr)
     if not hasattr(arr, "shape"):
         raise ArgumentError(f"a value of type {type(arr).__qualname__} has no shape")

@@ -5,21 +5,28 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, SupportsIndex
 
-from shardkeep import _core
-from shardkeep._arguments.checks import step_number
-from shardkeep._errors import ArgumentError, NotFoundError
-from shardkeep._items import DEFAULT_ITEM
-from shardkeep._trees import leaf_values
+from shardkeep._backend import (
+    DEFAULT_ITEM,
+    ArgumentError,
+    Items,
+    NotFoundError,
+    open_items,
+    printable,
+    read_only_run,
+    step_number,
+    to_json,
+    url_of,
+)
 from shardkeep.orbax import _built_in, _registry
 from shardkeep.orbax._composite import Composite, CompositeCheckpointHandler, is_composite
 from shardkeep.orbax._errors import Lacking, refuse_given
-from shardkeep.orbax._job import as_path
+from shardkeep.orbax._job import as_path, below
 from shardkeep.orbax._metadata import RootMetadata, StepMetadata
 from shardkeep.orbax._options import CheckpointManagerOptions
 from shardkeep.orbax._preservation import ranked
 from shardkeep.orbax._run import Run
 from shardkeep.orbax._saving import Request
-from shardkeep.orbax._steps import StoredStep, reader
+from shardkeep.orbax._steps import StoredStep
 
 _log = logging.getLogger("shardkeep")
 
@@ -80,7 +87,7 @@ class CheckpointManager:
     @property
     def directory(self) -> Any:
         """The run's folder."""
-        return as_path(self._run.location.url)
+        return as_path(self._run.url)
 
     def all_steps(self, read: bool = False) -> list[int]:
         """The steps, with the one that is being saved. `read` lists the folder again first."""
@@ -148,7 +155,7 @@ class CheckpointManager:
             lambda: self._handler._items(Composite(**given)),
             self._background,
             metadata=custom_metadata,
-            metrics="" if stored is None else leaf_values.to_json(stored, "the metrics"),
+            metrics="" if stored is None else to_json(stored, "the metrics"),
         )
         self._run.save(number, request, metrics)
         return True
@@ -163,16 +170,20 @@ class CheckpointManager:
     ) -> Any:
         """Restores a step; None means the latest. Several items come as a `Composite`."""
         if step is None and directory is not None:
-            with reader(directory, self._run.names) as other:
+            with read_only_run(directory, self._run.names.step_prefix or "") as other:
                 step = other.latest_step()
         elif step is None:
             step = self.latest_step()
         if step is None:
             raise NotFoundError(f"{directory or self.directory} has no step yet")
-        stored = _core.Items.open(self._run.where(_stored_step(step), directory))
+        number = _stored_step(step)
+        if directory is None:
+            stored = open_items(self._run.where(number))
+        else:
+            stored = open_items(below(url_of(directory), self._run.names.build_name(number)))
         if "" in stored.handlers:
             raise NotFoundError(
-                f"{_core.printable(stored.url)} is a checkpoint with no items, as a checkpointer "
+                f"{printable(stored.url)} is a checkpoint with no items, as a checkpointer "
                 "saves them. Restore it with one, or with shardkeep.load."
             )
         given, lone = self._composite(args, items, restore_kwargs, stored)
@@ -183,7 +194,7 @@ class CheckpointManager:
         """Of a step, or else of the run."""
         if step is None:
             return RootMetadata(custom_metadata=self._run.metadata())
-        stored = _core.Items.open(self._run.where(_stored_step(step)))
+        stored = open_items(self._run.where(_stored_step(step)))
         described = self._handler._metadata(stored, "")
         if not self._is_lone(stored):
             return described
@@ -231,13 +242,13 @@ class CheckpointManager:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _is_lone(self, stored: _core.Items | None) -> bool:
+    def _is_lone(self, stored: Items | None) -> bool:
         if self._lone is not None:
             return self._lone
         return stored is None or stored.handlers.keys() - {"metrics"} == {DEFAULT_ITEM}
 
     def _composite(
-        self, args: Any, items: Any, kwargs: Any, stored: _core.Items | None
+        self, args: Any, items: Any, kwargs: Any, stored: Items | None
     ) -> tuple[Any, bool]:
         """Either form of a call as arguments by item, and whether it means the lone item."""
         if _registry.is_args(items) or not (args is None or _registry.is_args(args)):

@@ -9,9 +9,16 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
-from shardkeep import _core
-from shardkeep._errors import MismatchError
-from shardkeep._trees import leaf_values
+from shardkeep._backend import (
+    ArrayForm,
+    Items,
+    Leaf,
+    LeafKind,
+    MismatchError,
+    dtype_named,
+    from_json,
+    to_json,
+)
 
 
 class ShardingMetadata:
@@ -61,7 +68,7 @@ class NamedShardingMetadata(ShardingMetadata):
         return NamedSharding(mesh, PartitionSpec(*self.partition_spec))  # type: ignore[no-untyped-call]
 
 
-def sharding_of(leaf: _core.Leaf) -> ShardingMetadata | None:
+def sharding_of(leaf: Leaf) -> ShardingMetadata | None:
     """None for what was not a `jax.Array`, or had a sharding with no lasting form."""
     saved = leaf.sharding
     if saved is None:
@@ -113,14 +120,14 @@ class ScalarMetadata(ArrayMetadata):
     """A stored number."""
 
 
-def describe(leaf: _core.Leaf, directory: Any) -> Metadata:
+def describe(leaf: Leaf, directory: Any) -> Metadata:
     """The metadata of a leaf that holds data."""
-    if leaf.kind is _core.LeafKind.STRING:
+    if leaf.kind is LeafKind.STRING:
         return StringMetadata(leaf.name, directory)
-    if leaf.kind is not _core.LeafKind.ARRAY:
+    if leaf.kind is not LeafKind.ARRAY:
         return Metadata(leaf.name, directory)
-    dtype = leaf_values.dtype_named(leaf.dtype)
-    if leaf.form in (_core.ArrayForm.NUMPY_SCALAR, _core.ArrayForm.PYTHON_SCALAR):
+    dtype = dtype_named(leaf.dtype)
+    if leaf.form in (ArrayForm.NUMPY_SCALAR, ArrayForm.PYTHON_SCALAR):
         return ScalarMetadata(leaf.name, directory, (), None, dtype)
     storage = StorageMetadata(tuple(leaf.chunk_shape))
     return ArrayMetadata(leaf.name, directory, tuple(leaf.shape), sharding_of(leaf), dtype, storage)
@@ -193,16 +200,16 @@ class RootMetadata:
     custom_metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-def step_metadata(items: _core.Items, item_metadata: Any = None) -> StepMetadata:
+def step_metadata(items: Items, item_metadata: Any = None) -> StepMetadata:
     """What the top of a checkpoint says."""
     handlers = items.handlers
     return StepMetadata(
         item_handlers=handlers.get("", handlers),
         item_metadata=item_metadata,
-        metrics=leaf_values.from_json(items.metrics or "{}", "the metrics"),
+        metrics=from_json(items.metrics or "{}", "the metrics"),
         init_timestamp_nsecs=items.started_ns or None,
         commit_timestamp_nsecs=items.committed_ns or None,
-        custom_metadata=leaf_values.from_json(items.metadata or "{}", "the metadata"),
+        custom_metadata=from_json(items.metadata or "{}", "the metadata"),
     )
 
 
@@ -217,12 +224,12 @@ def _open(wrapper: TreeMetadata | StepMetadata) -> tuple[list[tuple[Any, Any]], 
     pairs, shape = jax.tree.flatten_with_path(tree, is_leaf=lambda x: x is not tree)
     whole = jax.tree_util.GetAttrKey("tree")
     children = [(path[0] if path else whole, child) for path, child in pairs]
-    return children, (shape, leaf_values.to_json(wrapper.custom_metadata, "the metadata"))
+    return children, (shape, to_json(wrapper.custom_metadata, "the metadata"))
 
 
 def _close(fixed: Any, children: Any) -> TreeMetadata:
     shape, custom = fixed
-    return TreeMetadata(shape.unflatten(children), leaf_values.from_json(custom, "the metadata"))
+    return TreeMetadata(shape.unflatten(children), from_json(custom, "the metadata"))
 
 
 jax.tree_util.register_pytree_with_keys(TreeMetadata, _open, _close)

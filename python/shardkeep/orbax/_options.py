@@ -5,8 +5,7 @@ import datetime as dt
 from collections.abc import Callable, Collection, Container
 from typing import Any
 
-from shardkeep._arguments.checks import check_choice
-from shardkeep._errors import ArgumentError
+from shardkeep._backend import ArgumentError, check_choice
 from shardkeep.orbax._errors import refuse_given, unsupported
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from shardkeep._errors import ArgumentError
+from shardkeep._backend import ArgumentError
 from shardkeep.orbax._options import CheckpointManagerOptions
 from shardkeep.orbax._schedule import PolicyCheckpointInfo, Steps
 

@@ -5,8 +5,7 @@ from typing import Any, ClassVar
 
 import jax
 
-from shardkeep._errors import LeafTypeError
-from shardkeep._jax import shardings
+from shardkeep._backend import LeafTypeError, key_type
 from shardkeep.orbax._built_in import as_args
 from shardkeep.orbax._handlers import (
     ArrayCheckpointHandler,
@@ -57,7 +56,7 @@ class JaxRandomKeyCheckpointHandler(_KeyHandler):
         given = as_args(JaxRandomKeyCheckpointHandler, args, kwargs, for_save=True)
         if not isinstance(given.item, jax.Array):
             raise LeafTypeError(f"JaxRandomKeySave takes a key, not {type(given.item)}")
-        kind = shardings.key_type(given.item.dtype)
+        kind = key_type(given.item.dtype)
         data = jax.random.key_data(given.item) if kind else given.item
         ArrayCheckpointHandler().save(self._folders(directory)[0], data, given.save_args)
         self._save_note(directory, {"typed": bool(kind), "impl": kind and kind.name})

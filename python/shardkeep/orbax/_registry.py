@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
-from shardkeep._errors import ArgumentError
+from shardkeep._backend import ArgumentError
 from shardkeep.orbax._errors import MissingItemError
 from shardkeep.orbax._futures import Future
 

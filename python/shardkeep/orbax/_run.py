@@ -1,24 +1,14 @@
 """A run as Orbax's managers see it: a list of steps in memory, over the core's manager."""
 
-import atexit
-import functools
-import math
-import signal
 import threading
-import weakref
 from typing import Any
 
-from shardkeep import _core
-from shardkeep._arguments.checks import count
-from shardkeep._errors import ArgumentError
-from shardkeep._jax import distributed, private_api
-from shardkeep._storage.locations import locate
-from shardkeep._trees import leaf_values
-from shardkeep.orbax._errors import DestinationExistsError, StepAlreadyExistsError, refuse_given
-from shardkeep.orbax._job import Job, below, process_count
+from shardkeep._backend import ArgumentError, Location, RunWriter, printable
+from shardkeep.orbax._errors import StepAlreadyExistsError, refuse_given
+from shardkeep.orbax._job import Job, process_count
 from shardkeep.orbax._options import AsyncOptions, CheckpointManagerOptions, check_storage_options
 from shardkeep.orbax._preservation import PreservationContext, preservation_of
-from shardkeep.orbax._saving import Request, Running
+from shardkeep.orbax._saving import Request, Running, orbax_errors
 from shardkeep.orbax._schedule import DecisionContext, schedule_of, steady_rules
 from shardkeep.orbax._steps import NewStep, StoredStep, captured, names_of
 
@@ -51,77 +41,49 @@ class Run:
         )
         job = Job.of(options.multiprocessing_options, self._waits)
         self._job = Job(alone=True) if options.read_only else job
-        self.location = locate(directory)
-        self._shared = self._job.shares(self.location)
-        # Where JAX does not catch SIGTERM, the program expects it to keep its meaning.
-        self._hears_notices = not options.read_only and private_api.catches_preemption()
+        self._writer = RunWriter(
+            directory,
+            self._job,
+            prefix=self.names.step_prefix,
+            digits=self.names.step_format_fixed_length,
+            metadata=metadata if options.save_root_metadata else None,
+            read_only=options.read_only,
+            create=options.create,
+            remove_temporaries=options.cleanup_tmp_directories,
+            trash=options.todelete_subdir,
+        )
+        self.url = self._writer.url
         self._lock = threading.RLock()
         self._running: Running | None = None
         self._saving_step: int | None = None
         self._asked_at: int | None = None
         self._preempted_at: int | None = None
-        self._open(metadata if options.save_root_metadata else None)
         self._before: list[Any] = []
-        self._steps = self._stored(self._job.decide("listing the steps", self._core.steps))
-
-    def _open(self, metadata: Any) -> None:
-        given, group = self._options, self._job.new_group()
-        with distributed.aborting(group):
-            options = _core.ManagerOptions(
-                every_steps=None,
-                trigger=_core.TriggerOptions(
-                    None, [signal.SIGTERM] if self._hears_notices else [], math.inf
-                ),
-                retention=_core.Retention(None, None, None, None, "", False),
-                naming=_core.StepNaming(
-                    self.names.step_prefix or "",
-                    count("step_format_fixed_length", self.names.step_format_fixed_length or 1),
-                ),
-                metadata=""
-                if metadata is None
-                else leaf_values.to_json(dict(metadata), "metadata"),
-                read_only=bool(given.read_only),
-                shared=self._shared,
-            )
-            options.follow_orbax(
-                bool(given.create), bool(given.cleanup_tmp_directories), given.todelete_subdir or ""
-            )
-            self._core = _core.Manager.open(self.location, options, group)
-        self._release = weakref.finalize(self, self._core.release)
-        atexit.register(self._release)
-
-    def _writer(self) -> _core.Manager:
-        """Orbax's managers go on working after `close`."""
-        if not self._release.alive:
-            self._open(None)
-        return self._core
+        self._steps = self._stored(self._job.decide("listing the steps", self._writer.steps))
 
     def _stored(self, numbers: list[int]) -> list[Any]:
-        return [StoredStep(step, self._core.where(step)) for step in numbers]
+        return [StoredStep(step, self._writer.where(step)) for step in numbers]
 
     @property
     def steps(self) -> list[Any]:
         """In the order of their saves. One whose save has failed is not among them."""
         running = self._running
-        return self._before if running and running.failed() else self._steps
+        return self._before if running and running.save.failed() else self._steps
 
-    def where(self, step: int, directory: Any = None) -> _core.Location:
-        """The folder of a step, here or in another run, whether or not it is there."""
-        if directory is not None:
-            return locate(below(locate(directory).url, self.names.build_name(step)))
+    def where(self, step: int) -> Location:
+        """The folder of a step, whether or not it is there."""
         with self._lock:
-            return self._core.where(step)
+            return self._writer.where(step)
 
     def metadata(self) -> dict[str, Any]:
         """The run's own."""
-        stored = leaf_values.from_json(self._core.metadata(), "the run's metadata") or {}
-        return stored.get("custom_metadata") or {}
+        return self._writer.metadata()
 
     def reload(self) -> None:
         """Lists the steps again, once the save has ended."""
         self.wait()
         with self._lock:
-            self._steps = self._stored(self._core.steps())
+            self._steps = self._stored(self._writer.steps())
 
     def is_saving(self) -> bool:
         """Whether a save of this process is under way."""
@@ -129,12 +91,12 @@ class Run:
 
     def is_preempted_at(self, step: int) -> bool:
         """True at one step, the same on every process, however often each asks about it."""
-        if not self._hears_notices:
+        if not self._writer.hears_preemption:
             return False
         if step not in (self._asked_at, self._preempted_at):
             self._asked_at = step
             with self._lock:
-                if self._writer().take_notice():
+                if self._writer.take_notice():
                     self._preempted_at = step
         return step == self._preempted_at
 
@@ -180,19 +142,14 @@ class Run:
             "choosing the steps to keep", lambda: self._unwanted([*others(), new]), self.wait
         )
         if len(others()) < len(self._steps) and not request.overwrite:
-            where = _core.printable(self.location.url)
+            where = printable(self.url)
             raise StepAlreadyExistsError(f"{where} already has step {step}. Delete it first.")
-        begin = functools.partial(request.begin, shared=self._shared)
-        try:
-            with self._lock, request.explained():
-                pending = self._writer().start_save(step, _core.Due.YES, begin, unwanted)
-                self._before, self._saving_step = self._steps, step
-                self._steps = [each for each in (*others(), new) if each.step not in unwanted]
-                running = Running(request, pending, self._waits.post_finalization_callback)
-                self._running = running
-        except DestinationExistsError as error:
-            what = str(error).partition(". Save somewhere else")[0]
-            raise StepAlreadyExistsError(f"cannot save step {step}: {what}") from None
+        save = request.to_save()
+        with self._lock, orbax_errors(save, step):
+            self._writer.start(step, save, unwanted)
+            self._before, self._saving_step = self._steps, step
+            self._steps = [each for each in (*others(), new) if each.step not in unwanted]
+            self._running = running = Running(save, self._waits.post_finalization_callback)
         if not request.background:
             self.wait()
         return running
@@ -205,20 +162,20 @@ class Run:
         """Collective."""
         self.wait()
         with self._lock:
-            self._writer().delete(step)
+            self._writer.delete(step)
             self._steps = [each for each in self._steps if each.step != step]
 
     def wait(self) -> None:
         """Returns once the save is durable and old steps are gone, or raises its error, once."""
         if (running := self._running) is None:
             return
-        running.settle()
+        running.wait_until_done()
         with self._lock:
             if self._running is not running:
                 return
             self._steps, self._running = self.steps, None
-            with running.request.explained():
-                self._core.wait()
+            with orbax_errors(running.save):
+                self._writer.wait()
         running.wait()
 
     def check(self) -> None:
@@ -231,6 +188,4 @@ class Run:
         try:
             self.wait()
         finally:
-            if self._hears_notices:
-                atexit.unregister(self._release)
-                self._release()
+            self._writer.close()

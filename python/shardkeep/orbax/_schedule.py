@@ -5,7 +5,7 @@ import datetime as dt
 from collections.abc import Callable, Container, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from shardkeep._errors import ArgumentError
+from shardkeep._backend import ArgumentError
 from shardkeep.orbax._options import CheckpointManagerOptions, MultiprocessingOptions
 
 

@@ -13,11 +13,17 @@ from typing import Any
 
 import jax
 
-from shardkeep import _core
-from shardkeep._errors import ArgumentError, NotFoundError
-from shardkeep._manager import Manager
-from shardkeep._storage.locations import locate
-from shardkeep._trees import leaf_values
+from shardkeep._backend import (
+    ArgumentError,
+    Location,
+    NotFoundError,
+    from_json,
+    on_host,
+    open_items,
+    read_only_run,
+    step_urls,
+    url_of,
+)
 from shardkeep.orbax._errors import Lacking, refuse_given, unsupported
 from shardkeep.orbax._job import Job, as_path, below
 
@@ -62,14 +68,14 @@ def names_of(given: Any, prefix: str | None, length: int | None) -> NameFormat:
 class StoredStep:
     """A committed step, whose time and metrics are read when a policy first asks for them."""
 
-    def __init__(self, step: int, location: _core.Location) -> None:
+    def __init__(self, step: int, location: Location) -> None:
         self.step = step
         self._location = location
 
     @functools.cached_property
     def _facts(self) -> tuple[int, str]:
         try:
-            items = _core.Items.open(self._location)
+            items = open_items(self._location)
         except NotFoundError:  # Somebody has deleted it.
             return 0, ""
         return items.committed_ns, items.metrics
@@ -85,7 +91,7 @@ class StoredStep:
     @functools.cached_property
     def metrics(self) -> Any:
         """None if it has none."""
-        return leaf_values.from_json(self._facts[1], f"the metrics of step {self.step}")
+        return from_json(self._facts[1], f"the metrics of step {self.step}")
 
 
 @dataclasses.dataclass
@@ -100,7 +106,7 @@ class NewStep:
 def captured(metrics: Any) -> Any:
     """The metrics as they are now: the program may change them, or donate their arrays."""
     if isinstance(metrics, jax.Array):
-        return leaf_values.on_host(metrics).copy() if metrics.is_fully_replicated else metrics
+        return on_host(metrics).copy() if metrics.is_fully_replicated else metrics
     copied = copy.copy(metrics)
     if isinstance(copied, dict):
         for key in copied:
@@ -110,24 +116,17 @@ def captured(metrics: Any) -> Any:
     return copied
 
 
-def reader(directory: Any, names: NameFormat | None = None) -> Manager:
-    """A look at a run that changes nothing. Without `names`, they are as the run's steps have."""
-    prefix = None if names is None else names.step_prefix or ""
-    return Manager(directory, prefix=prefix, read_only=True)
-
-
 def checkpoint_steps(
     checkpoint_dir: Any, single_host_load_and_broadcast: bool = False
 ) -> list[int]:
     """The committed steps of a run."""
-    with reader(checkpoint_dir) as run:
+    with read_only_run(checkpoint_dir) as run:
         return run.steps()
 
 
 def checkpoint_steps_paths(checkpoint_dir: Any) -> list[Any]:
     """The folders of the committed steps of a run."""
-    with reader(checkpoint_dir) as run:
-        return [as_path(run._core.where(step).url) for step in run.steps()]
+    return [as_path(url) for url in step_urls(checkpoint_dir)]
 
 
 def any_checkpoint_step(checkpoint_dir: Any) -> int | None:
@@ -160,7 +159,7 @@ def get_save_directory(
 
 def is_checkpoint_finalized(path: Any) -> bool:
     """Whether the save of the checkpoint at `path`, which must exist, has committed."""
-    items = _core.Items.open(locate(path))
+    items = open_items(path)
     if TMP_DIR_SUFFIX in items.url.rpartition("/")[2]:
         return False
     return "://" not in items.url or items.committed_ns != 0
@@ -192,7 +191,8 @@ def checkpoints_iterator(
     )
     names = names_of(step_name_format, step_prefix, step_format_fixed_length)
     job, last, waiting_since = Job(), -1, time.monotonic()
-    with reader(checkpoint_dir, names if step_prefix or step_name_format else None) as run:
+    prefix = (names.step_prefix or "") if step_prefix or step_name_format else None
+    with read_only_run(checkpoint_dir, prefix) as run:
 
         def look() -> tuple[list[int], bool]:
             left = float("inf") if timeout is None else waiting_since + timeout - time.monotonic()
@@ -214,7 +214,7 @@ def checkpoints_iterator(
 
 def erase_and_create_empty(directory: Any) -> Any:
     """Removes a local folder with all that it holds, and makes it again."""
-    url = locate(directory).url
+    url = url_of(directory)
     if "://" in url:
         unsupported("erasing a folder in a bucket", "Use the bucket's own tools.")
     if os.path.exists(url):  # noqa: PTH110

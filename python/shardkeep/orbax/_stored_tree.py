@@ -1,8 +1,6 @@
 """Restores a tree by Orbax's rules, in which a target gives the containers and `RestoreArgs` the
 rest."""
 
-import dataclasses
-import functools
 import logging
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -12,18 +10,25 @@ import numpy as np
 from jax.experimental.layout import Format
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from shardkeep import _core
-from shardkeep._core import ArrayForm, ContainerKind, LeafKind
-from shardkeep._errors import MismatchError
-from shardkeep._jax import distributed, shardings
-from shardkeep._loading import reading
-from shardkeep._loading.placing import Placer
-from shardkeep._trees import leaf_values
-from shardkeep._trees.flatten import FlatTree
+from shardkeep._backend import (
+    ArrayForm,
+    ContainerKind,
+    FlatTree,
+    Items,
+    Leaf,
+    LeafKind,
+    MismatchError,
+    TreeReader,
+    dtype_named,
+    from_json,
+    key_type,
+    printable,
+    shown,
+)
 from shardkeep.orbax import _metadata
 from shardkeep.orbax._errors import unsupported
 from shardkeep.orbax._flat import Texts, holds_nothing, plain_tree, texts_of
-from shardkeep.orbax._job import as_path
+from shardkeep.orbax._job import as_path, process_index
 from shardkeep.orbax._leaf_args import PLACEHOLDER, RestoreArgs
 
 _log = logging.getLogger("shardkeep")
@@ -38,19 +43,18 @@ _EMPTY: dict[ContainerKind, Callable[[], Any]] = {
 }
 _AS_SAVED = RestoreArgs()
 
-ArgsFor: TypeAlias = Callable[[Texts, Any, _core.Leaf], Any]
+ArgsFor: TypeAlias = Callable[[Texts, Any, Leaf], Any]
 """Gives the `RestoreArgs`, or None, from a leaf's keys, its value in the target, and the leaf."""
 
 
 class StoredTree:
     """One opened tree."""
 
-    def __init__(self, checkpoint: _core.Checkpoint, fallback_sharding: Any = None) -> None:
-        self._checkpoint = checkpoint
-        self.leaves = checkpoint.leaves
+    def __init__(self, items: Items, name: str, fallback_sharding: Any = None) -> None:
+        self._reader = TreeReader(items, name)
+        self.leaves = self._reader.leaves
         self.index = {texts_of(leaf.path): i for i, leaf in enumerate(self.leaves)}
         self._fallback_sharding = fallback_sharding
-        self._placer = Placer(None)
         self._shardings: dict[_metadata.ShardingMetadata, Any] = {}
         self._planned: list[int] = []
         self._moved = False
@@ -62,7 +66,7 @@ class StoredTree:
             _metadata.describe(leaf, directory) if has_data(leaf) else _nothing(leaf)
             for leaf in self.leaves
         )
-        custom = leaf_values.from_json(self._checkpoint.metadata, "the metadata")
+        custom = from_json(self._reader.metadata, "the metadata")
         return _metadata.TreeMetadata(tree, custom)
 
     def plain(self, values: Iterable[Any]) -> Any:
@@ -79,7 +83,7 @@ class StoredTree:
                     for index, name in enumerate(names)
                 )
             )
-        flat = FlatTree(item, distributed.rank_and_size()[0], sort_keys=True)
+        flat = FlatTree(item, process_index(), sort_keys=True)
         plan = []
         for entry, (name, index) in zip(flat.entries, self._match(flat, partial), strict=True):
             if index is None:
@@ -91,15 +95,12 @@ class StoredTree:
 
     def read(self, plan: Iterable[Any]) -> list[Any]:
         """Replaces the results of `plan` by their values."""
-        plan = list(plan)
-        self._checkpoint.check_not_lost(self._planned)
-        values = reading.run(self._checkpoint, plan)
-        self._checkpoint.warn_of_faults()
+        values = self._reader.read(list(plan), self._planned)
         if self._moved:
             _log.warning(
                 "%s was saved from other devices than are here, so arrays that were given no "
                 "sharding are whole on %s. Give shardings to lay them out.",
-                _core.printable(self._checkpoint.url),
+                printable(self._reader.url),
                 "the default device" if jax.process_count() == 1 else "every device",
             )
         return values
@@ -113,11 +114,11 @@ class StoredTree:
         self._planned.append(index)
         if leaf.kind is LeafKind.STRING and not issubclass(kind or str, str):
             raise MismatchError(
-                f"{_core.shown(leaf.path)} is a string in {_core.printable(self._checkpoint.url)}, "
+                f"{shown(leaf.path)} is a string in {printable(self._reader.url)}, "
                 "and cannot be restored as anything else"
             )
         if leaf.kind is not LeafKind.ARRAY:
-            return leaf_values.from_text(leaf) if has_data(leaf) else _nothing(leaf)
+            return self._reader.plan_text(index) if has_data(leaf) else _nothing(leaf)
         if leaf.lost:
             return None
         if kind is None:
@@ -129,7 +130,7 @@ class StoredTree:
     def warn_of_kept(self, names: list[Texts]) -> None:
         """Names the leaves of the target that the checkpoint did not fill."""
         if names:
-            where = _core.printable(self._checkpoint.url)
+            where = printable(self._reader.url)
             _log.warning("%s did not fill these, kept from the target: %s", where, _listed(names))
 
     def _match(self, flat: FlatTree, partial: bool) -> list[tuple[Texts, int | None]]:
@@ -160,56 +161,52 @@ class StoredTree:
         if not partial and (missing or extra):
             sides = {"target": missing, "checkpoint": extra}
             raise MismatchError(
-                f"the trees of {_core.printable(self._checkpoint.url)} and the target do not match."
+                f"the trees of {printable(self._reader.url)} and the target do not match."
                 + "".join(f"\nOnly in the {k}: {_listed(v)}" for k, v in sides.items() if v)
                 + "\nPyTreeRestore(..., partial_restore=True) restores what they have in common."
             )
         self.warn_of_kept(missing + skipped)
         return matches
 
-    def _plan_host(self, index: int, leaf: _core.Leaf, kind: Any, dtype: Any) -> reading.Read:
+    def _plan_host(self, index: int, leaf: Leaf, kind: Any, dtype: Any) -> Any:
         if kind is bytes or (kind is None and leaf.form is ArrayForm.BYTES):
-            return reading.host_read(index, leaf, leaf.dtype, ArrayForm.BYTES)
-        if dtype is None or shardings.key_type(_as_dtype(dtype)):
-            dtype = leaf_values.dtype_named(leaf.dtype)
-        name = leaf_values.dtype_name(np.dtype(dtype), tuple(leaf.path))
-        read = _casting(reading.host_read(index, leaf, name, ArrayForm.NUMPY), leaf)
+            return self._reader.plan_bytes(index)
+        if dtype is None or key_type(_as_dtype(dtype)):
+            dtype = dtype_named(leaf.dtype)
         if kind is np.ndarray:
-            return read
+            return self._reader.plan_numpy(index, dtype)
         if kind is not None and not issubclass(kind, int | float | complex | np.generic | str):
             unsupported(f"restore_type={kind}", "Restore the leaf as an array, and convert it.")
         if leaf.shape or kind is str:
             raise MismatchError(
-                f"{_core.shown(leaf.path)} is an array of shape {tuple(leaf.shape)} in "
-                f"{_core.printable(self._checkpoint.url)}, and not a scalar or a string"
+                f"{shown(leaf.path)} is an array of shape {tuple(leaf.shape)} in "
+                f"{printable(self._reader.url)}, and not a scalar or a string"
             )
-        convert, make = kind or (lambda number: number), read.make
-        return dataclasses.replace(read, make=lambda whole: convert(make(whole).item()))
+        convert = kind or (lambda number: number)
+        return self._reader.plan_numpy(index, dtype, lambda array: convert(array.item()))
 
-    def _plan_jax(self, index: int, leaf: _core.Leaf, args: Any, like: Any) -> reading.Read:
-        dtype = leaf_values.dtype_named(leaf.dtype) if args.dtype is None else _as_dtype(args.dtype)
+    def _plan_jax(self, index: int, leaf: Leaf, args: Any, like: Any) -> Any:
+        dtype = dtype_named(leaf.dtype) if args.dtype is None else _as_dtype(args.dtype)
         key_impl = leaf.key_impl or None
         shape = stored = tuple(leaf.shape)
         if (wanted := getattr(args, "global_shape", None)) is not None:
             shape = tuple(wanted)
-        if key := shardings.key_type(dtype):
+        if key := key_type(dtype):
             dtype, key_impl = np.dtype("uint32"), key.impl
         if key_impl and shape == stored[:-1]:
             shape = stored
         if shape != stored and (args.strict or len(shape) != len(stored)):
             raise MismatchError(
-                f"{_core.shown(leaf.path)} has shape {stored} in "
-                f"{_core.printable(self._checkpoint.url)}, and {shape} was asked for. With "
+                f"{shown(leaf.path)} has shape {stored} in "
+                f"{printable(self._reader.url)}, and {shape} was asked for. With "
                 "strict=False, an array of the same rank is padded with zeros or cut."
             )
         sharding, layout = self._sharding(leaf, args, like), None
         if isinstance(sharding, Format):
             layout, sharding = sharding.layout, sharding.sharding
-        dtype = jax.dtypes.canonicalize_dtype(dtype)
-        read = self._placer.exactly(index, leaf, shape, dtype, sharding, key_impl, layout)
-        return _casting(read, leaf)
+        return self._reader.plan_jax(index, shape, dtype, sharding, key_impl, layout)
 
-    def _sharding(self, leaf: _core.Leaf, args: Any, like: Any) -> Any:
+    def _sharding(self, leaf: Leaf, args: Any, like: Any) -> Any:
         sharding = getattr(args, "sharding", None)
         if sharding is None and getattr(args, "mesh", None) is not None:
             spec = args.mesh_axes or ()
@@ -231,12 +228,12 @@ class StoredTree:
         return _everywhere() if jax.process_count() > 1 else None
 
 
-def has_data(leaf: _core.Leaf) -> bool:
+def has_data(leaf: Leaf) -> bool:
     """False for None, an empty container or a static leaf."""
     return leaf.kind not in _WITHOUT_DATA or bool(leaf.lost)
 
 
-def _nothing(leaf: _core.Leaf) -> Any:
+def _nothing(leaf: Leaf) -> Any:
     make = _EMPTY.get(leaf.empty.kind) if leaf.kind is LeafKind.EMPTY else None
     return make() if make else None
 
@@ -262,23 +259,7 @@ def _as_dtype(dtype: Any) -> Any:
     return dtype if is_dtype else np.dtype(dtype)
 
 
-@functools.cache
-def _class_of(name: str) -> Any:
-    dtype = leaf_values.dtype_named(name)
-    classes = (np.floating, np.integer, np.complexfloating)
-    return next((each for each in classes if jax.numpy.issubdtype(dtype, each)), None)
-
-
-def _casting(read: reading.Read, leaf: _core.Leaf) -> reading.Read:
-    """The core casts within a class of types. Orbax also casts between them, as NumPy does."""
-    if _class_of(read.dtype) is _class_of(leaf.dtype):
-        return read
-    return dataclasses.replace(
-        read, dtype=leaf.dtype, convert_to=leaf_values.dtype_named(read.dtype)
-    )
-
-
 def _listed(names: list[Texts]) -> str:
-    shown = ", ".join(_core.printable(".".join(name)) for name in names[:_MOST_LISTED])
+    shown = ", ".join(printable(".".join(name)) for name in names[:_MOST_LISTED])
     more = len(names) - _MOST_LISTED
     return f"{shown} and {more} more" if more > 0 else shown

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
-from shardkeep._errors import ArgumentError, MismatchError
+from shardkeep._backend import ArgumentError, MismatchError
 from shardkeep.orbax._flat import flatten, holds_nothing, texts_of, to_flat_dict
 from shardkeep.orbax._stored_tree import StoredTree, has_data
 

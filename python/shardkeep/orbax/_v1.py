@@ -9,11 +9,18 @@ from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 import jax
 import numpy as np
 
-from shardkeep import _core
-from shardkeep._errors import ArgumentError, NotFoundError
-from shardkeep._saving import capturing
-from shardkeep._trees import leaf_values
-from shardkeep.orbax import _built_in, _futures
+from shardkeep._backend import (
+    ArgumentError,
+    Items,
+    ItemStyle,
+    Leaf,
+    NotFoundError,
+    collector_paused,
+    from_json,
+    open_items,
+    printable,
+)
+from shardkeep.orbax import _futures
 from shardkeep.orbax._errors import InvalidLayoutError, MissingItemError
 from shardkeep.orbax._flat import Texts
 from shardkeep.orbax._handlers import JsonCheckpointHandler, args_for_target
@@ -101,13 +108,13 @@ def _is_stateful(value: Any) -> bool:
 
 def _item(value: Any) -> Item:
     if not _is_stateful(value):
-        return Item(_core.ItemStyle(_TREE_HANDLER, v1=True), value)
+        return Item(ItemStyle(_TREE_HANDLER, v1=True), value)
 
     def write(folder: Any) -> Any:
         rest = _futures.run(value.save(_Created(folder)))
         return _futures.in_background(lambda: _futures.run(rest))
 
-    return Item(_core.ItemStyle(_STATEFUL_HANDLER, custom=True, v1=True), write=write)
+    return Item(ItemStyle(_STATEFUL_HANDLER, custom=True, v1=True), write=write)
 
 
 def request_for(
@@ -176,43 +183,43 @@ def save_async(
     return save_checkpointables_async(path, {checkpointable_name: state}, **options)
 
 
-def _open(path: Any) -> _core.Items:
+def _open(path: Any) -> Items:
     try:
-        return _built_in.open_items(path)
+        return open_items(path)
     except NotFoundError as error:
         raise InvalidLayoutError(str(error)) from None
 
 
-def _names(items: _core.Items) -> list[str]:
+def _names(items: Items) -> list[str]:
     return [name for name in items.handlers if name != "metrics"]
 
 
-def _is_json(items: _core.Items, name: str) -> bool:
+def _is_json(items: Items, name: str) -> bool:
     return items.handlers[name].endswith(("JsonHandler", "JsonCheckpointHandler"))
 
 
-def _is_tree(items: _core.Items, name: str) -> bool:
+def _is_tree(items: Items, name: str) -> bool:
     handler = items.handlers[name]
     return "PyTree" in handler or handler.endswith("StandardCheckpointHandler")
 
 
-def _tree_name(items: _core.Items, name: str | None) -> str:
+def _tree_name(items: Items, name: str | None) -> str:
     if name != _AUTO:
         return _checked(items, name or "")
     trees = sorted(each for each in _names(items) if _is_tree(items, each))
     if not trees:
-        raise InvalidLayoutError(f"there is no tree in {_core.printable(items.url)}")
+        raise InvalidLayoutError(f"there is no tree in {printable(items.url)}")
     return next((each for each in (STATE, "pytree", "default") if each in trees), trees[0])
 
 
-def _checked(items: _core.Items, name: str) -> str:
+def _checked(items: Items, name: str) -> str:
     if name not in items.handlers:
-        where = _core.printable(items.url)
+        where = printable(items.url)
         raise MissingItemError(f"{where} has no item {name!r}. It has {_names(items)}.")
     return name
 
 
-def _args_for(name: Texts, value: Any, leaf: _core.Leaf) -> Any:
+def _args_for(name: Texts, value: Any, leaf: Leaf) -> Any:
     if not isinstance(value, type):
         return args_for_target(value, leaf)
     is_jax = value in (jax.Array, jax.ShapeDtypeStruct)
@@ -223,7 +230,7 @@ def _target(given: Any) -> Any:
     return given.metadata if isinstance(given, CheckpointMetadata) else given
 
 
-def _load_item(items: _core.Items, name: str, target: Any) -> Any:
+def _load_item(items: Items, name: str, target: Any) -> Any:
     items.check_files(name)
     if _is_stateful(target):
         _futures.run(_futures.run(target.load(handler_path(below(items.url, name)))))
@@ -233,11 +240,11 @@ def _load_item(items: _core.Items, name: str, target: Any) -> Any:
         return JsonCheckpointHandler("data.json" if is_v1 else None)._restore(items, name, None)
     if not _is_tree(items, name):
         raise ArgumentError(
-            f"the item {name!r} was saved by {_core.printable(items.handlers[name])}. Give the "
+            f"the item {name!r} was saved by {printable(items.handlers[name])}. Give the "
             "object to load it into, or name the other items only."
         )
-    with capturing.collector_paused():
-        return StoredTree(items.open_tree(name)).restore(target, _args_for)
+    with collector_paused():
+        return StoredTree(items, name).restore(target, _args_for)
 
 
 def load(path: Any, abstract_state: Any = None, *, checkpointable_name: str | None = _AUTO) -> Any:
@@ -250,7 +257,7 @@ def load_checkpointables(path: Any, abstract_checkpointables: Any = None) -> dic
     """Loads the items that are named, each like its value, or else all of them."""
     items = _open(path)
     if "" in items.handlers:
-        raise InvalidLayoutError(f"{_core.printable(items.url)} is a single tree. Use `load`.")
+        raise InvalidLayoutError(f"{printable(items.url)} is a single tree. Use `load`.")
     targets = _target(abstract_checkpointables) or dict.fromkeys(_names(items))
     return {name: _load_item(items, _checked(items, name), each) for name, each in targets.items()}
 
@@ -267,7 +274,7 @@ def load_checkpointables_async(
     return AsyncResponse(lambda: load_checkpointables(path, abstract_checkpointables))
 
 
-def _described(items: _core.Items, name: str) -> Any:
+def _described(items: Items, name: str) -> Any:
     def abstract(leaf: Any) -> Any:
         if isinstance(leaf, ScalarMetadata):
             return np.zeros((), leaf.dtype).item()
@@ -275,12 +282,12 @@ def _described(items: _core.Items, name: str) -> Any:
 
     if not _is_tree(items, name):
         return None
-    tree = StoredTree(items.open_tree(name)).metadata(below(items.url, name)).tree
+    tree = StoredTree(items, name).metadata(below(items.url, name)).tree
     return jax.tree.map(abstract, tree)
 
 
-def _metadata(items: _core.Items, described: Any) -> CheckpointMetadata:
-    custom = leaf_values.from_json(items.metadata or "{}", "the metadata")
+def _metadata(items: Items, described: Any) -> CheckpointMetadata:
+    custom = from_json(items.metadata or "{}", "the metadata")
     times = (items.started_ns or None, items.committed_ns or None)
     return CheckpointMetadata(as_path(items.url), described, *times, custom)
 

@@ -4,8 +4,7 @@ import dataclasses
 import datetime as dt
 from typing import Any, Self
 
-from shardkeep._arguments.checks import step_number
-from shardkeep._trees import leaf_values
+from shardkeep._backend import step_number, to_json
 from shardkeep.orbax import _v1
 from shardkeep.orbax._errors import Lacking, StepAlreadyExistsError, StepNotFoundError, refuse_given
 from shardkeep.orbax._job import as_path, below
@@ -75,7 +74,7 @@ class Checkpointer:
     @property
     def directory(self) -> Any:
         """The run's folder."""
-        return as_path(self._run.location.url)
+        return as_path(self._run.url)
 
     @property
     def checkpoints(self) -> list[CheckpointMetadata]:
@@ -209,7 +208,7 @@ class Checkpointer:
             overwrite=overwrite,
             custom_metadata=custom_metadata,
         )
-        request.metrics = "" if metrics is None else leaf_values.to_json(metrics, "the metrics")
+        request.metrics = "" if metrics is None else to_json(metrics, "the metrics")
         return self._run.save(number, request, metrics)
 
     def _find(self, step: Any) -> Any:
@@ -225,7 +224,7 @@ class Checkpointer:
 
     def _summary(self, info: Any) -> CheckpointMetadata:
         return CheckpointMetadata(
-            as_path(below(self._run.location.url, self._run.names.build_name(info.step))),
+            as_path(below(self._run.url, self._run.names.build_name(info.step))),
             commit_timestamp_nsecs=int(info.time.timestamp() * 1e9),
             step=info.step,
             metrics=info.metrics,

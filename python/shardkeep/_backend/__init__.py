@@ -1,0 +1,90 @@
+"""What `shardkeep.orbax` may ask of the rest of shardkeep. It imports nothing else of ours.
+
+The facade knows Orbax's classes, options and rules. This package knows how to get the work done:
+
+- `Processes` are those that save together, and agree on decisions.
+- `Save` stores `SaveItem`s as one checkpoint.
+- `open_items` opens a checkpoint, and `TreeReader` reads one of its trees.
+- `RunWriter` saves and deletes the steps that it is told to, and `read_only_run` lists them.
+
+The other names are the errors and the data that those take and give, and a few conversions of
+values that both sides must make alike. Importing it imports JAX.
+"""
+
+from shardkeep._arguments.checks import check_choice, json_object, step_number
+from shardkeep._backend.processes import Processes
+from shardkeep._backend.reader import TreeReader, open_items, url_of
+from shardkeep._backend.runs import RunWriter, read_only_run, step_urls
+from shardkeep._backend.saves import Save, SaveItem, reworded
+from shardkeep._core import (
+    ArrayForm,
+    ContainerKind,
+    Items,
+    ItemStyle,
+    Key,
+    KeyType,
+    Leaf,
+    LeafKind,
+    Location,
+    printable,
+    shown,
+)
+from shardkeep._errors import (
+    ArgumentError,
+    Error,
+    ExistsError,
+    LeafTypeError,
+    MismatchError,
+    MissingExtraError,
+    NotFoundError,
+)
+from shardkeep._items import DEFAULT_ITEM
+from shardkeep._jax.distributed import rank_and_size
+from shardkeep._jax.shardings import key_type
+from shardkeep._trees.collector import collector_paused
+from shardkeep._trees.flatten import Entry, FlatTree
+from shardkeep._trees.leaf_values import dtype_named, from_json, on_host, to_json
+
+__all__ = [
+    "DEFAULT_ITEM",
+    "ArgumentError",
+    "ArrayForm",
+    "ContainerKind",
+    "Entry",
+    "Error",
+    "ExistsError",
+    "FlatTree",
+    "ItemStyle",
+    "Items",
+    "Key",
+    "KeyType",
+    "Leaf",
+    "LeafKind",
+    "LeafTypeError",
+    "Location",
+    "MismatchError",
+    "MissingExtraError",
+    "NotFoundError",
+    "Processes",
+    "RunWriter",
+    "Save",
+    "SaveItem",
+    "TreeReader",
+    "check_choice",
+    "collector_paused",
+    "dtype_named",
+    "from_json",
+    "json_object",
+    "key_type",
+    "on_host",
+    "open_items",
+    "printable",
+    "rank_and_size",
+    "read_only_run",
+    "reworded",
+    "shown",
+    "step_number",
+    "step_urls",
+    "to_json",
+    "url_of",
+]

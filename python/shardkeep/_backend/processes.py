@@ -1,0 +1,65 @@
+"""The processes that save together, and how they come to the same decisions."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from shardkeep import _core
+from shardkeep._jax import distributed
+from shardkeep._ray import worker_context
+
+_log = logging.getLogger("shardkeep")
+_T = TypeVar("_T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Processes:
+    """All the processes of the job, or this one by itself.
+
+    Attributes:
+        alone: It is this one by itself.
+        private: Each has a folder of its own, and a checkpoint is the union of those.
+        timeout: Seconds to wait for another process at any one point.
+    """
+
+    alone: bool = False
+    private: bool = False
+    timeout: float = _core.DEFAULT_TIMEOUT_S
+
+    def new_group(self) -> _core.Group:
+        """The processes of the next collective operation."""
+        return distributed.new_group(self.timeout, alone=self.alone)
+
+    def decide(
+        self, phase: str, decision: Callable[[], _T], first: Callable[[], object] = lambda: None
+    ) -> _T:
+        """Collective: every process runs `first`, and gets process 0's `decision` through JSON."""
+        group = self.new_group()
+        with distributed.aborting(group):
+            first()
+            if group.size == 1:
+                return decision()
+            text = json.dumps(decision()) if group.rank == 0 else ""
+        decided: _T = json.loads(group.broadcast(phase, text))
+        return decided
+
+    def check_may_save(self) -> None:
+        """Refuses a worker of Ray Train whose save would overwrite another's."""
+        if not self.alone:
+            worker_context.check_joined()
+
+    def shares(self, location: _core.Location) -> bool:
+        """Collective: whether the processes write into one folder, and not each into its own."""
+        if self.private or not worker_context.is_shared(None, location):
+            return False
+        group = self.new_group()
+        same = group.all_have("comparing the paths", ascii(location.url))
+        if not same and group.rank == 0:
+            _log.warning(
+                "the processes were given different paths, so each saves its part into its own. "
+                "The checkpoint is the union of those folders; process 0 has %s.",
+                _core.printable(location.url),
+            )
+        return same

@@ -1,0 +1,128 @@
+"""A folder of steps, for a caller that has policies of its own on what to save and to keep."""
+
+import atexit
+import functools
+import math
+import signal
+import weakref
+from typing import Any
+
+from shardkeep import _core
+from shardkeep._arguments.checks import count
+from shardkeep._backend.processes import Processes
+from shardkeep._backend.saves import Save
+from shardkeep._jax import distributed, private_api
+from shardkeep._manager import Manager
+from shardkeep._storage.locations import PathArg, locate
+from shardkeep._trees import leaf_values
+
+
+def read_only_run(directory: PathArg, prefix: str | None = None) -> Manager:
+    """A look at a run that changes nothing. Without `prefix`, it is as the run's steps have it."""
+    return Manager(directory, prefix=prefix, read_only=True)
+
+
+def step_urls(directory: PathArg) -> list[str]:
+    """The folders of the committed steps of a run."""
+    with read_only_run(directory) as run:
+        return [run._core.where(step).url for step in run.steps()]
+
+
+class RunWriter:
+    """The core's manager with no schedule and no retention. Use it from one thread at a time.
+
+    Attributes:
+        url: The run's folder.
+        hears_preemption: Whether `take_notice` can ever be true.
+    """
+
+    def __init__(
+        self,
+        directory: PathArg,
+        processes: Processes,
+        *,
+        prefix: str | None,
+        digits: int | None,
+        metadata: Any,
+        read_only: bool,
+        create: bool,
+        remove_temporaries: bool,
+        trash: str | None,
+    ) -> None:
+        """Collective. src/orbax_extras/orbax_run.h describes the last three options."""
+        self._processes = processes
+        self._location = locate(directory)
+        self.url = self._location.url
+        self._shared = shared = processes.shares(self._location)
+        # Where JAX does not catch SIGTERM, the program expects it to keep its meaning.
+        self.hears_preemption = not read_only and private_api.catches_preemption()
+        signals: list[int] = [signal.SIGTERM] if self.hears_preemption else []
+
+        def options(metadata: Any) -> _core.ManagerOptions:
+            made = _core.ManagerOptions(
+                every_steps=None,
+                trigger=_core.TriggerOptions(None, signals, math.inf),
+                retention=_core.Retention(None, None, None, None, "", False),
+                naming=_core.StepNaming(
+                    prefix or "", count("step_format_fixed_length", digits or 1)
+                ),
+                metadata=""
+                if metadata is None
+                else leaf_values.to_json(dict(metadata), "metadata"),
+                read_only=bool(read_only),
+                shared=shared,
+            )
+            made.follow_orbax(bool(create), bool(remove_temporaries), trash or "")
+            return made
+
+        self._options = options
+        self._open(metadata)
+
+    def steps(self) -> list[int]:
+        """Lists the committed steps."""
+        return self._core.steps()
+
+    def where(self, step: int) -> _core.Location:
+        """The folder of a step, whether or not it is there."""
+        return self._core.where(step)
+
+    def metadata(self) -> dict[str, Any]:
+        """The run's own."""
+        stored = leaf_values.from_json(self._core.metadata(), "the run's metadata") or {}
+        return stored.get("custom_metadata") or {}
+
+    def take_notice(self) -> bool:
+        """Whether a SIGTERM has come. It is true once, at the same call on every process."""
+        return self._reopened().take_notice()
+
+    def start(self, step: int, save: Save, unwanted: list[int]) -> None:
+        """Collective: captures `save`. The steps `unwanted` are deleted once it has committed."""
+        capture = functools.partial(save._capture, shared=self._shared)
+        save._follow(self._reopened().start_save(step, _core.Due.YES, capture, unwanted))
+
+    def delete(self, step: int) -> None:
+        """Collective."""
+        self._reopened().delete(step)
+
+    def wait(self) -> None:
+        """Returns once the last save is durable and old steps are gone, or raises its error."""
+        self._core.wait()
+
+    def close(self) -> None:
+        """Gives SIGTERM back to its earlier handler. It needs no other process."""
+        if self.hears_preemption:
+            atexit.unregister(self._release)
+            self._release()
+
+    def _open(self, metadata: Any) -> None:
+        group = self._processes.new_group()
+        with distributed.aborting(group):
+            self._core = _core.Manager.open(self._location, self._options(metadata), group)
+        self._release = weakref.finalize(self, self._core.release)
+        atexit.register(self._release)
+
+    def _reopened(self) -> _core.Manager:
+        """Orbax's managers go on working after `close`."""
+        if not self._release.alive:
+            self._open(None)
+        return self._core

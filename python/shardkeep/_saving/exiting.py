@@ -1,0 +1,24 @@
+"""Keeps the interpreter from exiting while a save is still being written in the background."""
+
+import atexit
+import contextlib
+import threading
+
+from shardkeep import _core
+
+atexit.register(_core.finish_pending_saves)
+
+
+def delay_exit_for(pending: _core.PendingSave) -> None:
+    """Starts a thread that does nothing but wait for the save.
+
+    An exit handler alone is not enough: JAX's may run first and stop the coordination service, and
+    the children of `multiprocessing` run none. But Python waits for threads before any handler, and
+    in those children too. Once it is exiting it is too late for a thread, so this call then waits.
+    """
+    main = threading.main_thread()
+    if main.is_alive() or threading.get_ident() != main.ident:
+        with contextlib.suppress(RuntimeError):  # The interpreter is shutting down.
+            threading.Thread(target=pending.wait_until_done, name="shardkeep", daemon=False).start()
+            return
+    pending.wait_until_done()
