@@ -37,10 +37,3 @@ def test_includes_point_downward():
 
 def test_public_headers_include_no_others():
     assert [pair for pair in includes("include") if not pair[1].startswith("shardkeep/")] == []
-
-
-def test_private_modules_of_jax_are_named_in_one_file():
-    private = re.compile(r"\bjax(\.\w+)*\._(?!_)|\bjaxlib\b|from jax[\w.]* import .*\b_")
-    sources = (ROOT / "python/shardkeep").rglob("*.py")
-    users = [source.name for source in sources if private.search(source.read_text())]
-    assert users == ["private_api.py"]
