@@ -12,10 +12,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import shardkeep as sk
-from shardkeep import _core, _devices
+from shardkeep import _core
 from shardkeep._doctor.outcome import Passed, UnavailableError
 from shardkeep._doctor.samples import Sample
-from shardkeep._paths import locate
+from shardkeep._jax import device_info
+from shardkeep._storage.locations import locate
 
 _LEAVES = 8
 _ROW_ELEMENTS = 256
@@ -38,7 +39,7 @@ class Context:
         """Says what is being tried, once a save has shown that the settings are usable."""
         sk.save(self.new_path(), {"w": jax.device_put(np.zeros(1, np.float32))})
         first = self.devices[0]
-        views = first.platform == "cpu" and not _devices.transfers_are_forced()
+        views = first.platform == "cpu" and not device_info.transfers_are_forced()
         how = "through views of their memory" if views else "through JAX's transfers"
         return Passed(
             f"Arrays are saved and loaded {how}.",

@@ -12,11 +12,11 @@ from typing import Any
 import jax
 
 import shardkeep as sk
-from shardkeep import _bare_transfers
 from shardkeep._doctor.context import Context
 from shardkeep._doctor.outcome import Figures, Passed, UnavailableError
 from shardkeep._doctor.round_trips import SMALL_MEMORY_LIMIT, oversized_shards
 from shardkeep._doctor.samples import State, check_same, on_devices, target_of, wait_for
+from shardkeep._jax import bare_transfers
 
 _REPEATS = 3
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
@@ -84,7 +84,7 @@ def pause(context: Context) -> Passed:
     for _ in range(_REPEATS):
         state = on_devices(context.large_sample)
         with _timed(bare):
-            copies = _bare_transfers.to_host(state.values())
+            copies = bare_transfers.to_host(state.values())
         del state, copies
     return Passed(
         "save_async against a bare transfer of the same shards to the host.",
@@ -95,11 +95,11 @@ def pause(context: Context) -> Passed:
 def load(context: Context) -> Passed:
     """How long a load takes, until its arrays are ready on the devices."""
     ours = _load_seconds(context)
-    shards = _bare_transfers.host_shards(on_devices(context.large_sample).values())
+    shards = bare_transfers.host_shards(on_devices(context.large_sample).values())
     bare: list[float] = []
     for _ in range(_REPEATS):
         with _timed(bare):
-            copies = _bare_transfers.to_devices(shards)
+            copies = bare_transfers.to_devices(shards)
         del copies
     return Passed(
         "A load from the storage against a bare transfer of the same shards from host memory.",

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Sharding, SingleDeviceSharding
 
 import shardkeep as sk
-from shardkeep import _core, _devices, _values
+from shardkeep import _core
 from shardkeep._doctor.context import Context
 from shardkeep._doctor.outcome import Passed, UnavailableError, WrongResultError
 from shardkeep._doctor.samples import (
@@ -23,6 +23,8 @@ from shardkeep._doctor.samples import (
     target_of,
     wait_for,
 )
+from shardkeep._jax import device_info
+from shardkeep._trees import leaf_values
 
 # The least that a save accepts.
 SMALL_MEMORY_LIMIT = 2**20
@@ -39,10 +41,10 @@ def dtypes(context: Context) -> Passed:
     }
     side = -(-32 // len(context.devices)) * len(context.devices)
     tried, skipped = [], []
-    sample: dict[str, tuple[_values.HostArray, Sharding]] = {}
+    sample: dict[str, tuple[leaf_values.HostArray, Sharding]] = {}
     with _x64_enabled():
         for seed, name in enumerate(_dtype_names()):
-            host = random_bits((side, side), _values.dtype_named(name), seed)
+            host = random_bits((side, side), leaf_values.dtype_named(name), seed)
             if _devices_hold(host, layouts["by_rows"]):
                 tried.append(name)
                 sample |= {f"{name}_{how}": (host, where) for how, where in layouts.items()}
@@ -99,7 +101,7 @@ def offloaded(context: Context) -> Passed:
     """State in `pinned_host` memory beside state on the devices, also under a small limit."""
     kind = "pinned_host"
     for device in context.devices:
-        if kind not in _devices.memory_kinds(device):
+        if kind not in device_info.memory_kinds(device):
             raise UnavailableError(f"{device} has no {kind} memory.")
     sample = {
         **_sharded_and_replicated(context, SMALL_MEMORY_LIMIT, 0, memory_kind=kind),
@@ -135,7 +137,7 @@ def _sharded_and_replicated(
     shape = (rows * len(context.devices), columns)
     return {
         "sharded": (
-            random_bits(shape, _values.dtype_named("bfloat16"), seed),
+            random_bits(shape, leaf_values.dtype_named("bfloat16"), seed),
             context.sharding("x", memory_kind=memory_kind),
         ),
         "replicated": (
@@ -170,7 +172,7 @@ def _dtype_names() -> list[str]:
     return sorted(filter(_core.is_dtype, names))
 
 
-def _devices_hold(host: _values.HostArray, where: Sharding) -> bool:
+def _devices_hold(host: leaf_values.HostArray, where: Sharding) -> bool:
     """Whether JAX alone keeps these bits. A TPU, for one, only emulates 64-bit floats."""
     try:
         return difference(on_devices({"": (host, where)})[""], host, where) is None

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from jax.sharding import Sharding
 
-from shardkeep import _values
 from shardkeep._doctor.outcome import WrongResultError
-from shardkeep._values import HostArray
+from shardkeep._trees import leaf_values
+from shardkeep._trees.leaf_values import HostArray
 
 # By the name of a leaf: its elements, and where they belong.
 Sample: TypeAlias = Mapping[str, tuple[HostArray, Sharding]]
@@ -85,4 +85,4 @@ def _bits(elements: HostArray) -> HostArray:
 
 def _mask(dtype: np.dtype[Any]) -> int:
     """The bits that count, of a type that is stored in one byte."""
-    return 1 if dtype == np.bool_ else (1 << _values.bits_in(dtype)) - 1
+    return 1 if dtype == np.bool_ else (1 << leaf_values.bits_in(dtype)) - 1

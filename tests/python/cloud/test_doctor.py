@@ -1,6 +1,6 @@
 """`shardkeep doctor` in a bucket. The fixtures fail a test that asks a metadata service."""
 
-from command_line import MODULE, run_json
+from support.command_line import MODULE, run_json
 
 from .proxy import passed_on
 from .trees import fill

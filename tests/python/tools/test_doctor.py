@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import shardkeep as sk
-from command_line import MODULE, NATIVE, run, run_json
+from support.command_line import MODULE, NATIVE, run, run_json
 
 SMALL = ("--size", "1MiB")
 STORAGE = ["commit", "direct_io", "links", "throughput"]
@@ -132,7 +132,7 @@ def test_without_jax_the_storage_is_still_checked(tmp_path, environment, how):
 
 def test_other_commands_do_not_import_it():
     imports = run("--version", program=[sys.executable, "-X", "importtime", *MODULE[1:]]).stderr
-    assert "shardkeep._paths" in imports
+    assert "shardkeep._storage.locations" in imports
     assert "_doctor" not in imports
 
 
