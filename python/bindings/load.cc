@@ -11,6 +11,7 @@
 #include "bindings.h"
 #include "load/array_loader.h"
 #include "tree/match.h"
+#include "tree/paths.h"
 #include "tree/selection.h"
 
 namespace shardkeep::python {
@@ -71,6 +72,16 @@ std::vector<std::optional<size_t>> Match(const Checkpoint& checkpoint, std::vect
   return MatchTargets(checkpoint, targets, {keep_missing, ignore_extra});
 }
 
+// For a caller with rules of its own on what a target needs, as shardkeep.orbax has.
+std::vector<std::optional<size_t>> PairByKeys(const Checkpoint& checkpoint,
+                                              const std::vector<Path>& paths) {
+  UnpairedLeaves stored(checkpoint.leaves, UnpairedLeaves::Ties::kStrict);
+  std::vector<std::optional<size_t>> sources;
+  sources.reserve(paths.size());
+  for (const Path& path : paths) sources.push_back(stored.Take(path));
+  return sources;
+}
+
 using NewName = nb::typed<nb::callable, nb::str(nb::str)>;
 
 // With a function, it may be copied and destroyed only under the GIL.
@@ -119,6 +130,7 @@ void BindLoad(nb::module_& module) {
       .def("apply",
            [](Checkpoint& self, const Selection& selection) { ApplySelection(selection, self); })
       .def("match", Match, "targets"_a, "any_arrays"_a, "keep_missing"_a, "ignore_extra"_a)
+      .def("pair_by_keys", PairByKeys, "paths"_a)
       .def("check_not_lost", [](const Checkpoint& self,
                                 const std::vector<size_t>& leaves) { CheckNotLost(self, leaves); })
       .def("loader", StartLoading, "wanted"_a, "batch_bytes"_a.none(), "misalign"_a,

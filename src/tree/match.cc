@@ -1,13 +1,13 @@
 #include "tree/match.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "array/cast.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "tree/paths.h"
 
 namespace shardkeep {
 namespace {
@@ -18,13 +18,6 @@ bool HoldsData(const Leaf& leaf) {
   const bool nothing = leaf.kind == LeafKind::kNone || leaf.kind == LeafKind::kEmpty ||
                        leaf.kind == LeafKind::kStatic;
   return !nothing || !leaf.lost.empty();
-}
-
-// Equal exactly where the texts of the keys are.
-std::string Identity(std::span<const Key> keys) {
-  ByteWriter out;
-  for (const Key& key : keys) out.String(key.text());
-  return out.Take();
 }
 
 bool IsScalarInteger(const Leaf& leaf) {
@@ -104,63 +97,17 @@ void ReportDifferences(const Checkpoint& checkpoint, Differences found,
                                       Abridged(found.missing, kMostListed)));
 }
 
-// The stored leaves by path, each of which can be taken once.
-class StoredLeaves {
- public:
-  explicit StoredLeaves(const std::vector<Leaf>& leaves) : leaves_(leaves) {
-    for (size_t i = 0; i < leaves.size(); ++i) {
-      const Path& path = leaves[i].path;
-      if (HoldsData(leaves[i])) free_.emplace(Identity(path), i);
-      if (const auto depth = PerProcessDepth(path)) {
-        per_process_.insert(Identity(std::span(path).first(*depth)));
-        per_process_.insert(Identity(std::span(path).first(*depth + 1)));
-      }
+// The identities of the per-process values among `leaves`, and of each process's part of them.
+std::unordered_set<std::string> PerProcessPlaces(const std::vector<Leaf>& leaves) {
+  std::unordered_set<std::string> places;
+  for (const Leaf& leaf : leaves) {
+    if (const auto depth = PerProcessDepth(leaf.path)) {
+      const std::span<const Key> keys = leaf.path;
+      places.insert({IdentityOf(keys.first(*depth)), IdentityOf(keys.first(*depth + 1))});
     }
   }
-
-  std::optional<size_t> Take(std::span<const Key> keys) {
-    const auto [first, end] = free_.equal_range(Identity(keys));
-    if (first == end) return std::nullopt;
-    // A dict can have both 1 and "1".
-    auto chosen = std::find_if(first, end, [&](const auto& entry) {
-      return std::ranges::equal(leaves_[entry.second].path, keys, {}, &Key::type, &Key::type);
-    });
-    if (chosen == end) chosen = first;
-    const size_t index = chosen->second;
-    free_.erase(chosen);
-    return index;
-  }
-
-  // For keys that no leaf has, once all others are taken: the one leaf left with the same name.
-  std::optional<size_t> TakeByName(std::span<const Key> keys) {
-    if (!by_name_) {
-      by_name_.emplace();
-      for (const size_t index : Untaken()) by_name_->emplace(NameOf(leaves_[index].path), index);
-    }
-    const std::string name = NameOf(Path(keys.begin(), keys.end()));
-    if (by_name_->count(name) != 1) return std::nullopt;
-    return Take(leaves_[by_name_->find(name)->second].path);
-  }
-
-  // Whether `keys` lead to a per-process value, or to one process's part of it.
-  bool HasPerProcess(std::span<const Key> keys) const {
-    return per_process_.contains(Identity(keys));
-  }
-
-  std::vector<size_t> Untaken() const {
-    std::vector<size_t> indices;
-    indices.reserve(free_.size());
-    for (const auto& [identity, index] : free_) indices.push_back(index);
-    std::ranges::sort(indices);
-    return indices;
-  }
-
- private:
-  const std::vector<Leaf>& leaves_;
-  std::unordered_multimap<std::string, size_t> free_;
-  std::optional<std::unordered_multimap<std::string, size_t>> by_name_;
-  std::unordered_set<std::string> per_process_;
-};
+  return places;
+}
 
 // Whether the targets spell out the name of the step's only item, which its leaves leave out.
 bool NamesSoleItem(const Checkpoint& checkpoint, const std::vector<Target>& targets) {
@@ -176,7 +123,8 @@ bool NamesSoleItem(const Checkpoint& checkpoint, const std::vector<Target>& targ
 std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
                                                 const std::vector<Target>& targets,
                                                 const MatchOptions& options) {
-  StoredLeaves stored(checkpoint.leaves);
+  UnpairedLeaves stored(checkpoint.leaves, UnpairedLeaves::Ties::kStrict, HoldsData);
+  const std::unordered_set<std::string> saved_values = PerProcessPlaces(checkpoint.leaves);
   const bool names_item = NamesSoleItem(checkpoint, targets);
   std::unordered_set<std::string> own_values;  // Per-process values, and this process's parts.
   std::vector<std::optional<size_t>> sources(targets.size());
@@ -191,10 +139,10 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
     const bool in_reach = is_in_reach(target);
     const std::span<const Key> keys = std::span(target.path).subspan(skipped);
     if (const auto depth = PerProcessDepth(target.path); depth && in_reach) {
-      const std::span<const Key> value = keys.first(*depth - skipped);
-      const std::span<const Key> part = keys.first(*depth - skipped + 1);
-      own_values.insert({Identity(value), Identity(part)});
-      if (stored.HasPerProcess(value) && !stored.HasPerProcess(part)) continue;
+      const std::string value = IdentityOf(keys.first(*depth - skipped));
+      const std::string part = IdentityOf(keys.first(*depth - skipped + 1));
+      own_values.insert({value, part});
+      if (saved_values.contains(value) && !saved_values.contains(part)) continue;
     }
     if (!HoldsData(target)) continue;
     wanting.push_back(i);
@@ -215,11 +163,11 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
     }
   }
 
-  for (const size_t index : stored.Untaken()) {
+  for (const size_t index : stored.Remaining()) {
     const std::span<const Key> keys = checkpoint.leaves[index].path;
     const std::optional<size_t> depth = PerProcessDepth(checkpoint.leaves[index].path);
-    const bool of_another_process = depth && own_values.contains(Identity(keys.first(*depth))) &&
-                                    !own_values.contains(Identity(keys.first(*depth + 1)));
+    const bool of_another_process = depth && own_values.contains(IdentityOf(keys.first(*depth))) &&
+                                    !own_values.contains(IdentityOf(keys.first(*depth + 1)));
     if (!of_another_process) found.extra.push_back(Shown(checkpoint.leaves[index].path));
   }
   ReportDifferences(checkpoint, std::move(found), options);

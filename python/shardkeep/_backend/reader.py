@@ -15,6 +15,7 @@ from shardkeep._loading.placing import Placer
 from shardkeep._loading.reading import Read
 from shardkeep._storage.locations import PathArg, locate
 from shardkeep._trees import leaf_values
+from shardkeep._trees.flatten import Entry
 
 
 def url_of(path: PathArg) -> str:
@@ -44,6 +45,10 @@ class TreeReader:
             checkpoint.metadata,
         )
         self._placer = Placer(None)
+
+    def pair(self, entries: list[Entry]) -> list[int | None]:
+        """For each entry of a target, the index of the stored leaf with its keys, if any."""
+        return self._checkpoint.pair_by_keys([entry.path for entry in entries])
 
     def plan_text(self, index: int) -> Any:
         """For a leaf that is not an array. It needs no read, so its plan is its value."""

@@ -1,6 +1,7 @@
 """Restores a tree by Orbax's rules, in which a target gives the containers and `RestoreArgs` the
 rest."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -53,11 +54,15 @@ class StoredTree:
     def __init__(self, items: Items, name: str, fallback_sharding: Any = None) -> None:
         self._reader = TreeReader(items, name)
         self.leaves = self._reader.leaves
-        self.index = {texts_of(leaf.path): i for i, leaf in enumerate(self.leaves)}
         self._fallback_sharding = fallback_sharding
         self._shardings: dict[_metadata.ShardingMetadata, Any] = {}
         self._planned: list[int] = []
         self._moved = False
+
+    @functools.cached_property
+    def index(self) -> dict[Texts, int]:
+        """The stored leaves by the texts of their keys."""
+        return {texts_of(leaf.path): i for i, leaf in enumerate(self.leaves)}
 
     def metadata(self, url: str) -> _metadata.TreeMetadata:
         """Describes each leaf, reading none."""
@@ -135,14 +140,12 @@ class StoredTree:
 
     def _match(self, flat: FlatTree, partial: bool) -> list[tuple[Texts, int | None]]:
         matches: list[tuple[Texts, int | None]] = []
-        unclaimed = dict(self.index)
-        missing, skipped = [], []
-        for entry in flat.entries:
-            name = texts_of(entry.path)
-            index = unclaimed.pop(name, None)
+        sources = self._reader.pair(flat.entries)
+        missing, skipped, placeholders = [], [], set()
+        for entry, source in zip(flat.entries, sources, strict=True):
+            name, index = texts_of(entry.path), source
             if entry.value is PLACEHOLDER:
-                if index is None:
-                    unclaimed = {k: v for k, v in unclaimed.items() if k[: len(name)] != name}
+                placeholders.add(name)  # It may stand for a whole subtree.
                 index = None
             elif holds_nothing(entry):
                 if index is not None and has_data(self.leaves[index]):
@@ -153,11 +156,9 @@ class StoredTree:
             elif self.leaves[index].kind is LeafKind.STATIC:
                 index = None
             matches.append((name, index))
-        extra = [
-            name
-            for name, index in unclaimed.items()
-            if has_data(self.leaves[index]) and self.leaves[index].per_process_depth is None
-        ]
+        unpaired = (self.leaves[i] for i in sorted({*range(len(self.leaves))}.difference(sources)))
+        names = (texts_of(x.path) for x in unpaired if has_data(x) and x.per_process_depth is None)
+        extra = [x for x in names if placeholders.isdisjoint(x[:n] for n in range(len(x)))]
         if not partial and (missing or extra):
             sides = {"target": missing, "checkpoint": extra}
             raise MismatchError(

@@ -8,16 +8,10 @@
 #include "formats/orbax/msgpack_tree.h"
 #include "ocdbt/table.h"
 #include "record/file_names.h"
+#include "tree/paths.h"
 
 namespace shardkeep::orbax {
 namespace {
-
-// Unlike a name, this differs between any two paths.
-std::string Identity(const Path& path) {
-  std::string text;
-  for (const Key& key : path) text += fmt::format("{}:{}", key.text().size(), key.text());
-  return text;
-}
 
 bool HoldsData(const Slot& slot) {
   return slot.source == Source::kKnown && slot.leaf.kind != LeafKind::kNone &&
@@ -28,9 +22,9 @@ bool HoldsData(const Slot& slot) {
 void MergeMsgpack(std::vector<Slot> packed, Description& out) {
   std::vector<Slot>& slots = out.tree.slots;
   std::unordered_map<std::string, size_t> numbers;
-  for (size_t i = 0; i < slots.size(); ++i) numbers.emplace(Identity(slots[i].leaf.path), i);
+  for (size_t i = 0; i < slots.size(); ++i) numbers.emplace(IdentityOf(slots[i].leaf.path), i);
   for (Slot& slot : packed) {
-    const auto listed = numbers.find(Identity(slot.leaf.path));
+    const auto listed = numbers.find(IdentityOf(slot.leaf.path));
     if (listed == numbers.end()) {
       if (!out.has_metadata) slots.push_back(std::move(slot));
     } else if (Slot& own = slots[listed->second];
