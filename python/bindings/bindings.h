@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/error.h"
 #include "base/interrupt.h"
 
 namespace shardkeep::python {
@@ -35,6 +36,9 @@ std::shared_ptr<T> MakeDroppable(Arguments&&... arguments) {
             delete object;
           }};
 }
+
+// The class in shardkeep._errors that an Error with this code becomes.
+nb::object ErrorClass(ErrorCode code);
 
 // Any Python string survives the round trip, lone surrogates included; any bytes become a string.
 std::string FromPython(const nb::str& text);

@@ -8,6 +8,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <exception>
+
+#include "base/error.h"
 #include "bindings.h"
 #include "load/array_loader.h"
 #include "tree/match.h"
@@ -82,6 +85,31 @@ std::vector<std::optional<size_t>> PairByKeys(const Checkpoint& checkpoint,
   return sources;
 }
 
+// The core's errors have become Python's by the time that they leave `read`. ReadCheckpoint is
+// shown the two that it looks for as its own, and the caller gets the original with its traceback.
+nb::object ReadWithPython(const Location& location,
+                          const nb::typed<nb::callable, nb::object(Checkpoint)>& read) {
+  nb::object result;
+  try {
+    const Unlocked unlocked;
+    ReadCheckpoint(location, [&](Checkpoint opened) {
+      const nb::gil_scoped_acquire gil;
+      try {
+        result = read(std::move(opened));
+      } catch (const nb::python_error& error) {
+        for (const ErrorCode code : {ErrorCode::kNotFound, ErrorCode::kCorrupt}) {
+          if (error.matches(ErrorClass(code))) std::throw_with_nested(Error(code, ""));
+        }
+        throw;
+      }
+    });
+  } catch (const Error& error) {
+    std::rethrow_if_nested(error);
+    throw;
+  }
+  return result;
+}
+
 using NewName = nb::typed<nb::callable, nb::str(nb::str)>;
 
 // With a function, it may be copied and destroyed only under the GIL.
@@ -114,11 +142,8 @@ void BindLoad(nb::module_& module) {
   BindLoader(module);
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def_static(
-          "open",
-          [](const Location& location, bool skip_long_listing) {
-            return OpenForLoad(location, {.skip_long_listing = skip_long_listing});
-          },
-          "location"_a, "skip_long_listing"_a = false, nb::call_guard<Unlocked>())
+          "open", [](const Location& location) { return OpenForLoad(location); }, "location"_a,
+          nb::call_guard<Unlocked>())
       .def_prop_ro("url", [](const Checkpoint& self) { return ToPython(self.location.Url()); })
       .def_prop_ro("sole_item", [](const Checkpoint& self) { return ToPython(self.sole_item); })
       .def_prop_ro("format", [](const Checkpoint& self) { return self.format; })
@@ -136,13 +161,8 @@ void BindLoad(nb::module_& module) {
       .def("loader", StartLoading, "wanted"_a, "batch_bytes"_a.none(), "misalign"_a,
            nb::keep_alive<0, 1>())
       .def("warn_of_faults", WarnOfFaults)
-      .def("warn_of_custom_items", WarnOfCustomItems)
-      .def(
-          "was_replaced",
-          [](const Checkpoint& self, const Location& location) {
-            return WasReplaced(location, self);
-          },
-          nb::call_guard<Unlocked>());
+      .def("warn_of_custom_items", WarnOfCustomItems);
+  module.def("read_checkpoint", ReadWithPython, "location"_a, "read"_a);
 }
 
 }  // namespace shardkeep::python

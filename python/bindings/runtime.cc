@@ -38,7 +38,7 @@ void Translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
-    const nb::object type = nb::module_::import_("shardkeep._errors").attr(ClassName(error.code()));
+    const nb::object type = ErrorClass(error.code());
     const nb::object value = type(ToPython(error.what()));
     if (error.error_number() != 0) value.attr("errno") = error.error_number();
     PyErr_SetObject(type.ptr(), value.ptr());
@@ -73,6 +73,10 @@ void CheckSignals() {
 }  // namespace
 
 Unlocked::Unlocked() : interrupts_(CheckSignals) {}
+
+nb::object ErrorClass(ErrorCode code) {
+  return nb::module_::import_("shardkeep._errors").attr(ClassName(code));
+}
 
 std::string FromPython(const nb::str& text) {
   const auto bytes =

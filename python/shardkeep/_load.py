@@ -13,9 +13,6 @@ from shardkeep._loading.restoring import Restorer
 from shardkeep._storage.locations import PathArg, StorageOptions, locate
 from shardkeep._trees.collector import collector_paused
 
-# How often a load starts again because its checkpoint was replaced under it.
-_MAX_RESTARTS = 20
-
 
 def load(
     path: PathArg,
@@ -96,27 +93,22 @@ def load_from(
     selection = leaf_selection.selection(select, rename)
     floating = leaf_selection.floating_dtype(dtype)
 
-    restarts = 0
-    while True:
-        checkpoint = _core.Checkpoint.open(location, skip_long_listing=True)
+    def read(checkpoint: _core.Checkpoint) -> Any:
         checkpoint.apply(selection)
-        try:
-            with collector_paused():
-                restorer = Restorer(checkpoint, mesh, floating, donation)
-                if like is None:
-                    tree = restorer.as_saved()
-                else:
-                    keep, ignore = missing == "keep", extra == "ignore"
-                    tree = restorer.like(like, keep_missing=keep, ignore_extra=ignore)
-        except (CorruptError, NotFoundError):
-            restarts += 1
-            if restarts > _MAX_RESTARTS or not checkpoint.was_replaced(location):
-                raise
-        else:
-            checkpoint.warn_of_faults()
-            if select is None and extra != "ignore":
-                checkpoint.warn_of_custom_items()
-            return tree
+        with collector_paused():
+            restorer = Restorer(checkpoint, mesh, floating, donation)
+            if like is None:
+                tree = restorer.as_saved()
+            else:
+                keep, ignore = missing == "keep", extra == "ignore"
+                tree = restorer.like(like, keep_missing=keep, ignore_extra=ignore)
+        checkpoint.warn_of_faults()
+        if select is None and extra != "ignore":
+            checkpoint.warn_of_custom_items()
+        return tree
+
+    # The core calls `read` again if the checkpoint is replaced under it.
+    return _core.read_checkpoint(location, read)
 
 
 class Attempts:

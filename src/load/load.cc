@@ -13,22 +13,27 @@
 namespace shardkeep {
 namespace {
 
+// Only a bound, so that a writer that overwrites without pause cannot hold a reader for ever.
+constexpr int kMaxRetries = 20;
+
+// Whether a checkpoint that was replaced under its reader could have caused this.
+bool MayBeFromReplacement(const Error& error) {
+  return error.code() == ErrorCode::kNotFound || error.code() == ErrorCode::kCorrupt;
+}
+
 // A checkpoint that is overwritten while it is opened seems absent or damaged, so a fault counts
 // only once two attempts in a row have shown it.
 Checkpoint OpenSteadily(const Location& location, const OpenOptions& options) {
-  constexpr int kMaxAttempts = 20;
   std::string last_fault;
   for (int attempt = 1;; ++attempt) {
     const auto is_real = [&](const std::string& fault) {
-      return std::exchange(last_fault, fault) == fault || attempt == kMaxAttempts;
+      return std::exchange(last_fault, fault) == fault || attempt == kMaxRetries;
     };
     try {
       Checkpoint opened = OpenCheckpoint(location, options);
       if (opened.problems.empty() || is_real(opened.id + opened.problems[0].message)) return opened;
     } catch (const Error& error) {
-      const bool is_fault =
-          error.code() == ErrorCode::kNotFound || error.code() == ErrorCode::kCorrupt;
-      if (!is_fault || is_real(error.what())) throw;
+      if (!MayBeFromReplacement(error) || is_real(error.what())) throw;
     }
   }
 }
@@ -48,6 +53,22 @@ bool MayStillBeSettling(const Checkpoint& checkpoint) {
 Checkpoint OpenForLoad(const Location& location, const OpenOptions& options) {
   WaitForSavesAt(location);
   return OpenSteadily(location, options);
+}
+
+void ReadCheckpoint(const Location& location, const std::function<void(Checkpoint)>& read) {
+  const OpenOptions options{.skip_long_listing = true};
+  for (int retries = 0;; ++retries) {
+    Checkpoint opened = OpenForLoad(location, options);
+    const std::string id = opened.id;
+    const std::string path = opened.location.path;
+    try {
+      return read(std::move(opened));
+    } catch (const Error& error) {
+      if (!MayBeFromReplacement(error) || retries == kMaxRetries) throw;
+      const Checkpoint now = OpenSteadily(location, options);
+      if (now.id == id && now.location.path == path) throw;
+    }
+  }
 }
 
 void WarnOfFaults(const Checkpoint& checkpoint) {
@@ -88,11 +109,6 @@ void CheckNotLost(const Checkpoint& checkpoint, std::span<const size_t> leaves) 
   Fail(ErrorCode::kCorrupt,
        "cannot load {1} from {0}: {2}\nRun `shardkeep verify {0}` to see what is still intact.",
        checkpoint.location.Shown(), Abridged(names, 5), reason);
-}
-
-bool WasReplaced(const Location& location, const Checkpoint& opened) {
-  const Checkpoint now = OpenSteadily(location, {.skip_long_listing = true});
-  return now.id != opened.id || now.location.path != opened.location.path;
 }
 
 }  // namespace shardkeep

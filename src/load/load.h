@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 
 #include "open/open.h"
@@ -12,6 +13,12 @@ namespace shardkeep {
 // another process for a fault.
 Checkpoint OpenForLoad(const Location& location, const OpenOptions& options = {});
 
+// Opens the checkpoint at `location` and has `read` read it. Meanwhile another process may
+// overwrite it, or delete the step that `location` led to, and then its files seem missing or
+// damaged. So if `read` throws kNotFound or kCorrupt and `location` now holds another checkpoint,
+// it starts again.
+void ReadCheckpoint(const Location& location, const std::function<void(Checkpoint)>& read);
+
 // After a load that worked: logs one warning, with the repair command, if there were faults.
 void WarnOfFaults(const Checkpoint& checkpoint);
 
@@ -20,9 +27,5 @@ void WarnOfCustomItems(const Checkpoint& checkpoint);
 
 // Throws kCorrupt if any of these leaves is known to be lost.
 void CheckNotLost(const Checkpoint& checkpoint, std::span<const size_t> leaves);
-
-// Whether `location` now holds another checkpoint than `opened`, so that a failed read only means
-// that it was overwritten, or its step deleted, meanwhile.
-bool WasReplaced(const Location& location, const Checkpoint& opened);
 
 }  // namespace shardkeep
