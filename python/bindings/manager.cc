@@ -8,6 +8,7 @@
 
 #include "bindings.h"
 #include "orbax_extras/orbax_run.h"
+#include "run/removal.h"
 #include "run/resume.h"
 
 namespace shardkeep::python {
@@ -81,6 +82,7 @@ void BindManager(nb::module_& module) {
       .def("close", &Manager::Close, unlocked)
       .def("release", &Manager::Release, unlocked)
       .def("abandon", &Manager::Abandon, unlocked);
+  module.def("delete_step", &DeleteStep, "step"_a, unlocked);
   module.def("load_newest_of", &LoadNewestOf, "folder"_a, "names"_a, "group"_a, "try_load"_a,
              unlocked);
 }

@@ -11,6 +11,7 @@ from typing import Any
 
 from shardkeep import _core
 from shardkeep._errors import ArgumentError, MissingExtraError
+from shardkeep._storage import arrow_client
 from shardkeep._storage.locations import StorageOptions, locate_on
 
 _log = logging.getLogger("shardkeep")
@@ -101,7 +102,8 @@ class Run:
                     continue
                 record = filesystem.get_file_info(self._path(f"{name}/{_RECORD}"))
                 if (newest and name > newest) or not record.is_file:
-                    filesystem.delete_dir(self._path(name))
+                    _core.delete_step(self.locate(name, None, writable=True))
+                    arrow_client.remove_if_empty(filesystem, self._path(name))
                     _log.info("removed %s, which an earlier attempt left", self._path(name))
         except Exception as error:
             _log.warning("could not remove what an earlier attempt left: %s", error)

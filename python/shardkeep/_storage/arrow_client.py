@@ -51,6 +51,22 @@ def open_folder(filesystem: Any, path: str, *, writable: bool) -> _core.Location
     return _core.open_objects(f"{scheme}://{root}".removesuffix("/"), name, client)
 
 
+def remove_if_empty(filesystem: Any, path: str) -> None:
+    """Removes a folder that holds only other folders.
+
+    The core takes a pyarrow file system for a bucket, where a folder goes with its last file. On
+    those that have real folders, the empty ones stay behind.
+    """
+    from pyarrow import fs
+
+    if filesystem.get_file_info(path).type != fs.FileType.Directory:
+        return
+    if not any(
+        each.is_file for each in filesystem.get_file_info(fs.FileSelector(path, recursive=True))
+    ):
+        filesystem.delete_dir(path)
+
+
 def _unwrap(filesystem: Any, path: str) -> tuple[Any, str]:
     while filesystem.type_name == "subtree":
         filesystem, path = filesystem.base_fs, filesystem.base_path + path.lstrip("/")

@@ -8,13 +8,20 @@ from pyarrow import fs
 import shardkeep as sk
 from shardkeep._ray.run_folder import Run
 
+from .file_systems import Counting
+
 
 def named(minute, ending="_shardkeep"):
     return f"checkpoint_2026-01-02_03-{minute:02}-00.000000{ending}"
 
 
+@pytest.mark.parametrize(
+    "filesystem",
+    [fs.LocalFileSystem(), fs.PyFileSystem(fs.FSSpecHandler(Counting()))],
+    ids=["local", "fsspec"],
+)
 @pytest.mark.parametrize("ray_knows_one", [True, False])
-def test_only_what_a_failed_attempt_left_is_removed(ray_knows_one, tmp_path):
+def test_only_what_a_failed_attempt_left_is_removed(ray_knows_one, filesystem, tmp_path):
     earlier_run, known, unheard_of, own = named(1), named(2), named(3), named(4)
     users = [named(5, ""), named(6, "_shardkeep.best"), "notes"]
     staging = ".orbax-checkpoint-tmp-1f"
@@ -25,7 +32,7 @@ def test_only_what_a_failed_attempt_left_is_removed(ray_knows_one, tmp_path):
         (tmp_path / name / "d").mkdir(parents=True)
 
     storage = types.SimpleNamespace(
-        storage_filesystem=fs.LocalFileSystem(), build_checkpoint_path_from_name=tmp_path.joinpath
+        storage_filesystem=filesystem, build_checkpoint_path_from_name=tmp_path.joinpath
     )
     run = Run(None, storage)
     run.own_names.add(own)
