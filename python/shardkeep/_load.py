@@ -9,7 +9,7 @@ from shardkeep._arguments.checks import check_choice
 from shardkeep._arguments.leaf_selection import Rename, Select
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
 from shardkeep._loading.donation import Donation
-from shardkeep._loading.restoring import Restorer
+from shardkeep._loading.tree_loader import TreeLoader
 from shardkeep._storage.locations import PathArg, StorageOptions, locate
 from shardkeep._trees.collector import collector_paused
 
@@ -96,12 +96,12 @@ def load_from(
     def read(checkpoint: _core.Checkpoint) -> Any:
         checkpoint.apply(selection)
         with collector_paused():
-            restorer = Restorer(checkpoint, mesh, floating, donation)
+            loader = TreeLoader(checkpoint, mesh, floating, donation)
             if like is None:
-                tree = restorer.as_saved()
+                tree = loader.as_saved()
             else:
                 keep, ignore = missing == "keep", extra == "ignore"
-                tree = restorer.like(like, keep_missing=keep, ignore_extra=ignore)
+                tree = loader.like(like, keep_missing=keep, ignore_extra=ignore)
         checkpoint.warn_of_faults()
         if select is None and extra != "ignore":
             checkpoint.warn_of_custom_items()
@@ -111,7 +111,7 @@ def load_from(
     return _core.read_checkpoint(location, read)
 
 
-class Attempts:
+class ResumeLoader:
     """Loads each checkpoint that a resume tries."""
 
     def __init__(self, like: Any, options: dict[str, Any]) -> None:

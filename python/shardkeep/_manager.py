@@ -25,7 +25,7 @@ from shardkeep._arguments.checks import (
 from shardkeep._errors import ArgumentError
 from shardkeep._items import DEFAULT_ITEM, add_items
 from shardkeep._jax import distributed
-from shardkeep._load import Attempts, load_from
+from shardkeep._load import ResumeLoader, load_from
 from shardkeep._ray import worker_context
 from shardkeep._save import Compression, PendingSave, SaveStats
 from shardkeep._saving.capturing import Capture, SaveRequest, estimate_save, start_save
@@ -241,12 +241,12 @@ class Manager:
             MismatchError: The newest intact step does not fit `like`.
             StorageError: The storage failed, which is never taken for damage.
         """
-        attempts = Attempts(like, options)
+        loader = ResumeLoader(like, options)
         readers = (
             distributed.new_group(self._timeout, alone=self._alone) if self._read_only else None
         )
-        step = self._core.resume(attempts.load, readers)
-        tree = attempts.result()
+        step = self._core.resume(loader.load, readers)
+        tree = loader.result()
         if not self._read_only:
             processes = 1 if self._alone else distributed.rank_and_size()[1]
             self._core.prepare_to_save(self._save_options, *estimate_save(tree, processes))
@@ -341,7 +341,7 @@ class Manager:
     def _find(self, step: SupportsIndex | None) -> _core.Location:
         return self._core.find(None if step is None else step_number(step))
 
-    def _check_is_not_one_of_many(self, group: _core.Group) -> None:
+    def _check_has_same_processes(self, group: _core.Group) -> None:
         if not self._alone and group.size != distributed.rank_and_size()[1]:
             raise ArgumentError(
                 "jax.distributed was started or stopped after this manager was opened. Open it "
@@ -366,7 +366,7 @@ class Manager:
         group: _core.Group,
     ) -> _core.Save:
         def describe(capture: Capture) -> SaveRequest:
-            self._check_is_not_one_of_many(group)
+            self._check_has_same_processes(group)
             add_items(capture, items)
             return SaveRequest(
                 destination,

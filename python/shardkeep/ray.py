@@ -25,7 +25,7 @@ import numpy as np
 from shardkeep import _core
 from shardkeep._errors import ArgumentError, PeerError
 from shardkeep._jax import distributed
-from shardkeep._load import Attempts
+from shardkeep._load import ResumeLoader
 from shardkeep._ray import run_folder, worker_context
 from shardkeep._save import PendingSave, save_async
 from shardkeep._storage.locations import StorageOptions
@@ -103,8 +103,8 @@ def report(
         if not alone:
             worker_context.check_joined(every_worker_saves=True)
         run.wait_for_room(timeout)
-        tidies = worker.get_world_rank() == 0 and not run.has_reported
-        earlier = run.registered(timeout=0.001) if tidies else None
+        removes_leftovers = worker.get_world_rank() == 0 and not run.has_reported
+        earlier = run.registered(timeout=0.001) if removes_leftovers else None
     if alone:
         from ray.train.collective import broadcast_from_rank_zero
 
@@ -188,10 +188,10 @@ def restore(
     run = run_folder.current_run(sys.modules["ray.train"], worker)
     group = distributed.new_group(timeout, alone=alone)
     with distributed.aborting(group):
-        attempts = Attempts(like, load_options)
+        loader = ResumeLoader(like, load_options)
         folder = run.locate("", storage_options, writable=False)
         names = run.oldest_first(run.registered(timeout))
-    return attempts.result() if _core.load_newest_of(folder, names, group, attempts.load) else None
+    return loader.result() if _core.load_newest_of(folder, names, group, loader.load) else None
 
 
 def _worker(function: str) -> Any:

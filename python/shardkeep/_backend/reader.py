@@ -85,7 +85,7 @@ class TreeReader:
     def read(self, plan: list[Any], needed: list[int]) -> list[Any]:
         """Replaces each planned read by its value. Raises first if a `needed` leaf is lost."""
         self._checkpoint.check_not_lost(needed)
-        values = reading.run(self._checkpoint, plan)
+        values = reading.read_all(self._checkpoint, plan)
         self._checkpoint.warn_of_faults()
         return values
 

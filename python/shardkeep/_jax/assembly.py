@@ -14,7 +14,7 @@ from shardkeep._jax import shard_pieces, shardings
 from shardkeep._trees.leaf_values import HostArray
 
 
-class Assembly:
+class ArrayAssembler:
     """Takes the parts of one array as they are read: some of its shards, or pieces of them."""
 
     def __init__(
@@ -26,7 +26,7 @@ class Assembly:
         """With no sharding, the array is whole on the default device. `then` finishes it."""
         self._shape, self._sharding, self._then = shape, sharding, then
         self._local = None if sharding is None else shardings.local_shards(sharding, shape)
-        self._filler: shard_pieces.Filler | None = None
+        self._builder: shard_pieces.ShardBuilder | None = None
         self._shards: list[jax.Array] = []
 
     @property
@@ -47,13 +47,13 @@ class Assembly:
             shards: list[jax.Array] = jax.device_put(hosts, places)
             self._shards += shards
             return shards
-        if self._filler is None:
+        if self._builder is None:
             shape = local.shape if local else self._shape
-            self._filler = shard_pieces.Filler(devices, shape, hosts[0].dtype)
-        written = self._filler.write(hosts, part.piece_start)
+            self._builder = shard_pieces.ShardBuilder(devices, shape, hosts[0].dtype)
+        written = self._builder.write(hosts, part.piece_start)
         if part.completes_shards:
-            self._shards += self._filler.finish()
-            self._filler = None
+            self._shards += self._builder.finish()
+            self._builder = None
         return [written]
 
     def finish(self) -> jax.Array:

@@ -15,7 +15,7 @@ from shardkeep._jax import private_api
 _operations = itertools.count()
 
 
-class _Exchange:
+class _Coordinator:
     def __init__(self, client: Any) -> None:
         self._client = client
 
@@ -56,8 +56,8 @@ def new_group(timeout: float, *, alone: bool = False) -> _core.Group:
     rank, size = (0, 1) if alone else rank_and_size()
     if size == 1:
         return _core.Group()
-    exchange = _Exchange(private_api.coordination_client())
-    return _core.Group(exchange, rank, size, str(next(_operations)), float(timeout))
+    coordinator = _Coordinator(private_api.coordination_client())
+    return _core.Group(coordinator, rank, size, str(next(_operations)), float(timeout))
 
 
 @contextlib.contextmanager

@@ -127,7 +127,7 @@ def bitcasts_in_place(device: Any) -> bool:
     return bool(device.platform != "cpu")
 
 
-class Filler:
+class ShardBuilder:
     """Builds one shard on each of some devices, a piece at a time, in place."""
 
     def __init__(self, devices: Sequence[Any], shape: Shape, dtype: np.dtype[Any]) -> None:

@@ -36,12 +36,12 @@ class Donation:
     def free(self, replaced: list[Entry], kept: list[Entry]) -> None:
         """Frees the arrays that are replaced, but for any whose memory a kept one shares."""
         needed = {address for array in _live_arrays(kept) for address in _addresses(array)}
-        doomed = [
+        freed = [
             x for x in _live_arrays(replaced) if not needed or needed.isdisjoint(_addresses(x))
         ]
-        for array in doomed:
+        for array in freed:
             self.layouts[id(array)] = None if _is_key(array) else array.format.layout
-        for array in doomed:
+        for array in freed:
             if not array.is_deleted():
                 array.delete()
         release_dropped_memory()

@@ -14,7 +14,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Shard
 from shardkeep import _core
 from shardkeep._errors import ArgumentError, MismatchError
 from shardkeep._jax import device_info, private_api, shardings
-from shardkeep._jax.assembly import Assembly
+from shardkeep._jax.assembly import ArrayAssembler
 from shardkeep._loading.reading import Read
 from shardkeep._trees import leaf_values
 from shardkeep._trees.flatten import Path
@@ -37,7 +37,7 @@ def describe(path: Path, like: Any) -> _core.Leaf:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class _Kind:
+class _ArrayType:
     """What an array is to become, apart from where it goes."""
 
     dtype: np.dtype[Any]
@@ -67,14 +67,14 @@ class Placer:
     def like(self, index: int, leaf: _core.Leaf, like: Any, cast: str | None) -> Read:
         """The stored leaf with the sharding of `like`, and its dtype unless `cast` names one."""
         if isinstance(like, ONLY_A_LAYOUT):
-            return self._read(index, leaf, _stored_kind(leaf, cast), self._resolve(like, leaf))
+            return self._read(index, leaf, _stored_type(leaf, cast), self._resolve(like, leaf))
         if key := shardings.key_type(like.dtype):
-            kind = _Kind(np.dtype("uint32"), key.impl)
+            kind = _ArrayType(np.dtype("uint32"), key.impl)
         elif cast and cast != like.dtype.name:
-            kind = _stored_kind(leaf, cast)
+            kind = _stored_type(leaf, cast)
         else:
             layout = self._layouts.get(id(like)) or like.format.layout
-            kind = _Kind(like.dtype, weak=like.weak_type, layout=layout)
+            kind = _ArrayType(like.dtype, weak=like.weak_type, layout=layout)
         sharding = like.sharding
         # An array that is not committed to its one device must stay free to follow the others.
         if isinstance(like, jax.Array) and sharding.num_devices == 1 and not like.committed:
@@ -91,7 +91,7 @@ class Placer:
         sharding = self._resolve(spec, leaf)
         if saved and saved.memory_kind:
             sharding = self._offloaded(sharding, saved.memory_kind, leaf)
-        return self._read(index, leaf, _stored_kind(leaf, cast), sharding)
+        return self._read(index, leaf, _stored_type(leaf, cast), sharding)
 
     def exactly(
         self,
@@ -107,13 +107,13 @@ class Placer:
         sharding = self._resolve(sharding, leaf)
         if sharding is None and shape != tuple(leaf.shape):
             sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        return self._read(index, leaf, _Kind(dtype, key_impl, layout=layout), sharding, shape)
+        return self._read(index, leaf, _ArrayType(dtype, key_impl, layout=layout), sharding, shape)
 
     def _read(
         self,
         index: int,
         leaf: _core.Leaf,
-        kind: _Kind,
+        kind: _ArrayType,
         sharding: Sharding | None,
         shape: tuple[int, ...] | None = None,
     ) -> Read:
@@ -133,7 +133,7 @@ class Placer:
         placed = sharding or jax.sharding.SingleDeviceSharding(device_info.default_device())
         read.residence = device_info.residence(placed, copies=self._forced)
         if read.residence is not _core.Residence.HOST:
-            read.assemble = lambda: Assembly(shape, sharding, functools.partial(_typed, kind))
+            read.assemble = lambda: ArrayAssembler(shape, sharding, functools.partial(_typed, kind))
             read.copies_on_cpu = self._forced and device_info.any_device(placed).platform == "cpu"
         return read
 
@@ -181,8 +181,8 @@ def _on_mesh(mesh: Mesh, spec: PartitionSpec, memory_kind: str | None) -> Shardi
     return NamedSharding(mesh, spec, memory_kind=memory_kind)
 
 
-def _stored_kind(leaf: _core.Leaf, cast: str | None) -> _Kind:
-    return _Kind(leaf_values.dtype_named(cast or leaf.dtype), leaf.key_impl or None)
+def _stored_type(leaf: _core.Leaf, cast: str | None) -> _ArrayType:
+    return _ArrayType(leaf_values.dtype_named(cast or leaf.dtype), leaf.key_impl or None)
 
 
 def _jax_dtype(dtype: np.dtype[Any], leaf: _core.Leaf) -> str:
@@ -196,14 +196,14 @@ def _jax_dtype(dtype: np.dtype[Any], leaf: _core.Leaf) -> str:
     return leaf_values.dtype_name(np.dtype(narrowed), ())
 
 
-def _weakly_typed(kind: _Kind, array: HostArray) -> Any:
+def _weakly_typed(kind: _ArrayType, array: HostArray) -> Any:
     """A Python number for a weakly typed scalar, which spares `_typed` a compilation."""
     if not kind.weak or array.ndim > 0 or jax.dtypes.result_type(array.item()) != array.dtype:
         return array
     return array.item()
 
 
-def _typed(kind: _Kind, data: Any) -> jax.Array:
+def _typed(kind: _ArrayType, data: Any) -> jax.Array:
     if kind.key_impl:
         data = jax.random.wrap_key_data(data, impl=kind.key_impl)
     if kind.weak and not data.weak_type:
@@ -214,12 +214,12 @@ def _typed(kind: _Kind, data: Any) -> jax.Array:
     return data  # type: ignore[no-any-return]
 
 
-def _on_default_device(kind: _Kind, whole: list[HostArray]) -> jax.Array:
+def _on_default_device(kind: _ArrayType, whole: list[HostArray]) -> jax.Array:
     return _typed(kind, jax.device_put(_weakly_typed(kind, whole[0])))
 
 
 def _sharded(
-    kind: _Kind,
+    kind: _ArrayType,
     shape: tuple[int, ...],
     dtype: str,
     sharding: Sharding,

@@ -13,7 +13,7 @@ from shardkeep._trees.collector import release_dropped_memory
 from shardkeep._trees.leaf_values import HostArray
 
 if TYPE_CHECKING:
-    from shardkeep._jax.assembly import Assembly
+    from shardkeep._jax.assembly import ArrayAssembler
 
 BATCH_BYTES: int | None = None  # For tests, in place of the core's size of a batch.
 
@@ -29,7 +29,9 @@ class Read:
     shards: _core.Shards | None = None
     shard_count: int = 1
     residence: Residence = Residence.HOST
-    assemble: Callable[[], "Assembly"] | None = None  # For shards that do not come all at once.
+    assemble: Callable[[], "ArrayAssembler"] | None = (
+        None  # For shards that do not come all at once.
+    )
     copies_on_cpu: bool = False  # It is transferred, although JAX could adopt the memory.
     convert_to: np.dtype[Any] | None = None  # A cast that NumPy makes after the read.
 
@@ -41,7 +43,7 @@ def host_read(index: int, leaf: _core.Leaf, dtype: str, form: _core.ArrayForm) -
     )
 
 
-def run(
+def read_all(
     checkpoint: _core.Checkpoint, plan: list[Any], only: Callable[[Read], bool] = lambda _: True
 ) -> list[Any]:
     """Replaces each `Read` of the plan by its value. One batch is read while another travels."""
@@ -53,7 +55,7 @@ def run(
         BATCH_BYTES,
         misalign=any(read.copies_on_cpu for read in reads),
     )
-    assembly = None
+    assembler = None
     in_transfer: list[Any] = []
     release_dropped_memory()
     with leaf_values.transfers_allowed():
@@ -68,11 +70,11 @@ def run(
                 if len(hosts) == read.shard_count and not part.piece_shape:
                     value = read.make(hosts)
                 else:
-                    assembly = assembly or read.assemble()
-                    in_transfer += assembly.add(part, hosts)
-                    if not assembly.is_complete:
+                    assembler = assembler or read.assemble()
+                    in_transfer += assembler.add(part, hosts)
+                    if not assembler.is_complete:
                         continue
-                    value, assembly = assembly.finish(), None
+                    value, assembler = assembler.finish(), None
                 values[positions[part.array]] = value
                 if read.residence is not Residence.HOST:
                     in_transfer.append(value)
@@ -81,8 +83,8 @@ def run(
     return values
 
 
-def check(checkpoint: _core.Checkpoint, plan: list[Any]) -> None:
-    """Reads and checks all that `run` would, in bounded memory, and keeps nothing."""
+def check_all(checkpoint: _core.Checkpoint, plan: list[Any]) -> None:
+    """Reads and checks all that `read_all` would, in bounded memory, and keeps nothing."""
     reads = (read for read in plan if isinstance(read, Read))
     wanted = [(read.leaf, read.dtype, read.shards, Residence.DEVICE) for read in reads]
     loader = checkpoint.loader(wanted, BATCH_BYTES, misalign=False)

@@ -26,7 +26,7 @@ _RECORD = "_SHARDKEEP"
 _MOST_QUEUED_REPORTS = 4
 
 
-class Run:
+class RunFolder:
     """Ray's list of checkpoints, and the folders that go with it."""
 
     def __init__(self, train: Any, storage: Any) -> None:
@@ -115,10 +115,10 @@ class Run:
         return str(self.storage.extract_checkpoint_dir_name_from_path(checkpoint.path))
 
 
-_current: Run | None = None
+_current: RunFolder | None = None
 
 
-def current_run(train: Any, worker: Any) -> Run:
+def current_run(train: Any, worker: Any) -> RunFolder:
     """The run of the worker whose context this is."""
     global _current  # noqa: PLW0603
     listing = getattr(train, "get_all_reported_checkpoints", None)
@@ -135,5 +135,5 @@ def current_run(train: Any, worker: Any) -> Run:
             "sk.save and sk.load with a folder."
         ) from None
     if _current is None or _current.storage is not storage:
-        _current = Run(train, storage)
+        _current = RunFolder(train, storage)
     return _current

@@ -76,11 +76,11 @@ def _named_tuple_type(type_name: str, fields: tuple[str, ...]) -> Any:
     is_tuple = isinstance(found, type) and issubclass(found, tuple)
     if is_tuple and getattr(found, "_fields", None) == fields:
         return found
-    return _look_alike(qualified_name.rpartition(".")[2], fields)
+    return _substitute_named_tuple(qualified_name.rpartition(".")[2], fields)
 
 
 @functools.cache
-def _look_alike(name: str, fields: tuple[str, ...]) -> Any:
+def _substitute_named_tuple(name: str, fields: tuple[str, ...]) -> Any:
     kind = collections.namedtuple("Saved", fields, rename=True)  # type: ignore[misc]
     if name.isidentifier():
         kind.__name__ = kind.__qualname__ = name

@@ -168,7 +168,7 @@ def _dict_node(value: dict[Any, Any], path: Path, *, sort_keys: bool) -> _Node:
     if sort_keys and container is _DICT:
         names.sort(key=lambda name: (0, name) if isinstance(name, int) else (1, str(name)))
     keys = [_dict_key(name, container, path) for name in names]
-    if any(type(name) is not str for name in names) and _has_twins(keys):
+    if any(type(name) is not str for name in names) and _has_duplicates(keys):
         raise LeafTypeError(f"two keys of {_core.shown(path)} have the same text. Rename one.")
 
     def assemble(children: list[Any]) -> dict[Any, Any]:
@@ -187,7 +187,7 @@ def _registered_node(jax: Any, value: Any, path: Path) -> _Node | None:
     if pairs and not pairs[0][0]:
         return None
     keys = [_registered_key(jax.tree_util, steps[0], path) for steps, _ in pairs]
-    if len(keys) > 1 and _has_twins(keys):
+    if len(keys) > 1 and _has_duplicates(keys):
         keys = [_key(str(i), KeyType.INDEX, _OBJECT) for i in range(len(keys))]
     return _Node(_OBJECT, keys, map(operator.itemgetter(1), pairs), treedef.unflatten)
 
@@ -202,7 +202,7 @@ def _registered_key(tree_util: Any, step: Any, path: Path) -> Key:
     return _dict_key(step.key if isinstance(step, tree_util.DictKey) else step, _OBJECT, path)
 
 
-def _has_twins(keys: list[Key]) -> bool:
+def _has_duplicates(keys: list[Key]) -> bool:
     return len({(key.text, key.type) for key in keys}) < len(keys)
 
 

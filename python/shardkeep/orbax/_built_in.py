@@ -63,11 +63,11 @@ class BuiltInHandler(AsyncCheckpointHandler):
 
     def save(self, directory: Any, *args: Any, **kwargs: Any) -> None:
         """Saves into `directory`, which may hold other files."""
-        self._request(args, kwargs, background=False).run(directory, self._job)
+        self._request(args, kwargs, background=False).start(directory, self._job)
 
     async def async_save(self, directory: Any, *args: Any, **kwargs: Any) -> list[_futures.Future]:
         """Captures the item, and returns a future of its commit."""
-        running = self._request(args, kwargs, background=True).run(directory, self._job)
+        running = self._request(args, kwargs, background=True).start(directory, self._job)
         return [_futures.in_background(running.wait)]
 
     def restore(self, directory: Any, *args: Any, **kwargs: Any) -> Any:

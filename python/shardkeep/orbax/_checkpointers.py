@@ -21,7 +21,7 @@ from shardkeep.orbax._options import (
     check_storage_options,
 )
 from shardkeep.orbax._registry import is_args
-from shardkeep.orbax._saving import Request, Running
+from shardkeep.orbax._saving import Request, StartedSave
 
 
 class Checkpointer:
@@ -69,7 +69,7 @@ class Checkpointer:
         **kwargs: Any,
     ) -> None:
         """Saves `args=`, or the item and the handler's options. `force` replaces a checkpoint."""
-        self._request(args, kwargs, force, custom_metadata, False).run(directory, self._job)
+        self._request(args, kwargs, force, custom_metadata, False).start(directory, self._job)
 
     def restore(self, directory: Any, *args: Any, **kwargs: Any) -> Any:
         """Restores by `args=`, or by the target and the handler's options."""
@@ -122,7 +122,7 @@ class AsyncCheckpointer(Checkpointer):
             waits = dataclasses.replace(waits, timeout_secs=timeout_secs)
         self._waits = waits
         self._job = Job.of(multiprocessing_options, waits)
-        self._running: Running | None = None
+        self._running: StartedSave | None = None
 
     def save(
         self,
@@ -135,7 +135,7 @@ class AsyncCheckpointer(Checkpointer):
         """Waits for the save before, and starts this one."""
         self.wait_until_finished()
         request = self._request(args, kwargs, force, custom_metadata, True)
-        self._running = request.run(directory, self._job, self._waits.post_finalization_callback)
+        self._running = request.start(directory, self._job, self._waits.post_finalization_callback)
 
     def wait_until_finished(self) -> None:
         """Returns once the last save is durable, or raises its error, once."""

@@ -8,7 +8,7 @@ from shardkeep.orbax._errors import StepAlreadyExistsError, refuse_given
 from shardkeep.orbax._job import Job, process_count
 from shardkeep.orbax._options import AsyncOptions, CheckpointManagerOptions, check_storage_options
 from shardkeep.orbax._preservation import PreservationContext, preservation_of
-from shardkeep.orbax._saving import Request, Running, orbax_errors
+from shardkeep.orbax._saving import Request, StartedSave, orbax_errors
 from shardkeep.orbax._schedule import DecisionContext, schedule_of, steady_rules
 from shardkeep.orbax._steps import NewStep, StoredStep, captured, names_of
 
@@ -54,7 +54,7 @@ class Run:
         )
         self.url = self._writer.url
         self._lock = threading.RLock()
-        self._running: Running | None = None
+        self._running: StartedSave | None = None
         self._saving_step: int | None = None
         self._asked_at: int | None = None
         self._preempted_at: int | None = None
@@ -127,7 +127,7 @@ class Run:
         due = self._schedule.should_save(NewStep(step), previous_steps=previous, context=context)
         return self._job.decide("deciding whether to save", lambda: bool(due))
 
-    def save(self, step: int, request: Request, metrics: Any) -> Running:
+    def save(self, step: int, request: Request, metrics: Any) -> StartedSave:
         """Starts a save, after the one before it has ended."""
         if self._options.read_only or step < 0:
             why = "this manager is read-only" if step >= 0 else "its number is negative"
@@ -149,7 +149,7 @@ class Run:
             self._writer.start(step, save, unwanted)
             self._before, self._saving_step = self._steps, step
             self._steps = [each for each in (*others(), new) if each.step not in unwanted]
-            self._running = running = Running(save, self._waits.post_finalization_callback)
+            self._running = running = StartedSave(save, self._waits.post_finalization_callback)
         if not request.background:
             self.wait()
         return running

@@ -74,12 +74,12 @@ class Request:
             metrics=self.metrics,
         )
 
-    def run(self, path: Any, job: Job, then: Callable[[], None] | None = None) -> "Running":
+    def start(self, path: Any, job: Job, then: Callable[[], None] | None = None) -> "StartedSave":
         """Saves outside a manager, and in the foreground waits."""
         save = self.to_save()
         with orbax_errors(save):
             save.start(path, job)
-        return Running(save, then)
+        return StartedSave(save, then)
 
     def _contents(self) -> tuple[dict[str, SaveItem], str]:
         items = dict(sorted(self.describe().items()))
@@ -110,7 +110,7 @@ def orbax_errors(save: Save, step: int | None = None) -> Iterator[None]:
         raise save.handler_error from None
 
 
-class Running:
+class StartedSave:
     """A save that has captured its items, and the callback that is to follow its commit."""
 
     def __init__(self, save: Save, then: Callable[[], None] | None) -> None:

@@ -27,7 +27,7 @@ from shardkeep.orbax._handlers import JsonCheckpointHandler, args_for_target
 from shardkeep.orbax._job import Job, as_path, below, handler_path
 from shardkeep.orbax._leaf_args import ArrayRestoreArgs, RestoreArgs
 from shardkeep.orbax._metadata import ScalarMetadata, StringMetadata
-from shardkeep.orbax._saving import Item, Request, Running
+from shardkeep.orbax._saving import Item, Request, StartedSave
 from shardkeep.orbax._stored_tree import StoredTree
 
 STATE = "state"
@@ -136,8 +136,8 @@ def request_for(
     )
 
 
-def _start(path: Any, checkpointables: Any, **options: Any) -> Running:
-    return request_for(checkpointables, **options).run(path, Job())
+def _start(path: Any, checkpointables: Any, **options: Any) -> StartedSave:
+    return request_for(checkpointables, **options).start(path, Job())
 
 
 def save_checkpointables(

@@ -11,7 +11,7 @@ from shardkeep.orbax._job import as_path, below
 from shardkeep.orbax._options import CheckpointManagerOptions
 from shardkeep.orbax._preservation import AnyPreservationPolicy, EveryNSteps, LatestN, PreserveAll
 from shardkeep.orbax._run import Run
-from shardkeep.orbax._saving import Running
+from shardkeep.orbax._saving import StartedSave
 from shardkeep.orbax._schedule import ContinuousCheckpointingPolicy
 from shardkeep.orbax._v1 import STATE, AsyncResponse, also_spelt
 
@@ -196,7 +196,7 @@ class Checkpointer:
         overwrite: bool = False,
         metrics: Any = None,
         custom_metadata: Any = None,
-    ) -> Running | None:
+    ) -> StartedSave | None:
         number = step_number(step)
         if not overwrite and any(each.step == number for each in self._run.steps):
             raise StepAlreadyExistsError(f"the run already has step {number}. Pass overwrite=True.")

@@ -325,14 +325,14 @@ def test_no_keys_or_files_are_left_behind(root, four):
 
 def die_after_writing():
     """In the next save: with its data written, as it is about to say so in the third round."""
-    put = sk._jax.distributed._Exchange.put
+    put = sk._jax.distributed._Coordinator.put
 
     def put_or_die(exchange, key, value):
         if "/2/here/" in key:
             os.kill(os.getpid(), signal.SIGKILL)
         put(exchange, key, value)
 
-    sk._jax.distributed._Exchange.put = put_or_die
+    sk._jax.distributed._Coordinator.put = put_or_die
 
 
 def killed_mid_save(rank, path, victim):

@@ -66,14 +66,14 @@ def advance(state):
 def die_once_it_has_written(folder):
     """Kills this worker when it has a new data file, and before it tells the others of that."""
     own = f"d/*-{jax.process_index()}-0*"
-    before, put = set(Path(folder).rglob(own)), distributed._Exchange.put
+    before, put = set(Path(folder).rglob(own)), distributed._Coordinator.put
 
     def put_or_die(*arguments):
         if set(Path(folder).rglob(own)) - before:
             os.kill(os.getpid(), signal.SIGKILL)
         put(*arguments)
 
-    distributed._Exchange.put = put_or_die
+    distributed._Coordinator.put = put_or_die
 
 
 def resume(config):

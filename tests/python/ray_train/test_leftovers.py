@@ -6,7 +6,7 @@ import pytest
 from pyarrow import fs
 
 import shardkeep as sk
-from shardkeep._ray.run_folder import Run
+from shardkeep._ray.run_folder import RunFolder
 
 from .file_systems import Counting
 
@@ -34,7 +34,7 @@ def test_only_what_a_failed_attempt_left_is_removed(ray_knows_one, filesystem, t
     storage = types.SimpleNamespace(
         storage_filesystem=filesystem, build_checkpoint_path_from_name=tmp_path.joinpath
     )
-    run = Run(None, storage)
+    run = RunFolder(None, storage)
     run.own_names.add(own)
     run.remove_leftovers([known] if ray_knows_one else [])
     kept = {earlier_run, known, own + staging, *users, *([] if ray_knows_one else [unheard_of])}

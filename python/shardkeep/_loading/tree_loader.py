@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger("shardkeep")
 
 
-class Restorer:
+class TreeLoader:
     """Plans and runs the reads of one load."""
 
     def __init__(
@@ -72,18 +72,18 @@ class Restorer:
 
         def finish() -> Any:
             # Whether integers fit another type shows only when they are read, so they come first.
-            rest = reading.run(self._checkpoint, plan, only=self._may_not_fit)
+            rest = reading.read_all(self._checkpoint, plan, only=self._may_not_fit)
             donation.free(replaced, kept)
             return self._fill(flat, rest)
 
         if not donation.checks_first:
             return finish()
-        reading.check(self._checkpoint, plan)
+        reading.check_all(self._checkpoint, plan)
         donation.finish = finish
         return None
 
     def _fill(self, flat: FlatTree, plan: list[Any]) -> Any:
-        values = zip(flat.entries, reading.run(self._checkpoint, plan), strict=True)
+        values = zip(flat.entries, reading.read_all(self._checkpoint, plan), strict=True)
         return flat.rebuild(leaf_values.in_type_of(entry.value, value) for entry, value in values)
 
     def _may_not_fit(self, read: reading.Read) -> bool:
@@ -96,7 +96,9 @@ class Restorer:
 
     def _subtree(self, indices: list[int], depth: int) -> Any:
         self._checkpoint.check_not_lost(indices)
-        values = reading.run(self._checkpoint, [self._plan_as_saved(index) for index in indices])
+        values = reading.read_all(
+            self._checkpoint, [self._plan_as_saved(index) for index in indices]
+        )
         paths = (self._leaves[index].path[depth:] for index in indices)
         return containers.assemble(zip(paths, values, strict=True), self._rank, self._processes)
 
