@@ -47,7 +47,7 @@ SharedBytes Borrow(const nb::object& object) {
           }};
 }
 
-// Forwards to an object that follows the protocol `ObjectClient` of shardkeep._object_client.
+// Forwards to an `ObjectClient` of python/shardkeep/_storage/object_client.py.
 class PythonClient final : public ObjectClient {
  public:
   explicit PythonClient(nb::object client) : client_(std::move(client)) {}

@@ -1,4 +1,4 @@
-"""`convert` and `average`, and what they return."""
+"""`convert` and `average`, and what they return. The core does the work, as for the commands."""
 
 import dataclasses
 import logging

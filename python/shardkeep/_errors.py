@@ -1,4 +1,8 @@
-"""The exceptions. The core raises them by name."""
+"""The exceptions.
+
+The bindings turn each error of the core into the class here for its code, which they look up by
+name: see python/bindings/runtime.cc.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`inspect`, and what it returns."""
+"""`inspect`, which describes a checkpoint without reading its arrays, and what it returns."""
 
 import dataclasses
 import datetime as dt
@@ -11,6 +11,7 @@ from shardkeep import _core
 from shardkeep._storage.locations import PathArg, StorageOptions, locate
 from shardkeep._trees import containers, leaf_values
 
+# Where a large tree is cut short, so that an echo at the prompt or in a cell stays readable.
 _TERMINAL_ROWS = 200
 _NOTEBOOK_ROWS = 1000
 

@@ -1,4 +1,7 @@
-"""The named items of a step."""
+"""The named items of a step, which `Manager.save` stores in a folder each.
+
+The core sees one tree, whose top keys are the names of the items.
+"""
 
 import dataclasses
 import json

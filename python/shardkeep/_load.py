@@ -1,4 +1,7 @@
-"""`load`."""
+"""`load`, and the two forms of it that `Manager` and `shardkeep.ray` use.
+
+The core finds and opens the checkpoint, and `_loading` makes a tree of it.
+"""
 
 import inspect
 from typing import Any, Literal
@@ -112,7 +115,10 @@ def load_from(
 
 
 class ResumeLoader:
-    """Loads each checkpoint that a resume tries."""
+    """Loads the checkpoints that a resume tries, newest first, until one is intact everywhere.
+
+    The core calls `load` for each, and has the processes agree. `result` then gives the tree.
+    """
 
     def __init__(self, like: Any, options: dict[str, Any]) -> None:
         # A misspelt option must fail now, and not at the first restart that finds a checkpoint.

@@ -1,4 +1,8 @@
-"""`Manager`: the steps of a training run."""
+"""`Manager`: the steps of a training run.
+
+When to save, what to keep and where to resume are decided by the core's manager, in src/run. It
+calls back into Python to capture a tree, and to load each step that a resume tries.
+"""
 
 import atexit
 import collections
@@ -34,6 +38,7 @@ from shardkeep._trees import leaf_values
 
 _log = logging.getLogger("shardkeep")
 
+# Only a bound on the memory of a long run. The docstring of `Manager.stats` states it.
 _REMEMBERED_STATS = 1000
 
 
@@ -175,7 +180,8 @@ class Manager:
         self._saves: collections.deque[tuple[int, PendingSave]] = collections.deque(
             maxlen=_REMEMBERED_STATS
         )
-        # Registered now, it runs before JAX's own exit handler stops the coordination service.
+        # The core's manager has a thread that polls JAX's coordination service, which an exit
+        # handler of JAX stops. Handlers run in reverse order, so this one ends the thread first.
         self._release = weakref.finalize(self, self._core.release)
         atexit.register(self._release)
 

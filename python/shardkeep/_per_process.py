@@ -1,4 +1,7 @@
-"""The marker for values that differ between processes."""
+"""`PerProcess`, the marker for values that differ between processes.
+
+It is public, but `_trees` must know it, so it imports nothing else of shardkeep.
+"""
 
 import dataclasses
 import sys

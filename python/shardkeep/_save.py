@@ -1,4 +1,8 @@
-"""`save` and `save_async`."""
+"""`save` and `save_async`, which write one checkpoint, and what the latter returns.
+
+Both capture the tree through `_saving`. `save` then finishes the save on the caller's thread, and
+`save_async` leaves that to a thread of the core.
+"""
 
 import dataclasses
 import time

@@ -1,4 +1,4 @@
-"""`verify` and `repair`, and what they return."""
+"""`verify` and `repair`, and what they return. The core does the work, as for the commands."""
 
 import dataclasses
 from collections.abc import Sequence

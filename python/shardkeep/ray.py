@@ -87,6 +87,11 @@ def report(
     Returns:
         This worker's part of the save, whose `wait` gives its cost. None if it has no part.
     """
+    # 1. Every worker checks its arguments, and waits until Ray has room for another report.
+    # 2. Worker 0 names the checkpoint, and tells the others.
+    # 3. They capture the tree, and write it in the background.
+    # 4. Ray is handed the folder with an upload function that only waits for the commit. So it
+    #    registers nothing that is unfinished, and copies nothing.
     started = time.monotonic()
     worker = _worker("report")
     train = sys.modules["ray.train"]

@@ -18,6 +18,7 @@ from shardkeep._doctor.samples import Sample
 from shardkeep._jax import device_info
 from shardkeep._storage.locations import locate
 
+# The shape of the state that is timed: a few large leaves, so that bytes decide the time.
 _LEAVES = 8
 _ROW_ELEMENTS = 256
 # The expected values, the state, a save's copy, a load's, and that of a bare transfer.

@@ -18,6 +18,7 @@ from shardkeep._doctor.round_trips import SMALL_MEMORY_LIMIT, oversized_shards
 from shardkeep._doctor.samples import State, check_same, on_devices, target_of, wait_for
 from shardkeep._jax import bare_transfers
 
+# The fewest whose median ignores one disturbed timing.
 _REPEATS = 3
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 

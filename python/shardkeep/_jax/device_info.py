@@ -1,4 +1,8 @@
-"""Which way arrays take between devices and the host. Importing it imports JAX."""
+"""What kinds of memory a device has, and so whether an array is viewed or must be transferred.
+
+On the CPU the core reads and writes a shard's memory where it is. Anywhere else JAX copies it to
+or from the host. `residence` tells the two apart. Importing it imports JAX.
+"""
 
 import functools
 import os

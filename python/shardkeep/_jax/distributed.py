@@ -1,4 +1,8 @@
-"""Plugs the coordination service of `jax.distributed` into the core."""
+"""The processes of `jax.distributed`, as the core needs them.
+
+A collective call takes a `new_group`, whose messages go through the key-value store of JAX's
+coordination service. Whatever may raise before the core has that group runs inside `aborting`.
+"""
 
 import contextlib
 import itertools
@@ -11,11 +15,14 @@ from shardkeep import _core
 from shardkeep._errors import ArgumentError
 from shardkeep._jax import private_api
 
-# All processes make the same collective calls in the same order, so counting them names them.
+# Each collective call needs a name for its keys that is the same on every process. They all make
+# the same calls in the same order, so a count serves.
 _operations = itertools.count()
 
 
 class _Coordinator:
+    """The Python side of src/group/coordinator.h, which has the contract of each method."""
+
     def __init__(self, client: Any) -> None:
         self._client = client
 

@@ -1,4 +1,8 @@
-"""Gets the elements of `jax.Array`s into host memory for a save. Importing it imports JAX."""
+"""Gets the elements of `jax.Array`s into host memory for a save. Importing it imports JAX.
+
+The core decides what travels when, so as to stay within the memory limit. `_saving` passes each of
+its requests to `Fetcher.start`, and later collects the results in the same order with `take`.
+"""
 
 import collections
 import functools

@@ -1,4 +1,8 @@
-"""Decides where loaded arrays go, and puts them there. Importing it imports JAX."""
+"""Decides where loaded arrays go, and puts them there. Importing it imports JAX.
+
+`Placer` works out a leaf's sharding, and from that the shards that this process needs. The `Read`
+that it returns names those to the core, and knows how to make a `jax.Array` of them.
+"""
 
 import dataclasses
 import functools

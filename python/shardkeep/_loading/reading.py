@@ -1,4 +1,13 @@
-"""Reads stored leaves into values, as host arrays or onto devices."""
+"""Runs the reads of a load, into host arrays or onto devices.
+
+A plan is a list with a `Read` for each array, and the value itself for any other leaf. `read_all`
+repeats these steps until the core has read everything:
+
+1. The core reads a batch of shards into host memory, and checks them.
+2. The transfers of the batch before are awaited, which frees its memory for the next.
+3. Each array of the new batch is made, which starts its transfers. One that is too large for a
+   batch comes in parts, and an `ArrayAssembler` puts it together on its devices.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -29,9 +38,8 @@ class Read:
     shards: _core.Shards | None = None
     shard_count: int = 1
     residence: Residence = Residence.HOST
-    assemble: Callable[[], "ArrayAssembler"] | None = (
-        None  # For shards that do not come all at once.
-    )
+    # For shards that do not come all at once.
+    assemble: Callable[[], "ArrayAssembler"] | None = None
     copies_on_cpu: bool = False  # It is transferred, although JAX could adopt the memory.
     convert_to: np.dtype[Any] | None = None  # A cast that NumPy makes after the read.
 

@@ -1,4 +1,14 @@
-"""Turns an opened checkpoint into a tree, with or without a target."""
+"""Turns an opened checkpoint into a tree, with or without a target.
+
+With a target, which the public calls name `like`:
+
+1. The target is flattened, and the core pairs each of its leaves with a stored one, or raises.
+2. Each pair becomes a `Read`, with the target's dtype and sharding.
+3. With `donate=True`, the target's arrays are freed.
+4. The reads run, and their values go into the target's containers.
+
+Without one, every stored leaf is read as it was saved, into the containers that were saved.
+"""
 
 import collections
 import functools

@@ -1,4 +1,8 @@
-"""The folder of a Ray Train run, as one attempt of one worker sees it."""
+"""The folder of a Ray Train run, as one attempt of one worker sees it.
+
+Ray, and not shardkeep, keeps the list of a run's checkpoints and deletes the old ones. So `report`
+and `restore` ask `current_run` for a new name, and for the names that Ray has registered.
+"""
 
 import collections
 import inspect
@@ -21,8 +25,10 @@ _SUFFIX = "_shardkeep"
 _DATED = re.compile(r"checkpoint_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d\.\d+")
 # What `report` makes. While it is written it may have a longer name.
 _OURS = re.compile(rf"{_DATED.pattern}{_SUFFIX}(?=$|\.orbax-checkpoint-tmp-)")
+# The file that commits a checkpoint.
 _RECORD = "_SHARDKEEP"
 # Ray takes reports at its own pace and queues them without limit, and a failure loses the queue.
+# So this bounds how many committed checkpoints a failure can cost.
 _MOST_QUEUED_REPORTS = 4
 
 

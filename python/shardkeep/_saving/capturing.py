@@ -132,7 +132,8 @@ class Capture:
                     for step in map(save.step, range(save.steps)):
                         save.capture(self._sources, step, self._fetch(step))
         finally:
-            # Even if a traceback keeps this object: a held view stops JAX from donating.
+            # JAX cannot donate a buffer while a NumPy view of it lives. A traceback may keep this
+            # object for long, so it lets go of its views now.
             self._sources.clear()
             vars(self).pop("_fetcher", None)
         return save

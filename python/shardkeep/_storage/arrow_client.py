@@ -1,4 +1,8 @@
-"""Checkpoints on a pyarrow file system, which is how Ray names storage."""
+"""Checkpoints on a pyarrow file system, which is how Ray names storage.
+
+`open_folder` has the core treat one as a bucket, through an `ArrowClient`. `url_of` serves where
+the core has a way of its own to the same place.
+"""
 
 import contextlib
 import functools
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
 _SCHEMES = {"s3": "s3", "gcs": "gs"}
 # pyarrow copies whatever it is given to upload, without limit, until it is flushed.
 _PARTS_BETWEEN_FLUSHES = 4
+# Far below the usual limit of 1,024 descriptors, and above the core's 16 requests at a time.
 _MOST_OPEN_FILES = 64
 
 # pyarrow says why a request failed only in the text of an OSError.

@@ -1,4 +1,7 @@
-"""From what a user calls a path to a location in a store."""
+"""From what a user calls a path to a location in a store.
+
+Every public call passes its paths through `locate`, and the command line hands it to the core.
+"""
 
 import importlib.util
 import os
@@ -21,6 +24,8 @@ class RayCheckpoint(Protocol):
 PathArg: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | RayCheckpoint
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
+# What the `cloud` extra installs. A package is listed before any module of its own, since looking
+# for that module would raise without it.
 _CLOUD_MODULES = ("obstore", "botocore", "google", "google.auth", "requests")
 
 

@@ -16,7 +16,7 @@ UNREACHED = "Unreached"
 
 
 class ObjectClient(Protocol):
-    """The Python side of src/store/object_client.h, which has the contract of each method.
+    """The Python side of src/store/bucket/object_client.h, which has each method's contract.
 
     The core calls it from many threads at once, and owns retries, error classes and redaction.
     """

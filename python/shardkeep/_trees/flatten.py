@@ -1,4 +1,8 @@
-"""Takes any pytree apart into paths and leaves, and puts it together again."""
+"""Takes any pytree apart into paths and leaves, and puts it together again.
+
+A save only walks its tree. A load keeps the `FlatTree` of its target, and calls `rebuild` with the
+values that it has read. Python's own containers need no JAX, which is asked only about the others.
+"""
 
 import ast
 import collections

@@ -1,4 +1,8 @@
-"""Between Python's values and the core's leaves, for everything that needs no JAX."""
+"""Between Python's values and the core's leaves, for everything that needs no JAX.
+
+`describe` makes a leaf of a value, and `from_array` and `from_text` make the value again. The names
+of dtypes are here too, and the JSON of metadata and metrics.
+"""
 
 import contextlib
 import enum

@@ -35,6 +35,7 @@ from shardkeep.orbax._saving import Item
 from shardkeep.orbax._stored_tree import StoredTree
 from shardkeep.orbax._transforms import restore_transformed
 
+# Orbax's limits are in decimal gigabytes.
 _GB = 10**9
 
 

@@ -1,4 +1,4 @@
-"""`CheckpointManager`."""
+"""`CheckpointManager`: turns each form of its calls into items by name, for a `Run`."""
 
 import dataclasses
 import logging

@@ -1,4 +1,4 @@
-"""What `metadata` returns."""
+"""What Orbax's `metadata` calls return, for a leaf, a tree, a step and a run."""
 
 import dataclasses
 import math

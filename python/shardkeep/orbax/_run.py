@@ -1,4 +1,8 @@
-"""A run as Orbax's managers see it: a list of steps in memory, over the core's manager."""
+"""A run as Orbax's managers see it, which both of them are built on.
+
+Policies are Python objects that programs bring along, and they are asked about a list of steps with
+times and metrics. That list is kept here. The backend saves and deletes what the policies choose.
+"""
 
 import threading
 from typing import Any

@@ -1,5 +1,8 @@
-"""Restores a tree by Orbax's rules, in which a target gives the containers and `RestoreArgs` the
-rest."""
+"""Restores a tree by Orbax's rules.
+
+A target gives only the containers. The class, dtype and sharding of each leaf come from its
+`RestoreArgs`, or else are as they were saved. The backend does the reading.
+"""
 
 import functools
 import logging
@@ -34,6 +37,7 @@ from shardkeep.orbax._leaf_args import PLACEHOLDER, RestoreArgs
 
 _log = logging.getLogger("shardkeep")
 
+# As many names as the core's own message about a mismatch lists.
 _MOST_LISTED = 6
 _WITHOUT_DATA = (LeafKind.NONE, LeafKind.EMPTY, LeafKind.STATIC)
 _EMPTY: dict[ContainerKind, Callable[[], Any]] = {

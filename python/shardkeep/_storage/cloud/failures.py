@@ -14,6 +14,7 @@ from obstore.exceptions import (
 from shardkeep._storage.cloud.service import CredentialsError
 from shardkeep._storage.object_client import NO_ANSWER
 
+# HTTP's Bad Request, which the core does not try again.
 _REFUSED = 400
 _STATUS = re.compile(r"Server returned non-2xx status code: (\d+)[^:]*")
 # What the layers of obstore put before the reason, the request's URL above all.

@@ -6,6 +6,7 @@ from typing import Any
 from shardkeep import _core
 from shardkeep._errors import ArgumentError
 
+# For one request. docs/buckets.md says which links are too slow for it.
 _DEFAULT_TIMEOUT_S = 60
 
 # The spellings of fsspec and boto3.
