@@ -9,6 +9,7 @@
 #include "base/error.h"
 
 namespace shardkeep {
+
 std::string IdentityOf(std::span<const Key> path) {
   ByteWriter out;
   for (const Key& key : path) out.String(key.text());

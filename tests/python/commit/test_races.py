@@ -126,3 +126,21 @@ def test_a_killed_save_harms_nothing_and_the_next_one_clears_up(tmp_path, start)
     assert_same(sk.load(path), tree(1))
     assert list(tmp_path.iterdir()) == [path]
     assert not leftovers & set(files_in(tmp_path))
+
+
+@pytest.mark.parametrize("overwrites", [3, 100])
+def test_a_load_starts_again_when_overwritten_but_not_for_ever(tmp_path, overwrites):
+    numbers = iter(range(1, overwrites + 1))
+
+    def overwrite_after_opening(name):
+        if name == "number" and (number := next(numbers, None)):
+            sk.save(tmp_path, tree(number), overwrite=True)
+        return name
+
+    sk.save(tmp_path, tree(0))
+    if overwrites == 3:
+        assert_same(sk.load(tmp_path, rename=overwrite_after_opening), tree(3))
+    else:
+        with pytest.raises((sk.CorruptError, sk.NotFoundError), match=str(tmp_path)):
+            sk.load(tmp_path, rename=overwrite_after_opening)
+        assert next(numbers) == 22  # One attempt, and 20 more.

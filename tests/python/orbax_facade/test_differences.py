@@ -305,3 +305,25 @@ def test_the_examples_in_the_docstrings(tmp_path, monkeypatch):
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
     assert sum(result.failed for result in results) == 0
     assert sum(result.attempted for result in results) > 10
+
+
+def test_a_taken_place_is_refused_in_the_words_of_orbax_programs(tmp_path):
+    checkpointer = ocp.PyTreeCheckpointer()
+    checkpointer.save(tmp_path / "c", {"a": 1})
+    with pytest.raises(
+        ValueError, match=r"checkpoint\. Save somewhere else, or pass force=True\.$"
+    ):
+        checkpointer.save(tmp_path / "c", {"a": 2})
+    with manager(tmp_path / "run") as run:
+        with manager(tmp_path / "run") as other:
+            save(other, 0)
+        with pytest.raises(
+            ValueError, match=r"^cannot save step 0: .* already holds a checkpoint$"
+        ):
+            save(run, 0)
+
+
+def test_keys_with_the_same_text_are_told_apart_by_their_types(tmp_path):
+    checkpointer = ocp.PyTreeCheckpointer()
+    sk.save(tmp_path, {"1": 10, 1: 20})
+    assert checkpointer.restore(tmp_path, item={1: 0, "1": 0}) == {"1": 10, 1: 20}
