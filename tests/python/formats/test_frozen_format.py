@@ -2,6 +2,7 @@
 
 import collections
 import shutil
+import sys
 from pathlib import Path
 
 import jax
@@ -15,6 +16,12 @@ from support.helpers import COMPRESSIONS, assert_same, make_mesh, on_host, shard
 
 FOLDER = Path(__file__).parents[2] / "data" / "formats"
 Moments = collections.namedtuple("Moments", "mu nu")
+
+
+@pytest.fixture(autouse=True)
+def _module_name_as_stored(monkeypatch):
+    """The files name the module of `Moments`, which was not yet in a package."""
+    monkeypatch.setitem(sys.modules, "test_frozen_format", sys.modules[__name__])
 
 
 def stored_tree(mesh):
