@@ -1,3 +1,6 @@
+// How shardkeep reports failure, in the public C++ API and inside the engine alike. Catch Error,
+// and use its code to decide what to do; its text is for people.
+
 #pragma once
 
 #include <cstdint>

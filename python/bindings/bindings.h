@@ -1,3 +1,6 @@
+// What the files of the extension module `shardkeep._core` share: helpers for the GIL, errors and
+// text, and a Bind function for each area, which module.cc calls as the module is imported.
+
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -1,3 +1,6 @@
+// Converts between the public C++ API's names for leaves and dtypes, which are plain strings, and
+// the core's types. Only the implementation of include/shardkeep/checkpoint.h uses it.
+
 #pragma once
 
 #include <string_view>
@@ -8,8 +11,6 @@
 #include "tree/tree.h"
 
 namespace shardkeep::api {
-
-// Between the public API's names for leaves and dtypes, and the core's.
 
 inline Path ToPath(const KeyPath& keys) {
   Path path;

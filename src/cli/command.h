@@ -1,3 +1,6 @@
+// What each subcommand of `shardkeep` implements. cli::Run asks every Command for its Usage, parses
+// the command line into the variables that those point to, and runs the one that was named.
+
 #pragma once
 
 #include <cstdint>

@@ -19,6 +19,8 @@
 namespace shardkeep::cli {
 namespace {
 
+// The progress bar waits before it first appears, so that a quick command shows none, and is then
+// redrawn at a bounded rate.
 constexpr double kFirstDrawSeconds = 0.25;
 constexpr double kRedrawSeconds = 0.1;
 constexpr size_t kBarCells = 24;

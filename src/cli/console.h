@@ -1,3 +1,6 @@
+// cli::Run makes one Console and passes it to the command, which opens paths, prints and shows
+// progress only through it.
+
 #pragma once
 
 #include <cstdint>

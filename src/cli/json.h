@@ -1,6 +1,7 @@
-#pragma once
+// The JSON forms that several commands share in their --json output. Each function returns JSON
+// text, to be put into the object that the command prints.
 
-// The JSON forms that several commands share.
+#pragma once
 
 #include <cstdint>
 #include <span>

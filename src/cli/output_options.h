@@ -1,3 +1,6 @@
+// The part of the command line that `convert` and `average` share. Each holds an OutputOptions,
+// adds its arguments to its Usage, and calls Parsed when it runs.
+
 #pragma once
 
 #include <functional>

@@ -14,7 +14,9 @@
 namespace shardkeep::cli {
 namespace {
 
+// Where the descriptions start in --help.
 constexpr size_t kHelpColumn = 24;
+// How far a word may be from a command's name for that to be suggested.
 constexpr size_t kMaxTypos = 2;
 
 constexpr std::string_view kSummary =

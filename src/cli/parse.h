@@ -1,3 +1,6 @@
+// Parses the command line for cli::Run, against the Usage of each command. It keeps the parsing
+// library, CLI11, out of every other file.
+
 #pragma once
 
 #include <cstddef>

@@ -19,7 +19,7 @@ constexpr std::array kCommands = {LsCommand,      ShowCommand, VerifyCommand,
                                   RepairCommand,  DiffCommand, ConvertCommand,
                                   AverageCommand, GcCommand,   DoctorCommand};
 
-// As shells report a process that a signal ended.
+// Plus the signal's number, this is the status that shells give a process that a signal ended.
 constexpr int kSignalStatus = 128;
 
 std::atomic<int> stop_signal = 0;
@@ -34,7 +34,7 @@ class SignalScope {
     action.sa_handler = handler;
     action.sa_flags = SA_RESETHAND;
     sigaction(signal, nullptr, &previous_);
-    // A job that was started in the background is meant to be deaf to it.
+    // A shell starts a background job with SIGINT ignored, and it should stay that way.
     if (previous_.sa_handler != SIG_IGN) sigaction(signal, &action, nullptr);
   }
   ~SignalScope() { sigaction(signal_, &previous_, nullptr); }

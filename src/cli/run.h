@@ -1,3 +1,6 @@
+// The entry to the `shardkeep` command line, called by the native program's `main` and by the
+// Python package's script.
+
 #pragma once
 
 #include <string>

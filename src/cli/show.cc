@@ -19,9 +19,10 @@
 namespace shardkeep::cli {
 namespace {
 
-// A slice of up to this many elements is printed in full.
+// A slice of up to this many elements is printed in full. JSON is for programs, and so has more.
 constexpr int64_t kTextElements = 128;
 constexpr int64_t kJsonElements = 65'536;
+// The longest bar, which leaves room for its labels in 80 columns.
 constexpr uint64_t kHistogramCells = 40;
 
 std::string ElementText(DType dtype, const std::byte* element, bool json) {

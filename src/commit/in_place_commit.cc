@@ -15,6 +15,16 @@
 namespace shardkeep {
 namespace {
 
+// The in-place commit. The data files are already in the destination, under names that no other
+// save uses, so an old checkpoint there is still whole.
+//   1. Sync the folder and those above it, and check that nobody has cleared it. From here on,
+//      interrupts are held off.
+//   2. Create the record, or replace it when overwriting, and sync. This is the commit.
+//   3. If a checkpoint is being replaced, remove its marker, and then the files by which Orbax
+//      would enter it.
+//   4. Write the index files, with the marker last.
+//   5. Read the record back. If another writer's has replaced it, repeat from 3 for that one.
+//   6. Remove the files of the old checkpoint and of dead writers, and this save's if it lost.
 class InPlace final : public Commit {
  public:
   InPlace(Location destination, std::string id, bool overwrite, DestinationState found)
@@ -35,8 +45,8 @@ class InPlace final : public Commit {
     const InterruptScope shield(nullptr);
     PutRecord(index.record);
     store().SyncDirectory(destination_.path);
-    // Racing writers may mix their derived files. Each checks afterwards whose record won, and
-    // writes that one's files if it is not the one that it has just served.
+    // Steps 3 to 5. Racing writers may mix their index files, so each checks afterwards whose
+    // record won, and writes that one's files if they are not the ones that it has just written.
     bool superseded = false;
     for (;; superseded = true) {
       PutIndexFiles(index, /*replacing=*/superseded || IsReplacing());
@@ -162,7 +172,8 @@ class InPlace final : public Commit {
     for (FileInfo& file : store().Walk(destination_.path)) {
       if (WriterOfFile(file.name) == id_) files.push_back(std::move(file.name));
     }
-    // Stands for a data folder that was made and never used.
+    // RemoveFiles removes only the folders of the files that it is given. Naming a data file, which
+    // need not exist, makes it take a data folder that was made and never used.
     if (store().abilities().keeps_directories) files.push_back(DataFilePath("", id_, 0, 0));
     RemoveFiles(destination_, files);
   }
@@ -218,7 +229,8 @@ class InPlace final : public Commit {
     std::erase_if(last_change, [&](auto& writer) {
       return !IsAbandoned(writer.first, writer.second, store().clock());
     });
-    // In this order: a writer that was dead before the record was read cannot commit after it.
+    // A dead writer may have committed before it died, so spare the one whose record is current.
+    // The record is read only now, since a writer that was already dead cannot commit afterwards.
     if (!last_change.empty()) last_change.erase(CurrentId());
     for (const FileInfo& file : listing) {
       const std::optional<std::string_view> writer = WriterOfFile(file.name);
@@ -237,7 +249,7 @@ class InPlace final : public Commit {
   bool overwrite_;
   DestinationState found_;
   bool tried_record_ = false;
-  std::string replaced_id_;  // It may have been committed since then.
+  std::string replaced_id_;  // Of the record that ours replaced, perhaps newer than `found_`.
   // The request went unanswered. If it still takes effect, its data files must be there.
   bool record_may_arrive_ = false;
 };

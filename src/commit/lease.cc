@@ -13,6 +13,7 @@ namespace {
 
 // A holder only renames or puts a few files, which even a slow bucket does well within this.
 constexpr int64_t kLongestLeaseSeconds = 120;
+// A store cannot say when a file goes, so a waiting writer tries again this often.
 constexpr double kPollSeconds = 0.05;
 
 std::optional<std::string> HolderOfLease(const Location& file) {

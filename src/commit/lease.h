@@ -1,3 +1,6 @@
+// A lock made of one file, for a change that takes several store operations. ModelCommit takes it
+// before it publishes a model, and destroying the Lease gives it back.
+
 #pragma once
 
 #include <string>

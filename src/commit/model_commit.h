@@ -1,3 +1,12 @@
+// Publishes an exported safetensors model whole or not at all. ExportSafetensors drives it:
+//   1. The constructor checks that the name is free, and removes dead writers' staging folders.
+//   2. Begin makes this writer's staging folder. In a bucket, it picks other names for the shards
+//      if another writer or a model that is there may use the usual ones.
+//   3. The caller writes each file at Draft, and completes it with Finish.
+//   4. Publish takes the lease, checks the name again, moves the drafts into place if they were
+//      staged, and writes the index. For a single file in a bucket, Finish is what publishes.
+//   5. With `overwrite`, Publish then removes what is left of the old model.
+
 #pragma once
 
 #include <cstddef>

@@ -17,7 +17,9 @@
 namespace shardkeep {
 namespace {
 
+// A bound on the threads and memory of a program that starts saves faster than they finish.
 constexpr size_t kMaxPendingSaves = 4;
+// Two saves that each stage more than this never overlap, so there is one large copy at a time.
 constexpr uint64_t kMuchStagingBytes = 16 * kMiB;
 
 bool IsWithin(const std::string& inner, const std::string& outer) {

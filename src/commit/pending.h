@@ -1,3 +1,7 @@
+// Background saves. Once a save has captured (copied) its arrays, FinishInBackground hands the rest
+// to a PendingSave, which the caller may wait on. New saves, loads and the program's exit use the
+// functions at the end to wait for the saves that they must not overtake.
+
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,6 @@
+// The array half of a load from Python. The caller lists the arrays and shards that this process
+// needs, and gets them back in batches of host memory, which it hands to NumPy or to JAX's devices.
+
 #pragma once
 
 #include <cstddef>

@@ -21,7 +21,7 @@ bool MayBeFromReplacement(const Error& error) {
   return error.code() == ErrorCode::kNotFound || error.code() == ErrorCode::kCorrupt;
 }
 
-// A checkpoint that is overwritten while it is opened seems absent or damaged, so a fault counts
+// A checkpoint that is overwritten while it is opened seems absent or damaged, so a problem counts
 // only once two attempts in a row have shown it.
 Checkpoint OpenSteadily(const Location& location, const OpenOptions& options) {
   std::string last_fault;
@@ -38,8 +38,10 @@ Checkpoint OpenSteadily(const Location& location, const OpenOptions& options) {
   }
 }
 
-// In place, the files for Orbax follow the commit, and a reader can arrive in between.
+// An in-place commit writes the index files after the record, so a reader that arrives in between
+// finds them missing or stale, though nothing is wrong.
 bool MayStillBeSettling(const Checkpoint& checkpoint) {
+  // Only a bound on how long a writer may take over those few small files.
   constexpr int64_t kSettlingNanos = 60 * kNanosPerSecond;
   return !checkpoint.id.empty() &&
          checkpoint.committed_ns >

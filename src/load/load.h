@@ -1,3 +1,7 @@
+// What a load does around the reading of arrays: it waits for this process's own saves, starts
+// again if another process replaces the checkpoint, and reports damage. The Python bindings call
+// these; load/array_loader.h reads the arrays.
+
 #pragma once
 
 #include <cstddef>
@@ -9,8 +13,8 @@
 
 namespace shardkeep {
 
-// OpenCheckpoint, once this process's own saves there have finished. It takes no overwrite by
-// another process for a fault.
+// OpenCheckpoint, once this process's own saves there have finished. It does not mistake an
+// overwrite by another process for damage.
 Checkpoint OpenForLoad(const Location& location, const OpenOptions& options = {});
 
 // Opens the checkpoint at `location` and has `read` read it. Meanwhile another process may
@@ -19,7 +23,7 @@ Checkpoint OpenForLoad(const Location& location, const OpenOptions& options = {}
 // it starts again.
 void ReadCheckpoint(const Location& location, const std::function<void(Checkpoint)>& read);
 
-// After a load that worked: logs one warning, with the repair command, if there were faults.
+// After a load that worked: logs one warning, with the repair command, if there were problems.
 void WarnOfFaults(const Checkpoint& checkpoint);
 
 // After a load that was to take everything: logs one warning if custom items were left out.

@@ -110,7 +110,7 @@ struct Job {
   }
 };
 
-// Carries out runs on one thread, with its own scratch space and at most one open file.
+// Carries out merged reads on one thread, with its own scratch space and at most one open file.
 class Worker {
  public:
   explicit Worker(Job& job) : job_(job) {}
@@ -162,7 +162,7 @@ class Worker {
 
   void FaultIn(MergedRead run) const {
     for (const ChunkRead& chunk : run) {
-      // Small chunks share their pages with many others, and a fault each is no loss.
+      // Small chunks share their pages with many others, so they are left to fault them in.
       if (ZarrOf(chunk).chunk_bytes() < kMinInPlaceBytes) continue;
       const Box cell = ZarrOf(chunk).grid().Cell(chunk.index);
       const size_t item_size = ItemSize(RequestOf(chunk).dtype);
@@ -249,7 +249,7 @@ class Worker {
     return bits % alignment == 0 ? place : nullptr;
   }
 
-  // Reads the run at once: elements that have a place go there, and all else to scratch space.
+  // Fetches a merged read: elements that have a place go there, and all else to scratch space.
   void Fetch(MergedRead run) {
     const ChunkRef& last = *run.back().stored;
     FileReader& reader = Reader(last.file);

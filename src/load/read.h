@@ -1,3 +1,7 @@
+// The one routine that reads array data from an opened checkpoint. The caller says which boxes of
+// which arrays it wants, and supplies the memory. ArrayLoader, WindowReader and `verify` are built
+// on it.
+
 #pragma once
 
 #include <climits>

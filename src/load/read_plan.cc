@@ -38,7 +38,7 @@ void AddChunks(size_t number, const ReadRequest& request, std::vector<ChunkRead>
   }
 }
 
-// Whether `next` is best fetched together with the run from `first` to `last`.
+// Whether `next` is best fetched in one read with the chunks from `first` to `last`.
 bool Joins(const ChunkRef* first, const ChunkRef* last, const ChunkRef* next,
            const StoreTraits& traits) {
   if (first == nullptr || next == nullptr || next->file != first->file) return false;

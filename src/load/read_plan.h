@@ -1,3 +1,6 @@
+// The first stage of ReadArrays: finds the chunks that the requests touch, and merges neighbours in
+// a file into larger reads. It does no I/O.
+
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,7 @@
+// Reading in bounded memory. A window is as much of some arrays as the caller holds at once. The
+// tools that copy, average or compare arrays, and a load that moves a shard in pieces, call Read
+// for each window and then Finish.
+
 #pragma once
 
 #include <cstdint>

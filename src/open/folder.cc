@@ -15,6 +15,8 @@
 namespace shardkeep {
 namespace {
 
+// Bounds on the subfolders that are looked into, since each costs a request: how many are sampled
+// for Zarr arrays, and how many a folder with no step marker may have and still count as a step.
 constexpr size_t kSampledFolders = 8;
 constexpr ptrdiff_t kMaxUnmarkedItems = 16;
 

@@ -1,3 +1,7 @@
+// Tells from the names in a folder whether it holds a tree or a step. The code that locates
+// checkpoints and lists steps makes a Folder for each candidate. A "record" is the file that
+// commits a checkpoint of ours, and "litter" is stray files that say nothing about a folder.
+
 #pragma once
 
 #include <string_view>

@@ -23,6 +23,8 @@ namespace {
 
 constexpr std::string_view kRunMetadataFolder = "metadata";
 constexpr std::string_view kRunMetadataName = "_ROOT_METADATA";
+// Bounds on the search around a path that is no checkpoint itself, so that a wrong path, such as a
+// home folder, fails quickly and with a short message.
 constexpr int kMaxLevelsUp = 4;
 constexpr int kMaxLevelsDown = 3;
 constexpr ptrdiff_t kMaxSearchedFolders = 64;

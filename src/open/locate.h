@@ -1,3 +1,7 @@
+// Works out which checkpoint a user's path means. A run is a folder of numbered steps, a step is a
+// folder of named items, and an item is usually a tree of arrays. OpenCheckpoint and the tools call
+// Locate first, so that they accept the path of any of these.
+
 #pragma once
 
 #include <cstdint>

@@ -107,13 +107,14 @@ std::optional<Checkpoint> OpenOurs(const Location& directory, std::vector<Proble
          problems);
   }
   if (!record) return std::nullopt;
+  // One page of a bucket's listing, so a shorter one takes a single request.
   constexpr size_t kLongListing = 1000;
   const bool lists = !options.skip_long_listing || record->files.size() <= kLongListing;
   if (lists) CompareWithFiles(directory, *record, found);
   return OpenRecorded(directory, std::move(*record), std::move(found));
 }
 
-// Adds the faults that are already known to a failure, because they are likely to be its cause.
+// Adds the problems that are already known to a failure, because they are likely to be its cause.
 template <typename Open>
 Checkpoint Explaining(const std::vector<Problem>& problems, Open open) {
   try {

@@ -1,3 +1,7 @@
+// The first half of every read: turns a path into a Checkpoint, which describes the tree and where
+// its arrays are stored. The tools call this directly; a load goes through load/load.h, which also
+// copes with concurrent saves.
+
 #pragma once
 
 #include "store/location.h"
@@ -14,7 +18,7 @@ struct OpenOptions {
 // Opens whatever `location` is: a run (its newest committed step), a step, an item or a single
 // file, from any writer. Reads indexes and metadata, but no array data.
 //
-// Faults that leave the tree known come back in `problems`. kCorrupt means that not even the tree
+// Damage that leaves the tree known comes back in `problems`. kCorrupt means that not even the tree
 // could be worked out, and kNotFound that there is no checkpoint there.
 Checkpoint OpenCheckpoint(const Location& location, const OpenOptions& options = {});
 

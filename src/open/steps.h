@@ -1,3 +1,7 @@
+// Lists the steps of a run, which is a folder of checkpoints named by their step numbers, and tells
+// which were committed, whether by shardkeep, Orbax or Flax. The manager, the tools and anything
+// that opens a run's newest step go through this.
+
 #pragma once
 
 #include <cstddef>

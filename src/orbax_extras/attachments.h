@@ -1,3 +1,7 @@
+// Brings files that are not our data files under a save's commit. A custom item is a subfolder of a
+// step that the program's own Orbax handler writes. OrbaxSave makes an Attachments if the save
+// needs one, and calls it from the hooks of SaveExtension.
+
 #pragma once
 
 #include <functional>

@@ -1,3 +1,7 @@
+// The reading side of `shardkeep.orbax`. An item is a named subfolder of a step, and Orbax restores
+// each with its own handler. The Python side makes an Items to learn which there are, and then
+// opens those that the program asks for.
+
 #pragma once
 
 #include <cstdint>

@@ -15,7 +15,8 @@
 namespace shardkeep {
 namespace {
 
-// A writer on another host is known to be dead only once it has been silent for long.
+// How often a run is swept for what dead writers left. Once is not enough, since a writer on
+// another host is known to be dead only after it has been silent for long.
 constexpr double kSweepPeriodSeconds = 600;
 
 std::string Nothing() { return {}; }

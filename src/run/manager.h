@@ -1,3 +1,7 @@
+// The core of the checkpoint manager, which looks after a run: a folder with one checkpoint for
+// each saved step. A training loop calls Resume once, Check at every step, StartSave when that says
+// a save is due, and Close at the end.
+
 #pragma once
 
 #include <unistd.h>

@@ -15,8 +15,12 @@
 namespace shardkeep {
 namespace {
 
-// A bucket cannot rename, so a step is unlisted by taking away what commits it. Without the
-// tombstone the rest would look like a step of an old Orbax, which wrote no commit marker.
+// Deletes a step where its folder cannot be renamed away, so that its files go one by one.
+//   1. Write a tombstone. Without it, a half-deleted step would look like a step of an old Orbax,
+//      which wrote no commit marker. It also tells a later clean-up to finish the deletion.
+//   2. Remove what commits the step: the marker, the record's copy, and the record.
+//   3. Remove everything else but the tombstone, in parallel.
+//   4. Remove the tombstone.
 void DeleteFromBucket(const Location& step) {
   Store& store = *step.store;
   store.Put((step / kTombstoneName).path, "This step is being deleted.\n", PutMode::kUnseen);

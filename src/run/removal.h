@@ -1,3 +1,6 @@
+// The ways in which a step, or what a failed save left, is taken out of a run's folder. The manager
+// calls these on process 0, and so does `shardkeep gc`. Each is safe to interrupt and to run again.
+
 #pragma once
 
 #include <string>

@@ -107,7 +107,14 @@ class Search {
   int restarts_ = 0;
 };
 
-// Returns the number of the candidate that every process has loaded.
+// Returns the number of the candidate that every process has loaded. The search goes in rounds,
+// each a message from every process to process 0, and its answer.
+//   1. Process 0 lists the candidates, and names the newest.
+//   2. Every process tries to load it, and reports what damage it met, if any.
+//   3. If any met damage, process 0 lists again. A candidate that is still there is damaged, and
+//      the one before it is named. If it has gone, the search starts afresh. Back to 2.
+//   4. Once all have loaded the same one, process 0 sets the damaged ones aside, if it may, and
+//      names none, which ends the search.
 std::optional<int64_t> LoadNewest(const Candidates& candidates, Group& group,
                                   const TryLoad& try_load) {
   Search search(candidates, /*has_peers=*/group.size() > 1);
@@ -125,7 +132,7 @@ std::optional<int64_t> LoadNewest(const Candidates& candidates, Group& group,
     order = group.RunRound(
         phase,
         [&] {
-          // What process 0 sees and this one cannot is not damaged.
+          // If process 0 sees the step and this one does not, the storage is to blame.
           if (group.rank() != 0 && leader_sees_it && !location.store->Stat(location.path)) {
             Fail(ErrorCode::kStorage, "{} is not visible here, though it is to process 0",
                  location.Shown());

@@ -1,3 +1,7 @@
+// Finds the newest checkpoint that every process can load, falling back past damaged ones.
+// Manager::Resume calls it as a job starts, with a function that does the loading. resume.cc has
+// the protocol, step by step.
+
 #pragma once
 
 #include <cstdint>

@@ -24,7 +24,7 @@ std::vector<size_t> Ranked(std::span<const StepFacts> steps, const Retention& re
   return order;
 }
 
-// Every link of the chain stays, so deleting the others never changes it.
+// Each kept step is timed from the one kept before it, so deleting the others changes nothing.
 void KeepOnePerInterval(std::span<const StepFacts> steps, double interval_s,
                         std::vector<bool>& kept) {
   std::optional<double> last_s;

@@ -1,3 +1,6 @@
+// The rules for which steps of a run are kept. These functions only decide, and do no I/O:
+// RunDirectory gathers the facts, and the manager or `shardkeep gc` deletes the steps.
+
 #pragma once
 
 #include <cstdint>

@@ -21,6 +21,7 @@ namespace {
 
 constexpr std::string_view kMetadataPath = "metadata/_ROOT_METADATA";
 constexpr std::string_view kOldMetadataPath = "metadata/metadata";
+// Only a bound on the padding of a step's name; a 64-bit number has at most 19 digits.
 constexpr int kMaxDigits = 64;
 
 }  // namespace

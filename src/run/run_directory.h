@@ -1,3 +1,6 @@
+// A cached view of a run, which is a folder with one checkpoint for each saved step. The manager
+// and `shardkeep gc` use it to name steps, to list them, and to find those that have expired.
+
 #pragma once
 
 #include <cstdint>

@@ -33,7 +33,7 @@ void OnSignal(int number, siginfo_t* info, void* context) {
   const int saved_errno = errno;
   Caught& signal = caught[number];
   if (getpid() != signal.owner) {
-    // Such as a data loader's worker, which its parent must be able to terminate.
+    // This is a forked child, such as a data loader's worker. Its parent must be able to end it.
     std::signal(number, SIG_DFL);
     std::raise(number);
   } else {
@@ -121,7 +121,7 @@ void SignalWatch::AnswerTerminations() { answered_terminations = caught[SIGTERM]
 void Terminate() {
   std::signal(SIGTERM, SIG_DFL);
   std::raise(SIGTERM);
-  // The first process of a container is immune to that.
+  // The first process of a container ignores a signal that it has no handler for, so exit by hand.
   _exit(128 + SIGTERM);
 }
 

@@ -1,3 +1,6 @@
+// Signal handling for preemption. The handler only counts; a Trigger polls the counts and turns
+// them into a save, or calls Terminate if a SIGTERM goes unanswered for too long.
+
 #pragma once
 
 #include <cstdint>

@@ -12,6 +12,8 @@
 namespace shardkeep {
 namespace {
 
+// The grace is how long a SIGTERM waits for the loop to call Check. By default it is a few times
+// the longest gap between two calls so far, with a floor for a loop that has been quick until now.
 constexpr double kMinGraceSeconds = 20;
 constexpr double kGraceInGaps = 3;
 // What is left of the grace once SIGTERM is sent again, unless that follows so soon that it is one
@@ -99,7 +101,7 @@ void Trigger::Watch() {
   const InterruptScope scope([this] {
     if (stopping_) Fail(ErrorCode::kCancelled, "the manager was closed");
   });
-  // Large jobs look less often, to spare the coordinator.
+  // Each 128 processes lengthen the period, which bounds the rate of requests to the coordinator.
   const auto period = kInterruptPeriod * (1 + group_.size() / 128);
   std::unique_lock lock(mutex_);
   while (!changed_.wait_for(lock, period, [this] { return stopping_.load(); })) {
@@ -126,6 +128,16 @@ void Trigger::Watch() {
   }
 }
 
+// How several processes agree on the call of Check at which to save. It runs on the trigger's
+// thread, and never waits for the training loop.
+//   1. A process that has had a signal, or process 0 at the end of a period, puts a notice into
+//      the coordinator. The others poll for it.
+//   2. Each that knows of the notice makes its next Check wait, and sends process 0 the number of
+//      that call, and what it knows to be due.
+//   3. Process 0 answers with the highest number, which no loop has passed, and the most urgent
+//      thing that is due.
+//   4. Each notes the answer and lets its loop go on. Check returns it on reaching that call.
+//   5. Process 0 removes the notice. The next one has a new key.
 void Trigger::LookForNotice() {
   const std::string key = group_.KeyFor(fmt::format("notice/{}", notices_));
   std::unique_lock lock(mutex_);
@@ -141,6 +153,7 @@ void Trigger::LookForNotice() {
   if (group_.rank() == 0) group_.coordinator().Remove(key);
 }
 
+// Steps 2 to 4.
 void Trigger::Agree() {
   const std::string decision = group_.RunRound(
       "agreeing on the step to save",

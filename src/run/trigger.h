@@ -1,3 +1,7 @@
+// Saves that are set off by a signal or by the clock, and not by a step number. The Manager owns a
+// Trigger and calls Check at every training step. A "notice" is one process's news that such a save
+// is due; trigger.cc has the steps by which the processes then agree on when to make it.
+
 #pragma once
 
 #include <atomic>

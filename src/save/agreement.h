@@ -1,3 +1,7 @@
+// Checks that all processes are saving the same tree. In the first round of a save each sends its
+// Digest to process 0. Only if these differ do they call Explain, which compares the full
+// descriptions.
+
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,7 @@
+// Moves the bytes of a save from the caller's arrays to the store, as a WritePlan lays them out.
+// Save calls Capture until every block has been copied, after which the arrays may change, and then
+// Finish, possibly on another thread.
+
 #pragma once
 
 #include <condition_variable>

@@ -1,11 +1,10 @@
 // One process's hold on the folder that a save writes to, from before the first file to the commit.
 //
 // A process has one of three roles:
-//   leader          Process 0. It chooses the commit protocol, and publishes the checkpoint.
-//   follower        Any other process, on storage that all share. It writes into the leader's
-//   folder. private folder  Any other process with `shared=False`. It has a folder of its own,
-//   which holds
-//                   only its part of the checkpoint.
+//   - Leader: process 0. It chooses the commit protocol, and publishes the checkpoint.
+//   - Follower: any other process, on storage that all share. It writes into the leader's folder.
+//   - Private folder: any other process with `shared=False`. It has a folder of its own, which
+//     holds only its part of the checkpoint.
 //
 // Save calls the methods in the order in which they stand here, and Abandon after any failure.
 

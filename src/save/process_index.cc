@@ -39,6 +39,7 @@ void ShiftFiles(std::vector<ChunkRef>& chunks, size_t first_file) {
   for (ChunkRef& chunk : chunks) chunk.file += first_file;
 }
 
+// In place of a chunk's index, until the process that wrote the chunk has been merged in.
 constexpr int64_t kVacant = -1;
 
 void PutInPlace(const std::vector<ChunkRef>& chunks, std::vector<ChunkRef>& all) {

@@ -1,3 +1,6 @@
+// How process 0 learns where the other processes put their chunks. In the last round of a save each
+// sends an encoded index, and process 0 merges them into the contents that it commits.
+
 #pragma once
 
 #include <string>

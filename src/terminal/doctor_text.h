@@ -1,6 +1,6 @@
-#pragma once
-
 // The report of `shardkeep doctor` for people, in pieces that are printed as the checks end.
+
+#pragma once
 
 #include <span>
 #include <string>

@@ -11,6 +11,7 @@
 namespace shardkeep {
 namespace {
 
+// A bound on each list of leaves, since a damaged checkpoint may have lost thousands.
 constexpr size_t kLeavesShown = 100;
 
 Tone ToneOf(Health state) {

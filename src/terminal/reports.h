@@ -1,3 +1,6 @@
+// Turns the results of `verify`, `repair`, `convert` and `average` into text for people. The
+// functions only return strings, so the command line and Python can show the same reports.
+
 #pragma once
 
 #include <string>

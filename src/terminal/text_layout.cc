@@ -14,6 +14,7 @@ constexpr size_t kMaxColumnWidth = 72;
 
 size_t ColumnsOf(uint32_t code) {
   using Range = std::pair<uint32_t, uint32_t>;
+  // The main ranges of Unicode whose characters take two columns.
   constexpr auto kWide = std::to_array<Range>({{0x1100, 0x115f},
                                                {0x2e80, 0xa4cf},
                                                {0xac00, 0xd7a3},
@@ -29,6 +30,7 @@ size_t ColumnsOf(uint32_t code) {
 }  // namespace
 
 std::string Theme::Paint(Tone tone, std::string_view text) const {
+  // The ANSI code of each Tone: none, bold, faint, green, yellow and red.
   constexpr std::array kCodes = {"", "1", "2", "32", "33", "31"};
   if (!color || tone == Tone::kPlain || text.empty()) return std::string(text);
   return fmt::format("\x1b[{}m{}\x1b[0m", kCodes[static_cast<size_t>(tone)], text);

@@ -1,6 +1,7 @@
-#pragma once
+// Text for people: colour, columns and paragraphs. Every report is built from these, and is given a
+// Theme that says what its output can show.
 
-// Text for people: colour, columns and paragraphs.
+#pragma once
 
 #include <cstddef>
 #include <cstdint>

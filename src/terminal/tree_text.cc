@@ -14,6 +14,8 @@
 namespace shardkeep {
 namespace {
 
+// Bounds that keep the display compact: on a leaf's value, on the text of the metadata or the
+// metrics, and on the list of meshes.
 constexpr size_t kMaxValueBytes = 30;
 constexpr size_t kMaxFactBytes = 400;
 constexpr size_t kMeshesShown = 3;

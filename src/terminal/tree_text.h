@@ -1,3 +1,6 @@
+// Draws the tree of an opened checkpoint, as text for a terminal and as HTML for a notebook. It
+// reads no array data.
+
 #pragma once
 
 #include <cstddef>

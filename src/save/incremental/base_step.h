@@ -1,3 +1,6 @@
+// How an incremental save finds and checks the files of an earlier step. The manager keeps a
+// BaseStep from one save to the next; Save and Increment call the functions.
+
 #pragma once
 
 #include <optional>

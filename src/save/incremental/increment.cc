@@ -12,13 +12,16 @@
 namespace shardkeep {
 namespace {
 
-// More files part frozen leaves from changing ones more exactly, but each costs a sync, a request
-// or a line of the record. So a process aims at a number that shrinks as the job grows.
+// How many data files a process aims to write. More files separate frozen leaves from changing ones
+// more exactly, but each costs a sync, a request or a line of the record. So the job aims at 2048
+// in all, within bounds for each process.
 uint64_t FileBudget(int processes) { return std::clamp(2048 / processes, 4, 32); }
 
+// A floor, so that a small tree is not cut into tiny files just to use up the budget.
 constexpr uint64_t kMinUsualFileBytes = 256 * kKiB;
 // Less than this part of the usual size is not worth a file of its own.
 constexpr uint64_t kCrumbsPerFile = 8;
+// Each thread that checks a file of the base holds a read buffer, so this bounds their memory.
 constexpr int kCheckingThreads = 4;
 
 // A large leaf takes several files, which a bucket copies side by side.

@@ -1,3 +1,7 @@
+// The planning of an incremental save, which shares unchanged data files with its base, the step
+// before it. Save calls Extend before it captures each group of blocks, has DataWriter write
+// plan(), and calls Finish once that data is written.
+
 #pragma once
 
 #include <cstdint>

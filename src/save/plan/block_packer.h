@@ -1,3 +1,7 @@
+// The last stage of planning a save: lays chunks out in blocks, which are the unit of writing, and
+// blocks in data files. PlanWrites and Increment call Add for each chunk in turn, and CloseFile at
+// the end.
+
 #pragma once
 
 #include <cstdint>

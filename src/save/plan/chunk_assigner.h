@@ -1,3 +1,6 @@
+// Shares out the writing of arrays that several processes hold, so that each chunk is written
+// exactly once. PlanWrites runs it on every process, with no communication.
+
 #pragma once
 
 #include <cstdint>

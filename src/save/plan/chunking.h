@@ -1,3 +1,7 @@
+// Chooses how a save cuts an array into chunks, the equal boxes that are stored and checksummed
+// separately. A shard is the box that one device holds. The caller of a save describes the shards
+// with a Placement, and PlanWrites calls ChooseChunkShape.
+
 #pragma once
 
 #include <cstdint>

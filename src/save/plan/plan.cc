@@ -15,13 +15,18 @@
 namespace shardkeep {
 namespace {
 
+// A chunk is checked, and compared by an incremental save, as a whole. This bounds what is read or
+// written again for the sake of a small part of one. Four fill a block of the usual 8 MiB.
 constexpr uint64_t kMaxChunkBytes = 2 * kMiB;
-// Enough to stage half as many blocks again as are being written: a disk that finishes several
-// writes at once then never waits for the next to be copied.
+// Fifteen blocks of 8 MiB, of which Divide stages 12. That is half as many again as a disk's 8
+// writers hold, so one that finishes several writes at once never waits for the next to be copied.
 constexpr uint64_t kDefaultMemoryLimit = 120 * kMiB;
-// With no limit. Shards of up to half of it move whole, as do those of most sharded models, and
-// two of that size in flight already bring more than the host can copy.
+// The memory for copies from devices, if the save has no limit. Shards of up to half of it move
+// whole, as do those of most sharded models, and two of that size in flight already bring more than
+// the host can copy.
 constexpr uint64_t kDefaultTransferBytes = 512 * kMiB;
+// Leaves below this are assigned apart from the others; see PlanWrites. They are too small to
+// unbalance the processes.
 constexpr uint64_t kSmallLeafBytes = 64 * kKiB;
 
 // Makes `box` cover `next` as well, if together they are a box.
@@ -46,7 +51,13 @@ void AddRegion(std::vector<Region>& regions, Region region) {
   regions.push_back(std::move(region));
 }
 
-// `usual` is as much as a save has use for, other than to stage its blocks.
+// Divides a save's memory. `usual` is as much as it has use for, other than to stage its blocks.
+// The fractions are easiest to follow for the default of 120 MiB:
+//   - Uncompressed, a block is 1/15, or 8 MiB. A fifth is left unstaged, so 96 MiB are staged,
+//     which is 12 blocks for 8 writers.
+//   - Compressed, a block is 1/30, or 4 MiB. The compressors get 9/20, or 54 MiB, and the same
+//     fifth is left, so 42 MiB are staged.
+// A smaller limit shrinks the blocks, and keeps their number.
 MemoryPlan Divide(std::optional<uint64_t> limit, uint64_t usual, bool background, bool encodes,
                   bool transfers, const StoreTraits& traits) {
   const uint64_t working = std::min(limit.value_or(usual), usual);
@@ -67,11 +78,13 @@ MemoryPlan Divide(std::optional<uint64_t> limit, uint64_t usual, bool background
           .file_bytes = traits.file_bytes};
 }
 
-// A third of the memory is for the copies that the store makes of the blocks in flight.
+// For a store that copies blocks into the parts of an upload, as a bucket does. Up to a third of
+// the memory is for those copies, and Divide shares out the rest.
 MemoryPlan DivideWithParts(std::optional<uint64_t> limit, bool background, bool encodes,
                            bool transfers, const StoreTraits& traits) {
   // One file may still hold its last part when the next begins to fill its first.
   constexpr uint64_t kSpareParts = 2;
+  // With room for fewer writers than this, files of one block are used in place of parts.
   constexpr uint64_t kFewestWriters = 3;
   const uint64_t ample = (traits.parallelism + kSpareParts) * traits.part_bytes;
   const uint64_t copy_bytes = limit ? std::min(*limit / 3, ample) : ample;
@@ -83,6 +96,7 @@ MemoryPlan DivideWithParts(std::optional<uint64_t> limit, bool background, bool 
   } else {
     // Parts cannot be made smaller, but a file of one block is sent without them.
     plan.file_bytes = plan.block_bytes;
+    // BlockPacker lets a block run 1/32 over, for checksums and padding.
     plan.most_writers = static_cast<int>(copy_bytes / (plan.block_bytes + plan.block_bytes / 32));
   }
   return plan;

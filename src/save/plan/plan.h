@@ -1,3 +1,7 @@
+// What a save works out before it touches storage: how to divide its memory (MemoryPlan), and what
+// this process writes (WritePlan). Arrays are cut into chunks, chunks are packed into blocks, and
+// blocks are appended to data files. Save makes both plans, and DataWriter follows them.
+
 #pragma once
 
 #include <climits>
@@ -15,6 +19,7 @@
 
 namespace shardkeep {
 
+// A floor for `memory_limit`. Blocks are a fraction of the limit, and are tens of KiB at this one.
 inline constexpr uint64_t kMinMemoryLimit = kMiB;
 
 // Throws kInvalid for a limit below that.

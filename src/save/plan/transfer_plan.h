@@ -1,3 +1,7 @@
+// Schedules the copies from devices to the host, so that a save needs only a bounded part of its
+// arrays in host memory at a time. PlanWrites fills a TransferPlan. The Python side, which alone
+// can ask JAX for the copies, then carries out each TransferStep in turn.
+
 #pragma once
 
 #include <cstdint>

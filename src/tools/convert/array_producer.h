@@ -1,3 +1,7 @@
+// The seam between where a tool's arrays come from (a copy, a mean) and where they go (a
+// checkpoint, a safetensors model). The writer calls Fill for each window, which is as much as it
+// holds in memory at once, and then Finish.
+
 #pragma once
 
 #include <cstddef>

@@ -16,6 +16,7 @@
 namespace shardkeep {
 namespace {
 
+// Keeps the message about trees that differ to a few lines.
 constexpr size_t kMostListed = 6;
 
 std::vector<Location> LastSteps(const std::vector<Location>& sources, uint64_t count) {

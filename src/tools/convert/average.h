@@ -1,3 +1,6 @@
+// `shardkeep average`: merges several checkpoints of one model into their mean. The command and the
+// Python bindings call Average.
+
 #pragma once
 
 #include <cstdint>

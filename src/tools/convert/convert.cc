@@ -20,8 +20,9 @@
 namespace shardkeep {
 namespace {
 
+// Keeps the sentence about what was left out short.
 constexpr size_t kLeftOutNamesShown = 8;
-// A save to a bucket would take three times as much if it were let.
+// The memory limit for writing to a bucket, where a save with no limit takes three times as much.
 constexpr uint64_t kBucketSaveBytes = 160 * kMiB;
 
 bool IsSafetensors(const Location& out) { return out.path.ends_with(safetensors::kSuffix); }

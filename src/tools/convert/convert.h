@@ -1,3 +1,6 @@
+// `shardkeep convert`: rewrites a checkpoint with other leaves, names, dtypes or compression, or in
+// another format. The command and the Python bindings call Convert; Average uses its stages.
+
 #pragma once
 
 #include <cstdint>

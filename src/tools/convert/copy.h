@@ -1,3 +1,7 @@
+// Saves a checkpoint whose arrays are read from other checkpoints a window (a bounded part) at a
+// time, so that they need not fit in memory. `convert`, `average` and a repair to a new folder
+// write through this.
+
 #pragma once
 
 #include <cstdint>
@@ -20,6 +24,7 @@ struct CopyInput {
   Leaf& Add(const Checkpoint& checkpoint, const Leaf& leaf);
 };
 
+// How much of the arrays a copy holds at once: four blocks of the usual 8 MiB.
 inline constexpr uint64_t kCopyWindowBytes = 32 * kMiB;
 
 // Produces each leaf from one leaf of an opened checkpoint.

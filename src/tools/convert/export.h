@@ -1,3 +1,6 @@
+// Writes safetensors, the format in which models are usually published. `convert` and `average`
+// come here when the name of their output ends in .safetensors.
+
 #pragma once
 
 #include <cstdint>

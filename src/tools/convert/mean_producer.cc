@@ -15,6 +15,7 @@ namespace {
 // The sums of a window take up to eight times as much, and so may one of its terms.
 constexpr uint64_t kMeanWindowBytes = 16 * kMiB;
 constexpr uint64_t kPausedChunks = 24;  // Over all terms.
+// How many numbers one thread adds at a time: a whole number of the batches that are converted.
 constexpr size_t kTaskReals = 128 * kDoublesBatch;
 
 DType RealOf(DType dtype) { return ComponentsOf(dtype) == 2 ? PartOf(dtype) : dtype; }
@@ -22,7 +23,7 @@ DType RealOf(DType dtype) { return ComponentsOf(dtype) == 2 ? PartOf(dtype) : dt
 // Sums have bits to spare, so the mean of equal values is that value, whatever its type.
 bool NeedsLongSums(DType dtype) { return RealOf(dtype) == DType::kFloat64; }
 
-// A run of real numbers of one part.
+// Consecutive real numbers of one part, which one thread adds. A complex element counts as two.
 struct MeanTask {
   size_t part = 0;
   size_t first = 0;

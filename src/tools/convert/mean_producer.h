@@ -1,3 +1,6 @@
+// The arithmetic of `shardkeep average`. Average describes each leaf of the result as a Mean, and
+// passes the producer to WriteOutput, which asks it for the values as it writes them.
+
 #pragma once
 
 #include <memory>

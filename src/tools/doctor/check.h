@@ -1,6 +1,7 @@
-#pragma once
-
 // The result of one check of `shardkeep doctor`, and how results get from a check to the report.
+// The storage checks in C++ and the device checks in Python both pass theirs to a CheckSink.
+
+#pragma once
 
 #include <cstdint>
 #include <functional>

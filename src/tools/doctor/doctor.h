@@ -1,6 +1,7 @@
-#pragma once
-
 // `shardkeep doctor`: tries the engine on the user's own storage and devices, and leaves no trace.
+// The command calls RunDoctor, and hears of each result through `on_check`.
+
+#pragma once
 
 #include <cstdint>
 #include <functional>

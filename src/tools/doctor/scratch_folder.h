@@ -1,3 +1,6 @@
+// Where `shardkeep doctor` writes. RunDoctor makes one ScratchFolder for all its checks, and
+// removes it at the end.
+
 #pragma once
 
 // A temporary folder inside one of the user's, which leaves that as it was.

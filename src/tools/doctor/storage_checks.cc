@@ -88,6 +88,7 @@ class SampleTree {
   }
 
  private:
+  // Each leaf starts this much further into the random bytes, so that no two are equal.
   static constexpr uint64_t kShiftBytes = 64;
 
   [[noreturn]] static void FailDifferent() {

@@ -1,7 +1,7 @@
-#pragma once
-
 // The checks of `shardkeep doctor` that need only a store. They run the engine's own saves, loads
-// and file operations, and report what those did.
+// and file operations, and report what those did. RunDoctor calls them.
+
+#pragma once
 
 #include <cstdint>
 

@@ -10,7 +10,7 @@
 namespace shardkeep {
 namespace {
 
-// A slip of the pen must not rank every step alike, and so delete the best ones.
+// A misspelt metric would rank every step alike, and so delete the best ones.
 void CheckMetricIsKnown(RunDirectory& run, const Retention& retention) {
   if (!retention.best || BestStep(run.Facts(retention), retention)) return;
   Fail(ErrorCode::kInvalid, "no step of {} has a number for the metric \"{}\"",

@@ -1,3 +1,6 @@
+// `shardkeep gc`: does for a run, from outside the job, the clean-up that a manager does after its
+// saves.
+
 #pragma once
 
 #include <cstdint>

@@ -16,6 +16,8 @@ namespace shardkeep {
 namespace {
 
 constexpr uint64_t kWindowBytes = 32 * kMiB;  // Of each side.
+// How many elements one thread compares at a time: a whole number of the batches that are
+// converted.
 constexpr size_t kTaskElements = 128 * kDoublesBatch;
 
 DType DTypeOf(const Leaf* leaf) { return leaf->array.zarr.dtype; }
@@ -49,7 +51,7 @@ long double Distance(double a, double b) {
   return std::abs(static_cast<long double>(a) - b);
 }
 
-// A run of elements of two leaves, in memory.
+// Consecutive elements of two leaves, in memory, which one thread compares.
 struct Task {
   size_t pair = 0;
   const std::byte* a = nullptr;

@@ -1,3 +1,6 @@
+// `shardkeep diff`: compares two opened checkpoints leaf by leaf. The command calls Diff and prints
+// the result.
+
 #pragma once
 
 #include <cstdint>

@@ -14,6 +14,7 @@
 namespace shardkeep {
 namespace {
 
+// Keeps the list of names in an error short.
 constexpr size_t kNamesShown = 5;
 // The names of leaves are long, so they may have one more slip than a single word.
 constexpr size_t kMaxTypos = 3;

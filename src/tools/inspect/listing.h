@@ -1,3 +1,6 @@
+// The look-ups behind `shardkeep ls` and `shardkeep show`: the steps of a run, the keys under which
+// Zarr stores a tree's arrays, and a leaf by the name that a user typed. None reads array data.
+
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,5 @@
+// Parses the index that may follow a leaf's name in `shardkeep show`, as in `kernel[0, 2:8]`.
+
 #pragma once
 
 #include <string_view>

@@ -10,7 +10,9 @@
 namespace shardkeep {
 namespace {
 
+// A bound on how much of the array is in memory at once.
 constexpr uint64_t kStatisticsWindowBytes = 32 * kMiB;
+// The bars of the histogram, and the rows and columns of the corner: few enough to fit a screen.
 constexpr size_t kBins = 10;
 constexpr int64_t kCornerExtent = 6;
 

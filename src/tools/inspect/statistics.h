@@ -1,3 +1,6 @@
+// What `shardkeep show` prints about one array or a slice of it: counts, moments, a histogram and
+// the first few values.
+
 #pragma once
 
 #include <cstddef>

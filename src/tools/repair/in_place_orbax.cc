@@ -20,6 +20,7 @@
 namespace shardkeep {
 namespace {
 
+// 64 random bits, so that a new file of index nodes never takes the name of one that is there.
 constexpr size_t kNameDigits = 16;
 
 // Whether the file exists and `parse` refuses it.

@@ -1,3 +1,6 @@
+// Repairs a checkpoint whose arrays are whole but whose index or metadata files are not. Repair
+// calls PlanInPlaceRepair, shows the plan with Describe, and, unless it is a dry run, calls Apply.
+
 #pragma once
 
 // A repair in place: new index and metadata files that point at the data where it lies.

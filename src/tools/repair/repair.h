@@ -1,3 +1,7 @@
+// `shardkeep repair`: examines a damaged checkpoint, and then either rebuilds its index files in
+// place or copies what survives to a new folder. The command and the Python bindings call Repair,
+// and terminal/reports.h turns the report into text.
+
 #pragma once
 
 #include <cstdint>
@@ -32,10 +36,10 @@ struct RepairReport {
   std::optional<Location> fill_from;  // The checkpoint itself, if a run was named.
   std::vector<Path> filled;
   std::vector<Path> lost;  // Those that were not filled.
-  // Why faults that lose nothing cannot be mended in place, or were not.
+  // Why problems that lose nothing cannot be repaired in place, or were not.
   std::string obstacle;
 
-  // Whether a checkpoint with every leaf and item, and no fault, results, or would.
+  // Whether a checkpoint with every leaf and item, and no problem, results, or would.
   bool is_complete() const;
 };
 

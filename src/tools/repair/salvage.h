@@ -1,3 +1,6 @@
+// Plans a repair to a new folder: which leaves of a damaged checkpoint can be copied, and which
+// lost ones a second checkpoint, the donor, can supply. Repair passes the result to CopyLeaves.
+
 #pragma once
 
 #include <vector>

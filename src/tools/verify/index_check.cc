@@ -49,7 +49,7 @@ void CheckCustomFiles(Checkpoint& checkpoint) {
   for (const FileDigest& file : CustomFiles(checkpoint)) {
     const Location location = checkpoint.directory / file.path;
     const std::optional<FileInfo> info = location.store->Stat(location.path);
-    // Opening has reported another size.
+    // A file of the wrong size was reported when the checkpoint was opened.
     if (!info || info->size != file.size || IsIntact(checkpoint.directory, file)) continue;
     checkpoint.problems.push_back(
         {"damaged_custom_file",

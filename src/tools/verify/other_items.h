@@ -1,3 +1,6 @@
+// Finds the parts of a step that shardkeep cannot read, so that the tools can say what their
+// reports and copies leave out.
+
 #pragma once
 
 #include <string>

@@ -21,6 +21,7 @@ namespace {
 
 // Each holds a chunk or two, which keeps the whole within 256 MiB on a machine of any size.
 constexpr int kMaxVerifyThreads = 8;
+// Damaged leaves beyond this many share one problem, which keeps a report readable.
 constexpr size_t kMaxDamageProblems = 10;
 
 bool HasChecksum(const Array& array, const Contents& contents) {

@@ -1,3 +1,7 @@
+// `shardkeep verify`: reads a checkpoint, or every step of a run, and reports what is damaged. The
+// command, the Python bindings and the C++ API call Verify. Repair calls Examine on a checkpoint
+// that it has opened itself.
+
 #pragma once
 
 #include <cstdint>
@@ -14,7 +18,7 @@ namespace shardkeep {
 
 enum class Health : uint8_t {
   kHealthy,
-  kRecoverable,  // It has faults, but every value survives.
+  kRecoverable,  // It has problems, but every value survives.
   kDamaged,      // Some values are gone.
 };
 
