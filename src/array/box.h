@@ -1,3 +1,7 @@
+// The geometry of arrays: shapes, rectangular regions (Box), and the division of an array into
+// equal cells (Grid). Saves and loads use it to work out which stored chunks overlap which shards
+// in memory.
+
 #pragma once
 
 #include <cstddef>
@@ -12,7 +16,9 @@ namespace shardkeep {
 // One number per axis: a shape, a position or strides. Rank 0 is a scalar.
 using Dims = std::vector<int64_t>;
 
+// NumPy 2's limit on the number of axes.
 inline constexpr size_t kMaxRank = 64;
+// A pebibyte: beyond any real array, and small enough that sizes and offsets cannot overflow.
 inline constexpr uint64_t kMaxArrayBytes = uint64_t{1} << 50;
 
 // The number of elements. A shape from outside must pass CheckShape first.

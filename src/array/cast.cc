@@ -74,6 +74,7 @@ void NarrowIntegers(const std::byte* wide, DType to, std::byte* out, size_t coun
 }
 
 void CastIntegers(DType from, const std::byte* in, DType to, std::byte* out, size_t count) {
+  // Integers are widened to 64 bits a batch at a time, in 4 KiB of stack.
   constexpr size_t kBatch = 512;
   std::array<std::byte, kBatch * sizeof(uint64_t)> wide;
   const auto narrow =

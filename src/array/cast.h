@@ -1,3 +1,6 @@
+// Conversion between element types, for a load or a tool that asks for another dtype than the
+// stored one. Check the pair with CanCast, and then call Cast on packed elements.
+
 #pragma once
 
 #include <cstddef>

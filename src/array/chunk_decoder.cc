@@ -17,6 +17,7 @@
 namespace shardkeep {
 namespace {
 
+// Bounds the decoded bytes that are in memory at once while a chunk is streamed.
 constexpr uint64_t kSlabBytes = 2 * kMiB;
 // Blosc needs a whole chunk in memory, both stored and decoded.
 constexpr uint64_t kMaxBloscBytes = 512 * kMiB;

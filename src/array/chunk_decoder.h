@@ -1,3 +1,7 @@
+// Turns the stored bytes of a chunk (see zarr.h) back into elements: it checks checksums and
+// decompresses. A load gives each thread a ChunkDecoder, and implements ChunkInput to supply the
+// bytes and ChunkOutput to receive the elements.
+
 #pragma once
 
 #include <cstdint>

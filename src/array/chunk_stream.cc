@@ -11,6 +11,7 @@
 namespace shardkeep {
 namespace {
 
+// Bounds the compressed bytes that are in memory at once while a chunk is streamed.
 constexpr uint64_t kCompressedPieceBytes = 2 * kMiB;
 
 }  // namespace

@@ -1,3 +1,6 @@
+// The streams with which ChunkDecoder reads a chunk that is too large to decode in one pass. They
+// compute checksums as the bytes go by, and compare them in Finish.
+
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,6 @@
+// Describes how the bytes of a chunk are compressed and checksummed, and encodes them. A save calls
+// CodecsFor for each array and EncodeChunk for its chunks; chunk_decoder.h is the inverse.
+
 #pragma once
 
 #include <cstddef>

@@ -52,6 +52,7 @@ class ZstdDecompressor final : public Decompressor {
 class GzipDecompressor final : public Decompressor {
  public:
   GzipDecompressor() {
+    // Added to the window size, this makes zlib accept both a zlib and a gzip header.
     constexpr int kEitherHeader = 32;
     if (inflateInit2(&stream_, MAX_WBITS + kEitherHeader) != Z_OK) throw std::bad_alloc();
   }
@@ -126,6 +127,7 @@ void FailDecodesLong() {
 }
 
 void LetBloscReuseScratch() {
+  // glibc's thread cache keeps 7 pieces of each size, and its sizes go up from 24 bytes by 16.
   constexpr size_t kCachedPerSize = 7;
   constexpr size_t kSizeStep = 16;
   constexpr size_t kLongestSliver = 104;

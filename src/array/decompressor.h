@@ -1,3 +1,5 @@
+// Wrappers around zstd, zlib and Blosc, through which ChunkDecoder decompresses chunks.
+
 #pragma once
 
 #include <cstddef>

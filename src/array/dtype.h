@@ -1,3 +1,5 @@
+// The element types of arrays, with their names, sizes and classes.
+
 #pragma once
 
 #include <cstddef>

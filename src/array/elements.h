@@ -1,3 +1,6 @@
+// Reads and writes typed elements in raw bytes that may be unaligned, for the conversion loops in
+// this folder.
+
 #pragma once
 
 #include <bit>

@@ -1,3 +1,6 @@
+// A Zarr array's fill value is the element that stands in for chunks that are not stored. These
+// functions convert it between JSON and bytes when Zarr metadata is parsed or written.
+
 #pragma once
 
 #include <string>

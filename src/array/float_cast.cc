@@ -145,6 +145,8 @@ inline uint32_t EncodeFloat(const FloatFormat& format, double value) {
 
 // The 16-bit types and float32, as bits and without branches.
 
+// IEEE 754's infinity in float32 and in float16, and the difference between their exponent biases,
+// shifted to the exponent field of a float32.
 constexpr uint32_t kInfinityBits = 0x7f800000;
 constexpr uint32_t kHalfInfinityBits = 0x7c00;
 constexpr uint32_t kHalfRebias = (127 - 15) << 23;
@@ -262,6 +264,7 @@ void CastFloats(DType from, const std::byte* in, DType to, std::byte* out, size_
       return NarrowToHalf(uint32_t{NarrowToBfloat16(x << 16)} << 16);
     });
   }
+  // Bounds the intermediate float32 values to 4 KiB.
   constexpr size_t kBatch = 1024;
   std::array<std::byte, kBatch * sizeof(float)> wide;
   for (size_t done = 0; done < count; done += kBatch) {

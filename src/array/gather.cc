@@ -42,6 +42,7 @@ void GatherChunk(const ZarrArray& zarr, int64_t index, const std::vector<ConstVi
 // A chunk that is one run of a source is copied in pieces that the fastest cache can hold.
 uint32_t GatherWithCrc(const ZarrArray& zarr, int64_t index, const std::vector<ConstView>& sources,
                        MutableBytes out) {
+  // A common size of the first-level cache, so a piece is still there when its checksum is taken.
   constexpr size_t kPieceBytes = 32 * kKiB;
   const std::byte* run = RunOf(zarr, index, sources);
   if (run == nullptr) {

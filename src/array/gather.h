@@ -1,3 +1,6 @@
+// Assembles the elements of one chunk from the memory that holds an array, which may be strided or
+// in several pieces. A save does this before it encodes or hashes the chunk.
+
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,6 @@
+// A shard is the box of an array that one device holds. Saves and loads use a PieceGrid to move a
+// large shard a piece at a time, which bounds the memory that the transfer takes.
+
 #pragma once
 
 #include <cstdint>

@@ -1,6 +1,7 @@
-#pragma once
+// Converts elements of any type to doubles, so that the tools which print, compare or summarise
+// values need no code for each dtype.
 
-// Elements of any type as numbers.
+#pragma once
 
 #include <cstddef>
 #include <functional>

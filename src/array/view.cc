@@ -116,6 +116,7 @@ void CopyRuns(size_t run_bytes, const Loop& loop, const std::byte* from, std::by
 // Cast needs packed elements, so these are gathered, converted and scattered a batch at a time.
 void CastStrided(const Loop& loop, const std::byte* from, DType from_dtype, std::byte* to,
                  DType to_dtype) {
+  // A batch of the largest element, complex128, takes 4 KiB.
   constexpr int64_t kBatch = 256;
   constexpr size_t kLargestItem = 16;
   std::array<std::byte, kBatch * kLargestItem> in;

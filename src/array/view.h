@@ -1,3 +1,6 @@
+// A view describes where a box of an array lies in memory. Saves and loads copy regions between
+// views of chunks and views of the caller's arrays, whatever the strides of either.
+
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,7 @@
+// Zarr is the format of stored arrays: an array is cut into equal boxes, called chunks, each of
+// which is encoded by itself, and a JSON document describes them. ZarrArray is that description. It
+// is parsed when an Orbax checkpoint is opened, and written so that Orbax can read ours.
+
 #pragma once
 
 #include <cstdint>

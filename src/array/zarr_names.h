@@ -1,6 +1,7 @@
-#pragma once
+// How Zarr metadata spells types and codecs. Parsing (zarr_parse.cc) and writing (zarr.cc) share
+// these tables.
 
-// The spellings that parsing and writing Zarr metadata share.
+#pragma once
 
 #include <array>
 #include <string_view>

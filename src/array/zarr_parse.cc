@@ -13,6 +13,7 @@
 namespace shardkeep {
 namespace {
 
+// A bound on metadata from outside. The arrays that we write have a compressor and a CRC at most.
 constexpr size_t kMaxCodecs = 8;
 
 [[noreturn]] void FailUnsupported(std::string_view what, std::string_view value) {

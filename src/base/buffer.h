@@ -1,3 +1,7 @@
+// Large blocks of memory for array data. Saves stage their writes in them, and loads read into
+// them. Buffer owns the memory, ReusedBuffer keeps it from one operation for the next, and Arena
+// shares one block among many arrays.
+
 #pragma once
 
 #include <atomic>
@@ -12,6 +16,7 @@ namespace shardkeep {
 
 // The alignment that direct I/O needs, of addresses, offsets and sizes.
 inline constexpr size_t kPageBytes = 4096;
+// The size of a transparent huge page on x86-64.
 inline constexpr size_t kHugePageBytes = 2 * kMiB;
 
 // Page-aligned memory straight from the kernel, in huge pages where it is large enough: faulting
@@ -34,9 +39,8 @@ class Buffer {
   MutableBytes Reserve(size_t size);
 
   enum class Pages : uint8_t {
-    // Huge ones are slow to come by when the kernel has to compact memory for them, or when a
-    // virtual
-    // machine has given its free ones back to the host. Small ones are then taken instead.
+    // Huge pages, unless they prove slow to come by, as when the kernel has to compact memory for
+    // them or a virtual machine has given its free ones back to the host. Then small ones.
     kFastest,
     kHuge,  // For when nobody waits. They make every later use faster.
   };

@@ -1,3 +1,6 @@
+// Byte spans, size units, and the writer and reader of integers and strings on which the binary
+// formats are built: the record, OCDBT, and the messages between processes.
+
 #pragma once
 
 #include <cstddef>

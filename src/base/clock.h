@@ -1,3 +1,6 @@
+// The time of day, elapsed time and sleeping, behind a class that tests can replace, and the forms
+// in which times are shown.
+
 #pragma once
 
 #include <cstdint>

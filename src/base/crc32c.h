@@ -1,3 +1,6 @@
+// The checksum of chunks, records and OCDBT nodes. Writers store it after the bytes that it covers,
+// and readers compute it again to detect damage.
+
 #pragma once
 
 #include <cstdint>

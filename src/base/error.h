@@ -1,3 +1,6 @@
+// How the core reports failure. Code calls Fail where it finds bad input or a storage error,
+// callers add context with Explained on the way up, and SK_CHECK guards our own invariants.
+
 #pragma once
 
 #include <fmt/core.h>

@@ -1,3 +1,6 @@
+// A content hash. An incremental save compares the hash of each chunk with the one that the
+// previous step noted, to find the chunks that it need not write again.
+
 #pragma once
 
 #include <cstdint>

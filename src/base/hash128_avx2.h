@@ -1,3 +1,5 @@
+// The AVX2 build of the content hash. Only HashOf calls it, after checking the processor.
+
 #pragma once
 
 #include <cstddef>

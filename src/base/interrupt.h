@@ -1,3 +1,7 @@
+// Cooperative cancellation. Whoever starts a long operation opens an InterruptScope, and the code
+// below calls CheckInterrupt between steps and waits with WaitUntil. A function that does so is
+// described as "open to interrupts".
+
 #pragma once
 
 #include <chrono>

@@ -130,6 +130,7 @@ Json ParseJson(std::string_view text) {
 }
 
 void AppendJsonQuoted(std::string& out, std::string_view text) {
+  // The text is quoted a slice at a time, which bounds the temporary copy.
   constexpr size_t kSliceBytes = 1 << 16;
   const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
   out += '"';

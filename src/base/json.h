@@ -1,3 +1,6 @@
+// Parsing and writing JSON, in the dialect of the Python programs whose metadata we share.
+// ParseJson suits small documents; json_cursor.h reads large ones.
+
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -9,6 +12,7 @@ namespace shardkeep {
 // Objects are sorted by key: the ordered kind takes quadratic time to build.
 using Json = nlohmann::json;
 
+// Bounds nesting, so that a damaged or crafted file cannot overflow the stack.
 inline constexpr int kMaxJsonDepth = 512;
 
 // Parses JSON as Python writes it and editors re-save it: a byte-order mark is skipped, and NaN,

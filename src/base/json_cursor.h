@@ -1,3 +1,7 @@
+// A streaming JSON reader for large metadata files. The caller asks for the values that it expects,
+// in order:
+//   in.Object([&](std::string_view key) { sizes.emplace(key, in.Integer()); });
+
 #pragma once
 
 #include <cstddef>

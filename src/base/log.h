@@ -1,3 +1,6 @@
+// Messages for the user that are not failures, such as a retry or a long wait. The core calls Log,
+// and the Python bindings install a sink that hands the messages to Python.
+
 #pragma once
 
 #include <cstdint>

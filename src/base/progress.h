@@ -1,3 +1,5 @@
+// The callback through which long-running tools report progress to the command line.
+
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,5 @@
+// Random text for names that must not collide, such as those of saves and temporary files.
+
 #pragma once
 
 #include <cstddef>

@@ -28,6 +28,7 @@ CodePoint FirstCodePoint(std::string_view text) {
     if ((byte & 0xc0) != 0x80) return {};
     value = value << 6 | (byte & 0x3fU);
   }
+  // By the length of a UTF-8 sequence, the smallest code point that it may encode.
   constexpr std::array<uint32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
   if (value < kSmallest[size] || value > 0x10ffff || (value >= 0xd800 && value < 0xe000)) return {};
   return {value, size};

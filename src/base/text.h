@@ -1,3 +1,6 @@
+// Helpers for wording errors and reports: escaping names that came from users or files, formatting
+// sizes and counts, and suggesting what a misspelled name was meant to be.
+
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,6 @@
+// Threads for the work of one operation. Use ParallelFor when the number of tasks is known in
+// advance, and a ThreadPool when tasks arrive over time.
+
 #pragma once
 
 #include <atomic>

@@ -1,3 +1,6 @@
+// Zstandard compression of metadata, such as the record and OCDBT nodes. The compression of array
+// chunks is in array/codec.h.
+
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,6 @@
+// The channel through which the processes of a job reach one another. The Python bindings implement
+// it, and Group builds its rounds on it. A process's rank is its index, from 0.
+
 #pragma once
 
 #include <chrono>
@@ -7,8 +10,8 @@
 
 namespace shardkeep {
 
-// A key-value exchange between the processes of one job. Keys are paths with `/`.
-// Methods are thread-safe, and throw kPeer if the exchange itself is unreachable.
+// A key-value store that the processes of one job share. Keys are paths with `/`. Methods are
+// thread-safe, and throw kPeer if that store is unreachable.
 class Coordinator {
  public:
   virtual ~Coordinator() = default;

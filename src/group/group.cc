@@ -17,7 +17,7 @@
 namespace shardkeep {
 namespace {
 
-// How many processes each one passes a decision on to.
+// How many processes each one passes a decision on to. Two hops then reach over 4,000 processes.
 constexpr int kFanOut = 64;
 
 // A value, or the error that took its place.
@@ -57,11 +57,21 @@ Message CurrentFailure() {
 
 }  // namespace
 
-// Each process writes `here/<rank>` and, except for process 0, `in/<rank>`, and is answered in
-// `out/<rank>`. Values can be large, so waiting processes find the late ones by `here` alone.
+// One round, as one process sees it. Process 0 calls Lead and the others Follow. The round has its
+// own prefix in the coordinator, with keys `here/<rank>`, `in/<rank>` and `out/<rank>`.
 //
-// No process makes a call for each of the others: process 0 fetches all contributions at once, and
-// its decision spreads down a tree. Only a failure is told to each, since any relay may be gone.
+//   1. Each process makes its contribution and writes `here/<rank>`. All but process 0 then write
+//      the contribution, or their failure, to `in/<rank>`, and wait for `out/<rank>`.
+//   2. Process 0 waits until all are in `here`. Contributions can be large, so late processes are
+//      found by listing `here` alone.
+//   3. It fetches all of `in` with one request, and decides.
+//   4. It writes the decision to the `out` keys of processes 1 to kFanOut, and removes `in` and
+//      `here`.
+//   5. Each process that receives the decision passes it on to up to kFanOut more, and removes its
+//      own `out`. So no process makes a call for each of the others.
+//
+// If a contribution or the decision fails, or process 0 times out, it writes the failure to each
+// waiting process itself, since any that would pass it on may be gone.
 class Group::Round {
  public:
   Round(Group& group, std::string phase)
@@ -161,7 +171,8 @@ class Group::Round {
 
   // Waits for everybody even after a failure, so that nobody still writes during the clean-up.
   void Collect(std::vector<std::string>& contributions) {
-    // In whatever order they come, waiting for the middle one about halves those that are left.
+    // Each pass costs a listing. If processes arrive in no particular order, about half of the
+    // absent ones have come by the time the middle one has, so there are few passes.
     for (std::vector<int> absent = Absent(); !absent.empty(); absent = Absent()) {
       Await(KeyOf("here", absent[absent.size() / 2]));
     }
@@ -217,7 +228,8 @@ class Group::Round {
   }
 
   std::string Await(const std::string& key) {
-    // Large jobs spare the coordinator: each wait is longer, and only the first processes warn.
+    // Each Get waits a quarter of a second, so that an interrupt is soon noticed. To spare the
+    // coordinator of a large job, that grows with every 512 processes, and only the first warn.
     const std::chrono::milliseconds poll{250 * (1 + coordinator_.size() / 512)};
     const bool warns = coordinator_.rank() <= kFanOut;
     for (;;) {

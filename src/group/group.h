@@ -1,3 +1,7 @@
+// Agreement between the processes of a job. A save is a series of rounds: in each, every process
+// contributes a message, process 0 makes a decision from them, and all receive that decision or all
+// throw. Every process must run the same rounds in the same order. group.cc has the protocol.
+
 #pragma once
 
 #include <functional>
@@ -9,6 +13,7 @@
 
 namespace shardkeep {
 
+// How long a round waits for a late process, unless the caller gives a `timeout`.
 inline constexpr double kDefaultTimeoutSeconds = 600;
 
 // The processes that carry out one operation together, in rounds that process 0 decides.
@@ -28,8 +33,8 @@ class Group {
   // The same processes, for another operation, which may run at the same time as this one's rounds.
   Group Fork();
 
-  // For messages outside the rounds, with several processes: the exchange, and this operation's key
-  // called `name`.
+  // For messages outside the rounds: the coordinator, which only a group of several processes is
+  // sure to have, and the key in it that this operation may use for `name`.
   Coordinator& coordinator() const { return *coordinator_; }
   std::string KeyFor(const std::string& name) const;
   // Removes all of this operation's keys, once no process uses them.
@@ -44,7 +49,8 @@ class Group {
   std::string RunRound(const std::string& phase, const Contribute& contribute,
                        const Decide& decide);
 
-  // On the others: whether process 0 has said that a round failed before it began to decide.
+  // For processes other than 0, after a round has failed: whether process 0 reported that it never
+  // called `decide`, so that nothing which `decide` does can have happened.
   bool failed_undecided() const { return failed_undecided_; }
 
   // Takes part in the next round only to tell the others why this process gives up. Never waits,

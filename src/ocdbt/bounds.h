@@ -1,3 +1,6 @@
+// Limits on the sizes in an OCDBT store. The reader makes one Allowance for a store and passes it
+// to each decoder, so that damaged files cannot exhaust memory.
+
 #pragma once
 
 #include <algorithm>
@@ -32,6 +35,8 @@ class Allowance {
   }
 
  private:
+  // Each stored byte earns kExpansion bytes of memory, up to kCeiling in all. Both are bounds
+  // against crafted input, and no part of the format.
   static constexpr uint64_t kExpansion = 1024;
   static constexpr uint64_t kCeiling = 16 * kGiB;
 

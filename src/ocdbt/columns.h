@@ -1,3 +1,6 @@
+// Encodes and decodes the columns of numbers and names from which OCDBT's manifests, nodes and file
+// tables are made.
+
 #pragma once
 
 #include <cstddef>

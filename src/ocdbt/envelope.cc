@@ -6,6 +6,8 @@
 namespace shardkeep::ocdbt {
 namespace {
 
+// The header is the magic number, the total length, and a byte each for the format's version and
+// the kind of compression. The values below are the format's.
 constexpr uint64_t kHeaderBytes = 4 + 8 + 1 + 1;
 constexpr uint64_t kChecksumBytes = 4;
 constexpr uint64_t kVersion = 0;

@@ -1,3 +1,6 @@
+// The framing around every OCDBT manifest and node: a header, the body, and a CRC-32C. Encoders
+// finish with Seal, and decoders begin with Unseal.
+
 #pragma once
 
 #include <cstdint>

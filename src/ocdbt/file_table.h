@@ -1,3 +1,6 @@
+// The list of data files inside an OCDBT manifest or node. The rest of that manifest or node refers
+// to a file by its position in the list.
+
 #pragma once
 
 #include <cstddef>

@@ -9,10 +9,13 @@
 namespace shardkeep::ocdbt {
 namespace {
 
+// The format's values: the size of a store's identifier, and the codes for the two kinds of
+// manifest and for zstd.
 constexpr uint64_t kUuidBytes = 16;
 constexpr uint64_t kSingleKind = 0;
 constexpr uint64_t kNumberedKind = 1;
 constexpr uint64_t kZstd = 1;
+// Bounds a count that is read from a manifest which may be damaged.
 constexpr uint64_t kMaxVersions = uint64_t{1} << 16;
 // The offset and the length of the root of an empty tree.
 constexpr uint64_t kNowhere = std::numeric_limits<uint64_t>::max();
@@ -39,6 +42,7 @@ uint64_t ReadSettings(ByteReader& in) {
 }
 
 void SkipOlderVersions(ByteReader& in) {
+  // Each reference to older versions has five varints, a time of 8 bytes and a height of 1.
   constexpr size_t kVarintColumns = 5;
   constexpr size_t kTimeAndHeightBytes = 8 + 1;
   const size_t count = in.Bounded(kMaxVersions);

@@ -1,3 +1,6 @@
+// Encodes and decodes the manifest, the entry point of an OCDBT store, which says where the root of
+// the B-tree is. The reader decodes it first, and the writer encodes it last.
+
 #pragma once
 
 #include <cstdint>

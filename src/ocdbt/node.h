@@ -1,3 +1,6 @@
+// Encodes and decodes one node of an OCDBT B-tree, for writer.cc and reader.cc. A leaf node holds
+// keys and their values; an interior node points to the nodes below it.
+
 #pragma once
 
 #include <cstdint>

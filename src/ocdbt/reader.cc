@@ -13,6 +13,7 @@ namespace shardkeep::ocdbt {
 namespace {
 
 constexpr std::string_view kManifestStem = "manifest.";
+// A numbered manifest is named `manifest.` and its generation in this many hexadecimal digits.
 constexpr size_t kGenerationDigits = 16;
 // After this many bad nodes the store is not worth more requests.
 constexpr size_t kMaxGaps = 1024;

@@ -1,3 +1,6 @@
+// Lists the keys of an OCDBT store (see table.h) and where their values are, without reading the
+// values in data files. It is used to open checkpoints from Orbax's files, damaged ones included.
+
 #pragma once
 
 #include <optional>

@@ -1,3 +1,7 @@
+// The contents of an OCDBT store, in memory. OCDBT is TensorStore's key-value format, in which
+// Orbax keeps arrays: a manifest file points to a B-tree, whose leaves hold each value or its place
+// in a data file. Start with reader.h and writer.h; the other headers here encode the parts.
+
 #pragma once
 
 #include <cstdint>

@@ -117,6 +117,10 @@ NodeRef AppendInterior(std::span<const NodeRef> children, const Root& root, std:
 
 }  // namespace
 
+// Builds the B-tree from the bottom up:
+//   1. Encode the leaf nodes of the batches in parallel, and join them in key order.
+//   2. Add a level of interior nodes over the level below, until a level has one node, the root.
+//   3. Encode the manifest, which points to the root.
 EncodedStore EncodeStore(const Batches& batches, const std::string& nodes_path, int64_t time_ns,
                          uint64_t node_bytes) {
   EncodedStore store;

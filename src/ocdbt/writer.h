@@ -1,3 +1,6 @@
+// Builds the manifest and the B-tree of an OCDBT store (see table.h) over values that already lie
+// in data files. This is how Orbax comes to find the chunks that a save has written.
+
 #pragma once
 
 #include <cstdint>

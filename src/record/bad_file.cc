@@ -11,6 +11,7 @@
 namespace shardkeep {
 namespace {
 
+// Enough to recognise a file by how it starts, as with the first line of a Git LFS pointer.
 constexpr uint64_t kSniffBytes = 64;
 constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
 

@@ -1,3 +1,6 @@
+// Guesses why a file is missing or damaged. Readers call it once they have found such a file, so
+// that the error names the likely cause and its remedy.
+
 #pragma once
 
 #include <cstdint>

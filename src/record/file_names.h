@@ -1,3 +1,6 @@
+// The names of the files and folders in a checkpoint, and tests that recognise them. Writers,
+// readers and clean-up all take the names from here, so they agree on what belongs to whom.
+
 #pragma once
 
 #include <cstdint>

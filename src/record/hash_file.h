@@ -1,3 +1,7 @@
+// An incremental save reuses the chunks that have not changed since the previous step. To find
+// them, each process leaves a hash file beside its data files, which lists the hash and the place
+// of each chunk. This header encodes and decodes that file.
+
 #pragma once
 
 #include <cstdint>

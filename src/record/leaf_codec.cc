@@ -94,6 +94,7 @@ void WriteSharding(ByteWriter& out, const std::shared_ptr<const Sharding>& shard
 }
 
 std::shared_ptr<const Sharding> ReadSharding(ByteReader& in, uint64_t version) {
+  // A bound for damaged input, far above any real mesh.
   constexpr uint64_t kMaxDevices = 1 << 24;
   Sharding sharding{
       ReadNumbers(in, kMaxRank),         ReadTexts(in), ReadTexts(in), ReadNumbers(in, kMaxDevices),
@@ -134,6 +135,7 @@ void WriteArray(ByteWriter& out, const Array& array, size_t sharding_number) {
 }
 
 Array ReadArray(ByteReader& in, const Shardings& shardings) {
+  // A bound for damaged input, the same as for Zarr metadata.
   constexpr uint64_t kMaxCodecs = 8;
   Array array;
   ZarrArray& zarr = array.zarr;
@@ -242,6 +244,7 @@ void WriteChunks(ByteWriter& out, std::span<const ChunkRef> chunks) {
 }
 
 std::vector<ChunkRef> ReadChunks(ByteReader& in) {
+  // Each of a ChunkRef's five fields takes a byte or more, which bounds the count.
   constexpr size_t kFields = 5;
   std::vector<ChunkRef> chunks(in.Bounded(in.remaining() / kFields));
   ChunkRef last{.index = -1};

@@ -1,3 +1,7 @@
+// The binary form of leaves and their chunks, shared by the record and by the messages between
+// processes. It covers the arrays that we write: Zarr v3 with no inner chunks. Each Read function
+// is the inverse of its Write function, and throws kCorrupt on damage.
+
 #pragma once
 
 #include <span>
@@ -8,10 +12,7 @@
 
 namespace shardkeep {
 
-// The binary form of leaves and their chunks, shared by the record and by the messages between
-// processes. It covers the arrays that we write: Zarr v3 with no inner chunks.
-// The readers throw kCorrupt.
-
+// Bounds what a damaged or crafted count of leaves can make a reader allocate.
 inline constexpr uint64_t kMaxRecordedLeaves = 1 << 22;
 
 // Version 2 adds the memory kind of a sharding.

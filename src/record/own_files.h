@@ -1,3 +1,6 @@
+// The processes of a save write into one folder. Each takes the names of its files from an
+// OwnFiles, which puts the save's id and the process's rank in them, so that none collide.
+
 #pragma once
 
 #include <fmt/core.h>

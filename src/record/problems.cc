@@ -7,6 +7,7 @@
 namespace shardkeep {
 namespace {
 
+// Keeps a problem's message short, however many leaves it touches.
 constexpr size_t kLeavesShown = 5;
 
 }  // namespace

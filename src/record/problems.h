@@ -1,3 +1,6 @@
+// Opening a damaged checkpoint goes on as far as it can, and reports what is wrong as Problems (see
+// tree/contents.h). Readers word them with these helpers, and gather them in a ProblemList.
+
 #pragma once
 
 #include <cstddef>
@@ -11,7 +14,7 @@
 
 namespace shardkeep {
 
-// Gathers one Problem for each distinct problem, however many leaves it touches.
+// Reports each distinct problem once, however many leaves it touches.
 class ProblemList {
  public:
   // Ignores an empty problem.

@@ -1,3 +1,8 @@
+// The record, `_SHARDKEEP`, is the one file that our own reader needs besides the data files: it
+// holds the exact tree and the place of every chunk, under a checksum. It is stored twice, and the
+// index files, which exist for Orbax's sake, can be made again from it. This header encodes and
+// decodes it with no I/O; record_reader.h reads it from a store.
+
 #pragma once
 
 #include <cstdint>
@@ -10,10 +15,6 @@
 #include "tree/contents.h"
 
 namespace shardkeep {
-
-// The record is the one file that our own reader needs besides the data files: the exact tree and
-// the place of every chunk, under a checksum. It is stored twice, and every file that exists for
-// Orbax's sake can be derived from it.
 
 // Far above any real record: it bounds what a damaged or crafted one can make a reader allocate.
 inline constexpr uint64_t kMaxRecordBytes = 2 * kGiB;

@@ -1,3 +1,6 @@
+// Opens a checkpoint that shardkeep wrote, from its record (see record.h). ReadRecord fetches the
+// record, CompareWithFiles checks it against a listing, and OpenRecorded makes a Checkpoint of it.
+
 #pragma once
 
 #include <optional>
@@ -13,7 +16,7 @@ namespace shardkeep {
 std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>& problems);
 
 // Compares each file's size with the record: a missing or short data file loses its leaves, and a
-// faulty derived file is a problem that loses nothing.
+// missing or damaged index file is a problem that loses nothing.
 void CompareWithFiles(const Location& directory, Record& record, std::vector<Problem>& problems);
 
 // The checkpoint that `record` describes. Paths keep their item's name.

@@ -1,3 +1,7 @@
+// A style (ItemStyle) is how a program written for Orbax asked for an item to be stored. It may
+// bring attached files, which the record lists by size and checksum but cannot make again. These
+// functions look both up, check attached files, and encode both for the record.
+
 #pragma once
 
 #include <string_view>

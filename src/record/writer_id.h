@@ -1,3 +1,7 @@
+// Tells the leftovers of a dead save from the files of a running one, without a file lock. Every
+// file and folder that a save creates before its commit carries the save's id, which also says
+// which process of which host made it. A save holds a WriterId, and clean-up asks IsAbandoned.
+
 #pragma once
 
 #include <cstdint>
@@ -8,10 +12,6 @@
 #include "base/clock.h"
 
 namespace shardkeep {
-
-// Every file and folder that a save creates before its commit carries the save's id. The id also
-// says which process of which host made it, so leftovers can be told from a live writer's files
-// without a file lock.
 
 // Names one piece of work of this process, for as long as this object lives.
 class WriterId {

@@ -1,3 +1,6 @@
+// Splits an s3:// or gs:// URL into its parts before a store is opened for it, and checks the names
+// of objects before they go into a request.
+
 #pragma once
 
 #include <optional>

@@ -1,3 +1,6 @@
+// A Location is a store and a path in it, and is how the core passes a file or a folder around. An
+// entry point gets one from a StoreOpener, and `location / "name"` leads to what is inside.
+
 #pragma once
 
 #include <functional>

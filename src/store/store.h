@@ -1,3 +1,7 @@
+// The interface between the core and storage. A Store holds named files; local/ implements it for a
+// file system, and bucket/ for S3 and Google Cloud Storage. Callers use Get and Put for metadata,
+// and a FileReader or FileWriter for array data, in the sizes that StoreTraits gives.
+
 #pragma once
 
 #include <cstdint>
@@ -170,13 +174,13 @@ class Store {
   // The room for new files in the directory `path`, or nothing if the store knows no limit.
   virtual std::optional<uint64_t> FreeBytes(const std::string& /*path*/) { return std::nullopt; }
 
-  // The rest needs the ability `renames`.
+  // The remaining methods need StoreAbilities::renames.
 
   // Atomic. A file may replace a file. For a directory, kExists unless `to` is absent or empty.
   virtual void Rename(const std::string& from, const std::string& to) = 0;
 
-  // Whether the directory `path` can be exchanged with a new sibling, and nobody would be left
-  // standing in the old one.
+  // Whether Exchange can swap the directory `path` with a new sibling. It cannot if `path` is a
+  // mount point, or holds this process's working directory, which would stay in the old one.
   virtual bool CanExchange(const std::string& path) = 0;
 
   // Swaps two directories atomically. kNotFound if either is missing.

@@ -1,3 +1,7 @@
+// What a checkpoint holds, whatever its format. A save builds a Contents and records it; opening
+// gives a Checkpoint, from which loads and tools work. A step is one checkpoint of a training run,
+// and consists of named items, such as "params", each in a folder of its own.
+
 #pragma once
 
 #include <cstdint>
@@ -52,7 +56,8 @@ struct Contents {
   std::vector<Leaf> leaves;
   std::vector<DataFile> files;
   std::map<std::string, ItemStyle, std::less<>> styles;  // By item, which is "" outside a step.
-  // The files of custom items and the chunk files, by path. They cannot be derived again.
+  // The files of custom items and the chunk files, by path. Unlike index files, they cannot be made
+  // again from the record.
   std::vector<FileDigest> attached;
 };
 

@@ -12,6 +12,7 @@
 namespace shardkeep {
 namespace {
 
+// Keeps a mismatch error short: it lists this many leaves of each kind, and counts the rest.
 constexpr size_t kMostListed = 6;
 
 bool HoldsData(const Leaf& leaf) {

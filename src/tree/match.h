@@ -1,3 +1,6 @@
+// Pairs the tree that a caller wants to load, whose leaves are called targets, with the leaves of a
+// checkpoint. A load does this before it reads any array, so a mismatch fails early.
+
 #pragma once
 
 #include <cstddef>

@@ -1,8 +1,8 @@
-#pragma once
-
 // Finds leaves by their paths. A load pairs a checkpoint's leaves with those of its target, and
 // `diff` and `average` with those of another checkpoint. Only the text of keys counts, so the kinds
 // of container may differ.
+
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -17,7 +17,8 @@
 
 namespace shardkeep {
 
-// Unlike a name, it differs between any two paths. That of a path starts with those of its parents.
+// A string by which to look up `path`. Unlike a dotted name, it differs between any two paths whose
+// keys differ in text. The identity of a path starts with those of its parents.
 std::string IdentityOf(std::span<const Key> path);
 
 // Leaves that are looked up by path, each of which can be taken once. First call Take for every

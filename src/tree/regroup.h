@@ -1,3 +1,6 @@
+// Rebuilds the containers of a tree after leaves were dropped or renamed. ApplySelection decides
+// the new names, and calls Regrouped to make a tree of them.
+
 #pragma once
 
 #include <cstddef>

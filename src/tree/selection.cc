@@ -13,9 +13,10 @@
 namespace shardkeep {
 namespace {
 
+// These bound the "did you mean" hint for a rule that matches nothing.
 constexpr size_t kNamesShown = 8;
 constexpr size_t kMaxTypos = 2;
-constexpr size_t kLongestPrefix = 256;  // That a hint looks at.
+constexpr size_t kLongestPrefix = 256;  // The longest prefix that a hint looks at.
 constexpr std::string_view kGlobMarks = "*?[";
 
 bool HasPrefix(std::string_view name, std::string_view prefix) {

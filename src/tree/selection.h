@@ -1,3 +1,6 @@
+// Narrows an opened checkpoint to some of its leaves, and renames them, before a load or a tool
+// reads it. Only the Checkpoint in memory changes, never its files.
+
 #pragma once
 
 #include <functional>

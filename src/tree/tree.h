@@ -1,3 +1,8 @@
+// The core's model of a pytree, the nested containers of arrays and other values that a user saves.
+// A tree is a flat list of leaves in depth-first order, each with its path of keys from the root.
+// Saves, loads and the readers of every format all work on such lists.
+// The numbers of the enumerations that describe a leaf are stored on disk: only append to them.
+
 #pragma once
 
 #include <cstdint>
@@ -12,9 +17,7 @@
 
 namespace shardkeep {
 
-// A tree is a flat list of leaves in depth-first order, each with its path from the root.
-// The numbers of the enumerations that describe a leaf are stored on disk: only append to them.
-
+// Bounds the length of a path, and so the depth of any recursion over a tree.
 inline constexpr size_t kMaxTreeDepth = 256;
 
 enum class ContainerKind : uint8_t {

@@ -10,9 +10,11 @@
 namespace shardkeep::orbax {
 namespace {
 
-// Beyond what any of the compressors reaches.
+// Bounds how much larger a chunk may claim to be than its stored bytes. It is beyond what any of
+// the compressors reaches.
 constexpr uint64_t kMaxCompressionRatio = uint64_t{1} << 16;
-// Of chunks that are not stored, so that a line of metadata cannot ask for endless zeros.
+// Chunks that are not stored read as the fill value. These bound them, so that a line of metadata
+// cannot ask for endless zeros.
 constexpr int64_t kMaxAbsentChunks = int64_t{1} << 20;
 constexpr uint64_t kMaxAbsentBytes = 256 * kGiB;
 

@@ -1,3 +1,6 @@
+// The stage of OpenTree that locates arrays. OpenTree calls Fill for each array leaf, which looks
+// the leaf's name up in the KeySpace, and then calls Finish once.
+
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,7 @@
+// The stage of OpenTree that reads the files which describe an Orbax tree: _METADATA, _sharding,
+// _strings.json, array_metadatas and the msgpack file. Which of them exist depends on the release
+// of Orbax that wrote the tree.
+
 #pragma once
 
 #include <string>

@@ -12,8 +12,10 @@
 namespace shardkeep::orbax {
 namespace {
 
+// Zarr metadata is read into memory. These bound it for one array and for a whole tree.
 constexpr uint64_t kMaxZarrMetadataBytes = kMiB;
 constexpr uint64_t kMaxTotalMetadataBytes = kGiB;
+// Finding out why an index file is bad costs requests, so only the first few are explained.
 constexpr size_t kMaxExplainedGaps = 16;
 
 bool IsIndices(std::string_view text) {

@@ -1,3 +1,7 @@
+// Zarr stores an array under keys: one for its metadata ("a.b/zarr.json") and one for each chunk
+// ("a.b/c/0/0"). Orbax has several layouts for them, which OpenTree gathers into one sorted
+// KeySpace, so that ArrayFinder can look keys up in the same way for all.
+
 #pragma once
 
 #include <cstdint>

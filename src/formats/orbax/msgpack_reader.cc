@@ -10,6 +10,8 @@ namespace {
 
 using Type = Token::Type;
 
+// How much is read ahead. It is small, since what follows a token is often array data to be
+// skipped.
 constexpr uint64_t kWindowBytes = 16 * kKiB;
 
 }  // namespace

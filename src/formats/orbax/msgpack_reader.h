@@ -1,3 +1,6 @@
+// Splits a file in MessagePack, the binary format of Flax's and early Orbax checkpoints, into
+// tokens. msgpack_tree.h builds a tree from them.
+
 #pragma once
 
 #include <cstdint>

@@ -15,6 +15,7 @@ namespace {
 
 using Type = Token::Type;
 
+// The codes of the msgpack extension types that Flax and Orbax write.
 constexpr int64_t kArrayExtension = 1;
 constexpr int64_t kComplexExtension = 2;
 constexpr int64_t kScalarExtension = 3;

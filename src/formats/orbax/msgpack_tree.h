@@ -1,3 +1,7 @@
+// Flax and early Orbax releases store a tree in one MessagePack file, with a placeholder for each
+// value that is kept elsewhere. Opening such a checkpoint calls ReadMsgpackTree to list the leaves
+// and find their bytes in that file.
+
 #pragma once
 
 #include <string>

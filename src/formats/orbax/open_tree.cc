@@ -49,6 +49,13 @@ bool HoldsOnlyOurDataFiles(const TreeFiles& files) {
   return any;
 }
 
+// Opens one tree from Orbax's files, noting damage and going on wherever it can:
+//   1. Read the files that describe the tree (Describe), and gather its Zarr keys (KeySpace).
+//   2. Note the problems of those files, and settle the paths on which _METADATA contradicts
+//      itself.
+//   3. Find the value of each leaf that is described.
+//   4. Add the leaves that are stored but not described, by their stored names.
+//   5. Arrange the leaves as a tree, and make sure that a load fails if some may be hidden.
 class TreeOpener {
  public:
   TreeOpener(TreeFiles& files, const TreeContext& context, Checkpoint& out)

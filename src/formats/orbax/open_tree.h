@@ -1,3 +1,7 @@
+// The entry point for reading one tree from Orbax's or Flax's files, used when there is no usable
+// shardkeep record. It reads metadata only, and returns a Checkpoint that says where each chunk is
+// and what is damaged. open_tree.cc lists the steps.
+
 #pragma once
 
 #include "tree/contents.h"

@@ -1,3 +1,6 @@
+// Parsers of Orbax's smaller JSON files, for code that opens a tree or a step. They do no I/O. Each
+// adds to `out` what is not there yet. Damage is kCorrupt, and leaves in `out` what came before it.
+
 #pragma once
 
 #include <cstdint>
@@ -10,8 +13,6 @@
 
 #include "tree/tree.h"
 
-// Parsers of Orbax's smaller JSON files. Each adds to `out` what is not there yet. Damage is
-// kCorrupt, and leaves in `out` what came before it.
 namespace shardkeep::orbax {
 
 // _strings.json: the string leaves by name.

@@ -1,3 +1,6 @@
+// The shape of an Orbax tree while it is being opened. The parsers of its files yield a Slot for
+// each leaf, OpenTree finds each slot's value, and Arranged puts the leaves in the order of a tree.
+
 #pragma once
 
 #include <cstdint>

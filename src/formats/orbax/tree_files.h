@@ -1,3 +1,6 @@
+// OpenTree lists the folder of a tree once, into a TreeFiles. Its later stages ask that whether a
+// file exists and is long enough, and so need no request for each file.
+
 #pragma once
 
 #include <cstdint>

@@ -8,6 +8,7 @@
 namespace shardkeep::orbax {
 namespace {
 
+// Orbax's `key_type` for a position in a list or a tuple.
 constexpr int64_t kSequenceKey = 1;
 
 Key ParseKey(JsonCursor& in) {

@@ -1,3 +1,6 @@
+// Parses _METADATA, the JSON file in which Orbax lists the path and the type of every leaf.
+// Describe calls it when a tree is opened.
+
 #pragma once
 
 #include <optional>

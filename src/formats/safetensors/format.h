@@ -1,7 +1,8 @@
-#pragma once
+// Parses and encodes the safetensors format with no I/O, for the code that opens or exports such
+// files. A file is the length of its header in 8 bytes, the header in JSON, and the tensors' bytes.
+// A sharded model is several such files and an index in JSON.
 
-// The safetensors format, with no I/O. A file is the length of its header in 8 bytes, the header in
-// JSON, and the tensors' bytes. A sharded model is several such files and an index in JSON.
+#pragma once
 
 #include <cstddef>
 #include <cstdint>

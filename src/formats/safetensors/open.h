@@ -1,3 +1,6 @@
+// Presents a safetensors model as a Checkpoint, so that loads and tools treat it like any other.
+// The code that opens a path asks IsModel, and then calls OpenModel.
+
 #pragma once
 
 #include <cstdint>

@@ -23,8 +23,10 @@ constexpr int kRetriesIfUnreached = 5;
 // For this long after a request was given up, the service counts as down.
 constexpr int64_t kOutageNanos = 15 * kNanosPerSecond;
 constexpr int kRetriesInOutage = 1;
-// Anything shorter protects nothing, and would blank out parts of ordinary words.
+// Secrets are blanked out of error messages. One shorter than this protects nothing, and would
+// blank out parts of ordinary words.
 constexpr size_t kMinSecretBytes = 4;
+// Bounds how much of the service's own text goes into an error message.
 constexpr size_t kMaxDescriptionBytes = 600;
 
 bool IsDenied(const RequestError& error) {
@@ -45,6 +47,8 @@ bool IsMissing(const RequestError& error) {
 }
 
 bool IsTransient(const RequestError& error) {
+  // 408 is a timeout, 409 a conflict with another write, and 429 throttling. Of the server's own
+  // errors only 501, "not implemented", is permanent.
   const int status = error.status();
   return status == RequestError::kNoAnswer || status == 408 || status == 409 || status == 429 ||
          (status >= 500 && status != 501) || error.code() == "RequestTimeout" ||
@@ -56,6 +60,14 @@ Bucket::Bucket(std::shared_ptr<ObjectClient> client, std::string url, const Retr
 
 std::string Bucket::Url(const std::string& key) const { return JoinPath(url_, key); }
 
+// A request is retried as follows. RetryUpTo has steps 2 to 4.
+//   1. Allow the policy's number of retries, or kRetriesInOutage if a request was just given up, so
+//      that the clean-up after a failure does not wait through the same outage again.
+//   2. Send the request. If it fails in a way that is not transient, throw at once.
+//   3. Give up if the retries or the policy's patience are spent.
+//   4. Otherwise pause, double the next pause, and go back to step 2. Pauses are partly random, so
+//      that processes which failed together do not retry together.
+//   5. Note the time of giving up for step 1, or clear it after a success.
 void Bucket::Retry(std::string_view action, const std::string& key,
                    const std::function<void()>& request) const {
   const bool in_outage = Clock::System().UnixNanos() - *gave_up_ns_ < kOutageNanos;

@@ -1,3 +1,7 @@
+// Retries and error translation for object storage. The bucket store and its writers wrap their
+// ObjectClient requests in Bucket::Retry, so the code above them sees only an Error, and only once
+// trying again is of no use.
+
 #pragma once
 
 #include <atomic>

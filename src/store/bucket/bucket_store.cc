@@ -17,8 +17,11 @@
 namespace shardkeep {
 namespace {
 
+// S3's limit on the parts of one multipart upload.
 constexpr uint64_t kMaxParts = 10'000;
 
+// A request takes far longer than a disk access, so reads are larger than on a disk, span wider
+// gaps, and more of them are in flight. Parts must be above S3's minimum of 5 MiB.
 constexpr StoreTraits kTraits = {
     .abilities = kBucketAbilities,
     .block_bytes = 8 * kMiB,
@@ -271,6 +274,11 @@ class Objects final : public Store {
     }
   }
 
+  // Put with PutMode::kExclusive:
+  //   1. Write the object on condition that there is none.
+  //   2. If there is one, and an earlier attempt may have taken effect, read it. The same contents
+  //      count as our own success; if it has gone again, retry.
+  //   3. Otherwise another writer has won: throw kExists.
   void Create(const std::string& key, const SharedBytes& body) const {
     bool in_doubt = false;
     bucket_.Retry("write", key, [&] {
@@ -285,8 +293,11 @@ class Objects final : public Store {
     });
   }
 
-  // On condition of the version that it replaces, so that a request which arrives twice, or late,
-  // cannot bring back contents that another writer has replaced since.
+  // Put with PutMode::kReplace. The write is conditional, so that a request which arrives twice, or
+  // late, cannot bring back contents that another writer has replaced since.
+  //   1. Look up the object's version.
+  //   2. Write on condition that it still has that version.
+  //   3. If the version has changed, start again, unless an earlier attempt may have taken effect.
   void Replace(const std::string& key, const SharedBytes& body) const {
     bool in_doubt = false;
     std::optional<std::string> version;

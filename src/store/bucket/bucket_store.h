@@ -1,3 +1,6 @@
+// The Store for S3 and Google Cloud Storage. The Python bindings call BucketStore with a client for
+// the service when a user gives an s3:// or gs:// URL.
+
 #pragma once
 
 #include <memory>

@@ -15,6 +15,7 @@
 namespace shardkeep {
 namespace {
 
+// Bounds how long an abandoned upload waits for its parts in flight before it is aborted.
 constexpr std::chrono::seconds kLongestDrain{10};
 constexpr size_t kPartsInFlight = 4;  // Of one block that is larger than a part.
 
@@ -36,6 +37,18 @@ struct Channel {
   }
 };
 
+// Writes one object:
+//   1. Append copies blocks into the part that is being filled. If the file never outgrows that
+//      part, Finish sends it with one Put, and that is all.
+//   2. Otherwise the first full part starts the uploader thread, which writes the marker (see
+//      kUploadSuffix) and begins a multipart upload.
+//   3. Append queues each full part on the Channel, and waits until the client has let go of it,
+//      which bounds memory. The client sends the parts and retries each by itself.
+//   4. Finish queues the last part and a null, and waits for the client to complete the upload.
+//   5. The uploader removes the marker.
+//
+// If the upload fails, or the writer is destroyed unfinished, the uploader tries once to abort the
+// upload and remove the marker. An upload can be started again only while it has taken no part.
 class BucketWriter final : public FileWriter {
  public:
   BucketWriter(Bucket bucket, std::string key, uint64_t part_bytes, std::shared_ptr<PartPool> pool)
@@ -187,8 +200,8 @@ class BucketWriter final : public FileWriter {
     return complete;
   }
 
-  // It does not wait for a service that has just failed: the marker then stays for a later
-  // clean-up.
+  // Discards the parts of a failed upload. It tries only once, so as not to wait for a service that
+  // has just failed; the marker then stays for a later clean-up.
   void TryToAbort() const {
     try {
       bucket_.client().AbortUploads(key_);
@@ -198,7 +211,8 @@ class BucketWriter final : public FileWriter {
     }
   }
 
-  // The file is complete, even if the credentials do not allow this.
+  // The file is complete by now, so a marker that cannot be removed, as with credentials that may
+  // not delete, is only worth a warning.
   void RemoveMarker() const {
     try {
       bucket_.Retry("remove", MarkerKey(), [&] { bucket_.client().Delete(MarkerKey()); });

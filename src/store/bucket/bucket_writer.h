@@ -1,3 +1,7 @@
+// The FileWriter that a bucket's Store::OpenWriter returns. A large file goes up as a multipart
+// upload: it is sent in pieces, called parts, and appears only when the service has joined them.
+// bucket_writer.cc has the protocol.
+
 #pragma once
 
 #include <cstdint>

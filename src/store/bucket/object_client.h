@@ -1,3 +1,7 @@
+// The raw requests of an object storage service, where a file is an "object" and its path a "key".
+// The Python bindings implement ObjectClient, so the core has no HTTP code. Bucket adds retries to
+// it, and BucketStore makes a Store of that.
+
 #pragma once
 
 #include <cstdint>

@@ -131,6 +131,8 @@ class LocalReader final : public FileReader {
          offset + size, Printable(path_), file_size);
   }
 
+  // Whether to read this range with direct I/O: it must be large and not in the page cache. The
+  // page in its middle stands for the whole range.
   bool GoesDirect(uint64_t offset, uint64_t size) const {
     if (size < kMinDirectBytes || mapping_ == MAP_FAILED || !direct_->usable()) return false;
     const uint64_t middle = offset + size / 2;
@@ -147,7 +149,8 @@ class LocalReader final : public FileReader {
   void* mapping_ = MAP_FAILED;
 };
 
-// Never through a file that is there, which may be a hard link to another step's.
+// Opens `path` as an empty file. One that is already there may be a hard link to a file of another
+// step, which truncating would destroy, so such a name is removed first.
 Descriptor CreateAnew(const std::string& path) {
   struct stat status {};
   const bool is_linked = stat(path.c_str(), &status) == 0 && status.st_nlink > 1;

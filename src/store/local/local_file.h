@@ -1,3 +1,7 @@
+// The file reader and writer of the local store, for use by local_store.cc. They move large aligned
+// transfers with direct I/O, which bypasses the page cache, and fall back to ordinary I/O where the
+// file system refuses that.
+
 #pragma once
 
 #include <sys/types.h>

@@ -44,7 +44,11 @@ int RenameWith(const std::string& from, const std::string& to, unsigned flags) {
   Fail(ErrorCode::kExists, "{} already exists", Printable(path));
 }
 
-// Gives the file `from` the name `to`, unless that is taken.
+// Gives the file `from` the name `to`, unless that is taken. It uses the first of these that the
+// file system supports:
+//   1. A rename that refuses to replace.
+//   2. A hard link, followed by removing `from`.
+//   3. Creating an empty `to` exclusively, and renaming over it. A reader may see the empty file.
 void PublishExclusively(const std::string& from, const std::string& to) {
   if (RenameWith(from, to, RENAME_NOREPLACE) == 0) return;
   if (errno == EEXIST) FailTaken(to);
@@ -102,6 +106,7 @@ class LinkGuard {
   }
 
  private:
+  // Several links may lead to one folder. The bound keeps nested links from multiplying the walk.
   static constexpr int kMaxVisits = 8;
 
   fs::path top_;
@@ -162,6 +167,12 @@ class FileSystem final : public Store {
     return OpenLocalReader(Url(path));
   }
 
+  // Writes a whole file:
+  //   1. Write the contents to a draft with a random name beside `path`. With kUnseen, which need
+  //      not be atomic, the draft is `path` itself.
+  //   2. Sync the draft, so that the final name never leads to contents that a crash could lose.
+  //   3. Give it the final name: by a rename for kReplace, or by PublishExclusively for kExclusive.
+  // A failure removes the draft. The new name is durable once the caller has synced the directory.
   void Put(const std::string& path, std::string_view contents, PutMode mode) override {
     const std::string full = Url(path);
     const std::string draft = mode == PutMode::kUnseen ? full : full + ".draft-" + RandomHex(16);

@@ -1,3 +1,6 @@
+// The Store for paths on this machine, network mounts included. Entry points pass what the user
+// typed to OpenLocal.
+
 #pragma once
 
 #include <memory>

@@ -1,3 +1,7 @@
+// The index files of a checkpoint are those that follow from its record, chiefly the metadata
+// through which Orbax reads it. A commit makes and writes them once the data files are complete,
+// and a repair makes them again.
+
 #pragma once
 
 #include <map>
@@ -18,7 +22,7 @@ struct IndexFiles {
   std::vector<NamedBytes> others;
   // Orbax counts a folder in a bucket as finished once this file is there, so it is written last.
   NamedBytes marker;
-  std::vector<FileDigest> attached;  // Not derived, but the checkpoint's as well.
+  std::vector<FileDigest> attached;  // Belong to the checkpoint, but are not made here.
 };
 
 // Does no I/O, and the result depends on `contents` alone.

@@ -1,3 +1,6 @@
+// Lists the Zarr keys of a tree's arrays, with the place of each chunk. OrbaxTreeIndex passes them
+// to ocdbt::EncodeStore.
+
 #pragma once
 
 #include <map>

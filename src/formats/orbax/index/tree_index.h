@@ -1,3 +1,7 @@
+// Makes, in memory, the files that Orbax needs to read one tree, such as _METADATA, _sharding and
+// the OCDBT index. MakeIndexFiles uses it for the trees of our own checkpoints, and tools use it to
+// index chunks that are already stored.
+
 #pragma once
 
 #include <span>
