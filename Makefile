@@ -1,4 +1,4 @@
-# Each target does all the set-up that it needs.
+# Each target does all the set-up that it needs. CMakePresets.json has the configurations.
 
 VENV ?= .venv
 JOBS ?= $(shell nproc)
@@ -14,12 +14,13 @@ export PYTHONPATH := $(CURDIR)/python
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
-.PHONY: scale soak test-threads test-versions
+.PHONY: scale soak test-file-by-file test-threads test-versions
 .PHONY: build setup test test-cpp test-python test-packaging fuzz lint format demo bench wheel clean
 
+CONFIGURE := cmake --log-level=WARNING --preset
+
 build: setup
-	cmake -S . -B build/release -G Ninja -DSHARDKEEP_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON) \
-	  --log-level=WARNING
+	$(CONFIGURE) release -DPython_EXECUTABLE=$(PYTHON)
 	cmake --build build/release
 
 setup:
@@ -27,23 +28,24 @@ setup:
 
 test: test-cpp test-python test-packaging
 
-# Unoptimised, because compiling takes far longer than running.
-build/sanitize/build.ninja: Makefile | setup
-	cmake -S . -B build/sanitize -G Ninja -DSHARDKEEP_TESTS=ON --log-level=WARNING \
-	  -DSHARDKEEP_SANITIZE=address,undefined -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
-	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-g1 -D_GLIBCXX_ASSERTIONS"
+build/sanitize/build.ninja: CMakePresets.json | setup
+	$(CONFIGURE) sanitize
 
 test-cpp: build/sanitize/build.ninja
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize --output-on-failure --parallel $(JOBS)
 
-# Apart from `test`, since it needs a build of its own.
+# Apart from `test`, since each needs a build of its own.
 test-threads: setup
-	cmake -S . -B build/threads -G Ninja -DSHARDKEEP_TESTS=ON --log-level=WARNING \
-	  -DSHARDKEEP_SANITIZE=thread -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1
+	$(CONFIGURE) threads
 	cmake --build build/threads --target shardkeep_tests
 	TSAN_OPTIONS="halt_on_error=1 suppressions=$(CURDIR)/tests/cpp/tsan.supp" \
 	  setarch -R ctest --test-dir build/threads --output-on-failure --parallel $(JOBS)
+
+test-file-by-file: setup
+	$(CONFIGURE) file-by-file
+	cmake --build build/file-by-file
+	ctest --test-dir build/file-by-file --output-on-failure
 
 test-python: build
 	JAX_PLATFORMS=cpu $(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile
@@ -59,9 +61,7 @@ test-versions: build
 # make fuzz FUZZ="msgpack record" FUZZ_SECONDS=600. An input that fails is left in build/fuzz.
 # Without -entropic=0, libFuzzer spends most of its time ranking inputs.
 fuzz: build
-	cmake -S . -B build/fuzz -G Ninja -DSHARDKEEP_FUZZ=ON --log-level=WARNING \
-	  -DSHARDKEEP_SANITIZE=address,undefined -DCMAKE_CXX_COMPILER=clang++ \
-	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-O1 -g1 -D_GLIBCXX_ASSERTIONS"
+	$(CONFIGURE) fuzz
 	cmake --build build/fuzz
 	$(PYTHON) tests/fuzz/seeds.py build/fuzz/inputs
 	cd build/fuzz && for name in $(FUZZ); do \
@@ -91,16 +91,17 @@ demo: build
 # Long runs of the crash tests.
 soak: build
 	$(PYTHON) tests/soak/kill_loop.py --kills 1000 --folder build
-	cmake -S . -B build/release -DSHARDKEEP_TESTS=ON --log-level=WARNING
-	cmake --build build/release --target shardkeep_tests
-	SHARDKEEP_SIMULATION_SEEDS=10 build/release/tests/cpp/shardkeep_tests --gtest_filter='*Simulation*'
+	$(CONFIGURE) optimised-tests
+	cmake --build build/optimised-tests --target shardkeep_tests
+	SHARDKEEP_SIMULATION_SEEDS=10 build/optimised-tests/tests/cpp/shardkeep_tests \
+	  --gtest_filter='*Simulation*'
 
 # Thousands of simulated processes; see docs/benchmarks.md.
-scale: build
-	cmake -S . -B build/release -DSHARDKEEP_TESTS=ON --log-level=WARNING
-	cmake --build build/release --target shardkeep_scale
+scale: setup
+	$(CONFIGURE) optimised-tests
+	cmake --build build/optimised-tests --target shardkeep_scale
 	for job in 64 1024 4096 "4096 compressed"; do \
-	  build/release/tests/scale/shardkeep_scale build $$job || exit; \
+	  build/optimised-tests/tests/scale/shardkeep_scale build $$job || exit; \
 	done
 
 # make bench ARGS="--rows large-save --repeats 5"

@@ -101,7 +101,9 @@ void BindInputs(nb::module_& module) {
                 memory_limit, background, shared};
           },
           "overwrite"_a, "compression"_a.none(), "memory_limit"_a.none(), "background"_a,
-          "shared"_a);
+          "shared"_a)
+      .def_ro("memory_limit", &SaveOptions::memory_limit)
+      .def_rw("overwrite_option", &SaveOptions::overwrite_option);
 
   const nb::class_<BaseStep> base_step(module, "BaseStep");
   nb::class_<ItemStyle>(module, "ItemStyle")

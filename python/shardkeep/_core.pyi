@@ -246,6 +246,15 @@ class Placement:
 class SaveOptions:
     def __init__(self, overwrite: bool, compression: str | None, memory_limit: int | None, background: bool, shared: bool) -> None: ...
 
+    @property
+    def memory_limit(self) -> int | None: ...
+
+    @property
+    def overwrite_option(self) -> str: ...
+
+    @overwrite_option.setter
+    def overwrite_option(self, arg: str, /) -> None: ...
+
 class BaseStep:
     pass
 

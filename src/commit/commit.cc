@@ -20,16 +20,25 @@ namespace {
 std::string StagingPrefix(const Location& destination) {
   std::string_view name = BaseName(destination.path);
   size_t size = std::min<size_t>(name.size(), 200);
+  // Do not cut a UTF-8 character in two.
   while (size > 0 && size < name.size() && (name[size] & 0xc0) == 0x80) --size;
   return fmt::format("{}{}-", name.substr(0, size), kTemporaryMark);
 }
 
+// The staged commit. The data files are already in a staging folder beside the destination.
+//   1. Write the record and the index files there too, and sync them. No reader looks there.
+//   2. Check that nobody has cleared the folder. From here on, interrupts are held off.
+//   3. Rename it to the destination, or exchange the two if a checkpoint is being overwritten.
+//      This is the commit.
+//   4. Sync the folders above, which makes the new name durable.
+//   5. After an exchange, remove the old checkpoint, which now has the staging name.
 class StagedCommit final : public Commit {
  public:
-  StagedCommit(Location destination, const std::string& id, bool overwrite)
+  StagedCommit(Location destination, const std::string& id, const Options& options)
       : destination_(std::move(destination)),
         staging_(StagingLocation(destination_, id)),
-        overwrite_(overwrite) {}
+        overwrite_(options.overwrite),
+        overwrite_option_(options.overwrite_option) {}
 
   const Location& directory() const override { return staging_; }
 
@@ -66,7 +75,9 @@ class StagedCommit final : public Commit {
       if (error.code() != ErrorCode::kExists) throw;
     }
     // Whatever is there now may have come while the data was being written.
-    if (ExamineDestination(destination_, overwrite_).has_other_files || !overwrite_) {
+    if (ExamineDestination(destination_, overwrite_, /*among_others=*/false, overwrite_option_)
+            .has_other_files ||
+        !overwrite_) {
       Fail(ErrorCode::kExists, "another writer has put files into {} during this save",
            destination_.Shown());
     }
@@ -78,6 +89,7 @@ class StagedCommit final : public Commit {
   Location destination_;
   Location staging_;
   bool overwrite_;
+  std::string overwrite_option_;
   bool tried_exchange_ = false;
 };
 
@@ -100,7 +112,8 @@ std::unique_ptr<Commit> Commit::Choose(const Location& destination, const std::s
          destination.Shown(), kTemporaryMark);
   }
   Store& store = *destination.store;
-  DestinationState found = ExamineDestination(destination, options.overwrite, options.among_others);
+  DestinationState found = ExamineDestination(destination, options.overwrite, options.among_others,
+                                              options.overwrite_option);
   bool staged = !options.in_place && store.abilities().renames;
   switch (found.kind) {
     case DestinationState::Kind::kAbsent:
@@ -119,7 +132,7 @@ std::unique_ptr<Commit> Commit::Choose(const Location& destination, const std::s
   if (!staged) return InPlaceCommit(destination, id, options.overwrite, std::move(found));
   TryCleanUp(destination,
              [&] { RemoveDeadStaging(destination.Parent(), StagingPrefix(destination)); });
-  return std::make_unique<StagedCommit>(destination, id, options.overwrite);
+  return std::make_unique<StagedCommit>(destination, id, options);
 }
 
 Location StagingLocation(const Location& destination, const std::string& id) {

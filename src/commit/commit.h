@@ -1,3 +1,8 @@
+// Makes the files of a save become a checkpoint all at once, so that a crash leaves the old
+// checkpoint or the new one. A save's Destination calls Commit::Choose, writes its data files into
+// directory(), and calls Publish or Abandon. The "record" is the file that describes the whole
+// checkpoint; the "index files" are made from it for Orbax, and the last of them is the "marker".
+
 #pragma once
 
 #include <functional>
@@ -18,7 +23,7 @@ namespace shardkeep {
 //   staged    Everything goes into a sibling folder, which is synced and then renamed to the
 //             destination, or exchanged with it.
 //   in place  Data files, whose names are unique, go into the destination itself. Creating or
-//             replacing the record is the commit; the files derived from it follow, marker last.
+//             replacing the record is the commit; the index files follow, marker last.
 class Commit {
  public:
   struct Options {
@@ -26,6 +31,8 @@ class Commit {
     bool is_step = false;
     bool in_place = false;      // Forces that protocol.
     bool among_others = false;  // See ExamineDestination.
+    // What the caller names `overwrite`, for the advice in a refusal. Empty for no advice.
+    std::string overwrite_option = "overwrite";
   };
 
   // Writes nothing. kExists if the destination cannot be used.

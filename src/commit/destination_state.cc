@@ -131,14 +131,14 @@ DestinationState StateOfCheckpoint(const Location& folder) {
 
 }  // namespace
 
-DestinationState ExamineDestination(const Location& destination, bool overwrite,
-                                    bool among_others) {
+DestinationState ExamineDestination(const Location& destination, bool overwrite, bool among_others,
+                                    std::string_view overwrite_option) {
   Store& store = *destination.store;
   const std::optional<FileInfo> info = store.Stat(destination.path);
   if (!info) return {};
   if (!info->is_directory) {
-    Fail(ErrorCode::kExists, "{} is a file, and a checkpoint is a folder. Save somewhere else.",
-         destination.Shown());
+    Fail(ErrorCode::kExists, "{} is a file, and a checkpoint is a folder{}", destination.Shown(),
+         overwrite_option.empty() ? "" : ". Save somewhere else.");
   }
   const std::vector<FileInfo> entries = store.List(destination.path, "");
   if (entries.empty()) return {DestinationState::Kind::kEmpty};
@@ -152,9 +152,10 @@ DestinationState ExamineDestination(const Location& destination, bool overwrite,
   DestinationState found = indexed ? DestinationState{DestinationState::Kind::kCheckpoint}
                                    : StateWithoutIndex(destination, entries);
   if (found.kind == DestinationState::Kind::kCheckpoint && !overwrite) {
-    Fail(ErrorCode::kExists,
-         "{} already holds a checkpoint. Save somewhere else, or pass overwrite=True.",
-         destination.Shown());
+    const std::string advice =
+        fmt::format(". Save somewhere else, or pass {}=True.", overwrite_option);
+    Fail(ErrorCode::kExists, "{} already holds a checkpoint{}", destination.Shown(),
+         overwrite_option.empty() ? "" : advice);
   }
   return indexed ? StateOfCheckpoint(destination) : found;
 }

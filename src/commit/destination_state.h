@@ -1,3 +1,6 @@
+// The look that a save takes at its destination before writing. Commit::Choose uses the result to
+// pick a protocol, and an in-place commit uses it later to know which old files to remove.
+
 #pragma once
 
 #include <optional>
@@ -26,7 +29,7 @@ struct DestinationState {
 
 // kExists if the destination is a file, a folder of other things, or, without `overwrite`, a
 // checkpoint. `among_others` takes a folder of other things for unused; they are left alone.
-DestinationState ExamineDestination(const Location& destination, bool overwrite,
-                                    bool among_others = false);
+DestinationState ExamineDestination(const Location& destination, bool overwrite, bool among_others,
+                                    std::string_view overwrite_option);
 
 }  // namespace shardkeep

@@ -91,7 +91,9 @@ class PrivateFolder final : public Destination {
   void Join(const Claim& claim) override {
     Locate(claim);
     commit_ = Commit::Choose(location_, claim.id,
-                             {.overwrite = options_.commit.overwrite, .in_place = true});
+                             {.overwrite = options_.commit.overwrite,
+                              .in_place = true,
+                              .overwrite_option = options_.commit.overwrite_option});
     MakeDirectories(files_.directory);
     MakeDataFolders();
   }

@@ -123,7 +123,8 @@ void Save::Plan(Placements& placements) {
 
   DestinationOptions role{.commit = {.overwrite = options_.overwrite,
                                      .is_step = contents_.has_items,
-                                     .among_others = extension_->rules().among_others},
+                                     .among_others = extension_->rules().among_others,
+                                     .overwrite_option = options_.overwrite_option},
                           .rank = group_.rank(),
                           .processes = group_.size(),
                           .shared = options_.shared};

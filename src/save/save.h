@@ -40,6 +40,7 @@ struct SaveOptions {
   bool background = false;
   // False if each process has a folder of its own, and the checkpoint is their union.
   bool shared = true;
+  std::string overwrite_option = "overwrite";  // See Commit::Options.
 };
 
 struct SaveInput {

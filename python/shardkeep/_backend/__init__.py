@@ -15,7 +15,7 @@ from shardkeep._arguments.checks import check_choice, json_object, step_number
 from shardkeep._backend.processes import Processes
 from shardkeep._backend.reader import TreeReader, open_items, url_of
 from shardkeep._backend.runs import RunWriter, read_only_run, step_urls
-from shardkeep._backend.saves import Save, SaveItem, reworded
+from shardkeep._backend.saves import Save, SaveItem
 from shardkeep._core import (
     ArrayForm,
     ContainerKind,
@@ -81,7 +81,6 @@ __all__ = [
     "printable",
     "rank_and_size",
     "read_only_run",
-    "reworded",
     "shown",
     "step_number",
     "step_urls",

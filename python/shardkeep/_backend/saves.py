@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 from shardkeep import _core
 from shardkeep._arguments.checks import save_options
 from shardkeep._backend.processes import Processes
-from shardkeep._errors import ExistsError
 from shardkeep._jax.distributed import aborting
 from shardkeep._saving.capturing import Capture, SaveRequest, start_save
 from shardkeep._saving.exiting import delay_exit_for
@@ -52,6 +51,7 @@ class Save:
         overwrite: bool,
         among_others: bool,
         metrics: str,
+        overwrite_option: str,
     ) -> None:
         """Does nothing yet.
 
@@ -63,10 +63,12 @@ class Save:
             overwrite: Replace a checkpoint that is there.
             among_others: The folder may hold other files.
             metrics: JSON text, or "" for none.
+            overwrite_option: What the program calls `overwrite`, for the advice in a refusal. With
+                "", it chooses neither the place nor whether to overwrite, and gets no advice.
         """
         self._describe: Any = describe
         self._background, self._overwrite, self._among_others = background, overwrite, among_others
-        self._metrics = metrics
+        self._metrics, self._overwrite_option = metrics, overwrite_option
         self._writers = _CustomWriters()
         self._pending: _core.PendingSave | None = None
 
@@ -129,6 +131,7 @@ class Save:
                 background=self._background,
                 shared=shared,
             )
+            options.overwrite_option = self._overwrite_option
             return SaveRequest(
                 destination,
                 options,
@@ -179,13 +182,3 @@ class _CustomWriters:
         if self.error is None:
             return ""
         return _core.printable(f"a handler raised {type(self.error).__name__}: {self.error}")
-
-
-def reworded(error: ExistsError, *, overwrite_option: str | None) -> str:
-    """The core's refusal of a destination, for a caller that has another name for `overwrite`.
-
-    With None the caller chooses neither the place nor whether to overwrite, and gets no advice.
-    """
-    if overwrite_option is None:
-        return str(error).partition(". Save somewhere else")[0]
-    return str(error).replace("overwrite=", f"{overwrite_option}=")

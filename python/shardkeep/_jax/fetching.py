@@ -22,16 +22,20 @@ from shardkeep._trees import leaf_values
 from shardkeep._trees.flatten import Path
 from shardkeep._trees.leaf_values import HostArray
 
+# JAX keeps an object of about 2 KiB on an array for each shard that has been looked at. To make
+# and drop them all within a save costs half as much time again, so this many, or 32 MiB, may stay.
+_MOST_CACHED_SHARDS = 2**14
+
 
 class Fetcher:
     """Brings the shards of one save into host memory, in the order in which they are asked for.
 
-    It works on stand-ins for the user's arrays, so that nothing stays cached on those: neither a
-    host copy, nor JAX's object for each shard.
+    It works on stand-ins for the user's arrays, so that no host copy stays cached on those.
     """
 
     def __init__(self) -> None:
         self._forced = device_info.transfers_are_forced()
+        self._cacheable_shards = _MOST_CACHED_SHARDS
         self._started: collections.deque[jax.Array] = collections.deque()
         self._bytes_from: collections.Counter[Any] = collections.Counter()  # By device.
 
@@ -75,6 +79,10 @@ class Fetcher:
         """How `array` is spread over the processes, and how its shards are to be fetched."""
         return shardings.placement(array.sharding, array.shape, self._residence(array), alone=alone)
 
+    def leave_nothing_cached(self) -> None:
+        """For a save with a memory limit."""
+        self._cacheable_shards = 0
+
     def add_whole(self, arrays: dict[int, jax.Array], sources: _core.Sources) -> None:
         """Fetches all of these arrays side by side, for the processes to compare."""
         shards = {leaf: shardings.local_shards(x.sharding, x.shape) for leaf, x in arrays.items()}
@@ -105,7 +113,10 @@ class Fetcher:
         local = shardings.local_shards(array.sharding, array.shape)
         residence = self._residence(array)
         if residence is Residence.HOST:
-            self._started.extend(_shards_at(array, [local.replicas[n][0] for n in numbers]))
+            first_replicas = [local.replicas[number][0] for number in numbers]
+            self._cacheable_shards -= len(first_replicas)
+            viewed = array if self._cacheable_shards >= 0 else private_api.stand_in(array)
+            self._started.extend(_shards_at(viewed, first_replicas))
             return
         size, positions = math.prod(local.shape) * array.dtype.itemsize, []
         for number in numbers:
@@ -113,7 +124,9 @@ class Fetcher:
             self._bytes_from[local.devices[position]] += size
             positions.append(position)
         devices = [local.devices[position] for position in positions]
-        self._started.extend(to_host(_shards_at(array, positions), devices, residence))
+        self._started.extend(
+            to_host(_shards_at(private_api.stand_in(array), positions), devices, residence)
+        )
 
     def _start_pieces(self, array: jax.Array, transfer: _core.Transfer) -> None:
         local = shardings.local_shards(array.sharding, array.shape)
@@ -121,7 +134,7 @@ class Fetcher:
         positions = [next(replicas[number]) for number in transfer.shards]
         starts = transfer.starts
         pieces = shard_pieces.cut(
-            _shards_at(array, positions),
+            _shards_at(private_api.stand_in(array), positions),
             [start or [0] * array.ndim for start in starts],
             tuple(transfer.piece_shape),
         )
@@ -131,7 +144,6 @@ class Fetcher:
 
 
 def _shards_at(array: jax.Array, positions: list[int]) -> list[jax.Array]:
-    array = private_api.stand_in(array)
     # `addressable_data` gives the first replica of such an array, whichever is asked for.
     if any(positions) and array.is_fully_replicated:
         return [array.addressable_shards[position].data for position in positions]

@@ -121,6 +121,8 @@ class Capture:
         self._input.complete(request.metadata, request.metrics, request.has_items, request.base)
         if request.orbax_styles is not None:
             self._input.follow_orbax(request.orbax_styles, request.among_others)
+        if self._shared and request.options.memory_limit is not None:
+            self._fetcher.leave_nothing_cached()
         try:
             with leaf_values.transfers_allowed():
                 if self._local:

@@ -148,7 +148,7 @@ class Run:
         if len(others()) < len(self._steps) and not request.overwrite:
             where = printable(self.url)
             raise StepAlreadyExistsError(f"{where} already has step {step}. Delete it first.")
-        save = request.to_save()
+        save = request.to_save(overwrite_option="")
         with self._lock, orbax_errors(save, step):
             self._writer.start(step, save, unwanted)
             self._before, self._saving_step = self._steps, step

@@ -18,7 +18,6 @@ from shardkeep._backend import (
     SaveItem,
     json_object,
     printable,
-    reworded,
 )
 from shardkeep.orbax import _futures
 from shardkeep.orbax._errors import DestinationExistsError, StepAlreadyExistsError, unsupported
@@ -64,7 +63,7 @@ class Request:
     metadata: Any = None
     metrics: str = ""
 
-    def to_save(self) -> Save:
+    def to_save(self, overwrite_option: str) -> Save:
         """The same in the backend's terms. It has not started."""
         return Save(
             self._contents,
@@ -72,11 +71,12 @@ class Request:
             overwrite=self.overwrite,
             among_others=self.among_others,
             metrics=self.metrics,
+            overwrite_option=overwrite_option,
         )
 
     def start(self, path: Any, job: Job, then: Callable[[], None] | None = None) -> "StartedSave":
         """Saves outside a manager, and in the foreground waits."""
-        save = self.to_save()
+        save = self.to_save(overwrite_option="force")
         with orbax_errors(save):
             save.start(path, job)
         return StartedSave(save, then)
@@ -99,11 +99,10 @@ def orbax_errors(save: Save, step: int | None = None) -> Iterator[None]:
         yield
     except ExistsError as error:
         if step is not None:
-            refusal = reworded(error, overwrite_option=None)
-            raise StepAlreadyExistsError(f"cannot save step {step}: {refusal}") from None
+            raise StepAlreadyExistsError(f"cannot save step {step}: {error}") from None
         if isinstance(error, DestinationExistsError):
             raise
-        raise DestinationExistsError(reworded(error, overwrite_option="force")) from None
+        raise DestinationExistsError(str(error)) from None
     except Error:
         if save.handler_error is None:
             raise

@@ -84,5 +84,5 @@ def test_a_repair_makes_the_same_files_again(tmp_path, name):
     for lost in ("_METADATA", "_sharding", "_strings.json", "manifest.ocdbt"):
         for file in path.rglob(lost):
             file.unlink()
-    sk.repair(path, out=tmp_path / "mended")
-    assert snapshot(tmp_path / "mended") == snapshot(FOLDER / name)
+    sk.repair(path, in_place=True)
+    assert snapshot(path) == snapshot(FOLDER / name)

@@ -9,7 +9,7 @@ ROOT = pathlib.Path(__file__).parents[3]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/recipes.md", "docs/runs.md", "docs/migration.md"]
+    "page", ["README.md", "docs/guide.md", "docs/recipes.md", "docs/runs.md", "docs/migration.md", "docs/accelerators.md"]
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
@@ -19,6 +19,6 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_links_lead_to_files():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
