@@ -160,7 +160,7 @@ void BindLoad(nb::module_& module) {
                                 const std::vector<size_t>& leaves) { CheckNotLost(self, leaves); })
       .def("loader", StartLoading, "wanted"_a, "batch_bytes"_a.none(), "misalign"_a,
            nb::keep_alive<0, 1>())
-      .def("warn_of_faults", WarnOfFaults)
+      .def("warn_of_faults", WarnOfProblems)
       .def("warn_of_custom_items", WarnOfCustomItems);
   module.def("read_checkpoint", ReadWithPython, "location"_a, "read"_a);
 }

@@ -50,7 +50,7 @@ struct CheckpointReader::State {
   }
 
   void NoteRead() {
-    std::call_once(warned, [&] { WarnOfFaults(checkpoint); });
+    std::call_once(warned, [&] { WarnOfProblems(checkpoint); });
   }
 
   [[noreturn]] void FailToRead(const Leaf& leaf, std::string_view as) const {

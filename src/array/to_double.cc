@@ -28,14 +28,14 @@ void ForEachDouble(const ConstView& view, DType dtype,
     elements = dense.data();
   }
   const size_t parts = ComponentsOf(dtype);
-  std::array<double, 2 * kDoublesBatch> reals;
+  std::array<double, 2 * kDoublesBatch> doubles;
   for (size_t done = 0; done < count; done += kDoublesBatch) {
     const size_t batch = std::min(kDoublesBatch, count - done);
-    ToDoubles(dtype, elements + done * item_size, {reals.data(), batch * parts});
+    ToDoubles(dtype, elements + done * item_size, {doubles.data(), batch * parts});
     for (size_t i = 0; parts == 2 && i < batch; ++i) {
-      reals[i] = std::hypot(reals[2 * i], reals[2 * i + 1]);
+      doubles[i] = std::hypot(doubles[2 * i], doubles[2 * i + 1]);
     }
-    visit({reals.data(), batch});
+    visit({doubles.data(), batch});
   }
 }
 

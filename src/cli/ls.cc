@@ -24,7 +24,7 @@ JsonText RunFields(const Location& run, const std::vector<StepSummary>& summarie
     fields.Add("time", JsonTime(summary.time_ns));
     fields.Add("stored_bytes", std::to_string(summary.stored_bytes));
     fields.Add("metrics", StrictJson(summary.metrics));
-    fields.Add("has_faults", JsonBool(summary.has_faults));
+    fields.Add("has_faults", JsonBool(summary.has_problems));
     (summary.step.state == StepState::kCommitted ? steps : skipped).Add(fields.Object());
   }
   JsonText fields;
@@ -49,7 +49,7 @@ std::string RunText(const Location& run, const std::vector<StepSummary>& summari
                {Printable(step.name)},
                {TimeText(summary.time_ns)},
                {HumanBytes(summary.stored_bytes)},
-               {summary.has_faults ? "has faults" : std::string(note), Tone::kWarning},
+               {summary.has_problems ? "has faults" : std::string(note), Tone::kWarning},
                {metrics == "null" || metrics == "{}" ? "" : Printable(metrics)}});
     committed += is_committed ? 1 : 0;
     bytes += summary.stored_bytes;

@@ -76,7 +76,7 @@ class VerifyImpl final : public Command {
     } else {
       console.Print(VerificationText(verification, console.theme()));
     }
-    return verification.HasFindingsInAnyStep() ? Status::kFinding : Status::kSuccess;
+    return verification.AnyStepNeedsAttention() ? Status::kFinding : Status::kSuccess;
   }
 
  private:

@@ -24,10 +24,10 @@ bool MayBeFromReplacement(const Error& error) {
 // A checkpoint that is overwritten while it is opened seems absent or damaged, so a problem counts
 // only once two attempts in a row have shown it.
 Checkpoint OpenSteadily(const Location& location, const OpenOptions& options) {
-  std::string last_fault;
+  std::string last_problem;
   for (int attempt = 1;; ++attempt) {
     const auto is_real = [&](const std::string& fault) {
-      return std::exchange(last_fault, fault) == fault || attempt == kMaxRetries;
+      return std::exchange(last_problem, fault) == fault || attempt == kMaxRetries;
     };
     try {
       Checkpoint opened = OpenCheckpoint(location, options);
@@ -73,7 +73,7 @@ void ReadCheckpoint(const Location& location, const std::function<void(Checkpoin
   }
 }
 
-void WarnOfFaults(const Checkpoint& checkpoint) {
+void WarnOfProblems(const Checkpoint& checkpoint) {
   if (checkpoint.problems.empty() || MayStillBeSettling(checkpoint)) return;
   std::vector<std::string> messages;
   messages.reserve(checkpoint.problems.size());

@@ -24,7 +24,7 @@ Checkpoint OpenForLoad(const Location& location, const OpenOptions& options = {}
 void ReadCheckpoint(const Location& location, const std::function<void(Checkpoint)>& read);
 
 // After a load that worked: logs one warning, with the repair command, if there were problems.
-void WarnOfFaults(const Checkpoint& checkpoint);
+void WarnOfProblems(const Checkpoint& checkpoint);
 
 // After a load that was to take everything: logs one warning if custom items were left out.
 void WarnOfCustomItems(const Checkpoint& checkpoint);

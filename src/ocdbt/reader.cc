@@ -25,7 +25,7 @@ bool IsNumberedManifest(std::string_view name) {
 }
 
 // What `error` says about a stored file. Rethrows it if it says nothing.
-std::string FaultOf(const Error& error) {
+std::string ProblemOf(const Error& error) {
   if (error.code() == ErrorCode::kNotFound) return "is missing";
   if (error.code() != ErrorCode::kCorrupt) throw error;
   return fmt::format("is damaged: {}", error.what());
@@ -48,7 +48,7 @@ class IndexReader {
       return DecodeManifest(directory_.store->Get((directory_ / name).path, kMaxObjectBytes),
                             allowance_);
     } catch (const Error& error) {
-      index_.gaps.push_back({.file = name, .fault = FaultOf(error)});
+      index_.gaps.push_back({.file = name, .reason = ProblemOf(error)});
       return std::nullopt;
     }
   }
@@ -65,7 +65,7 @@ class IndexReader {
       manifest = ReadManifest(newest);
     } else if (manifest) {
       index_.gaps.push_back({.file = std::string(kManifestName),
-                             .fault = "refers to numbered manifests, and there is none"});
+                             .reason = "refers to numbered manifests, and there is none"});
     }
     return manifest ? manifest->root : std::nullopt;
   }
@@ -114,15 +114,15 @@ class IndexReader {
   void Visit(const FileName& file, const NodeRef& ref, int height,
              const std::optional<std::string>& end_key) {
     CheckInterrupt();
-    const auto lose = [&](std::string fault) {
-      index_.gaps.push_back({ref.first_key, end_key, file.path, std::move(fault)});
+    const auto lose = [&](std::string reason) {
+      index_.gaps.push_back({ref.first_key, end_key, file.path, std::move(reason)});
     };
     if (!StaysInside(file.path)) return lose("is outside the checkpoint, so it was not read");
     Node node;
     try {
       node = ReadNode(file, ref, height, end_key);
     } catch (const Error& error) {
-      return lose(FaultOf(error));
+      return lose(ProblemOf(error));
     }
     Keep(node);
     for (size_t i = 0; i < node.children.size(); ++i) {

@@ -18,7 +18,7 @@ struct Gap {
   std::string first_key;
   std::optional<std::string> end_key;  // Excluded. Nothing if the range has no end.
   std::string file;                    // The file at fault, relative to the store's directory.
-  std::string fault;                   // Follows the file's name: "is missing".
+  std::string reason;                  // Follows the file's name: "is missing".
 
   // Whether a key that starts with `prefix` could be in the range.
   bool Touches(std::string_view prefix) const;

@@ -58,7 +58,7 @@ bool IsItemName(std::string_view name) {
   return StaysInside(name) && name.find('/') == std::string_view::npos;
 }
 
-std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>& derived) {
+std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>& index_files) {
   const uint64_t version = FormatVersionFor(contents.leaves);
   ZstdCompressor compressor;
   ByteWriter body([&](std::string_view part) { compressor.Add(part); });
@@ -69,7 +69,7 @@ std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>
   body.String(contents.metrics);
   body.Varint(contents.has_items ? 1 : 0);
   WriteDataFiles(body, contents.files);
-  WriteDigests(body, derived);
+  WriteDigests(body, index_files);
   WriteLeaves(body, contents.leaves, version);
   WriteStyles(body, contents);
   const std::string compressed = compressor.Finish(body.view());

@@ -28,7 +28,7 @@ struct Record : Contents {
 bool IsItemName(std::string_view name);
 
 // In the oldest version of the format that can hold `contents`.
-std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>& derived);
+std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>& index_files);
 
 // Damage is kCorrupt, and a later format version kInvalid. The result is safe to read from: shapes
 // are within limits, every chunk is listed, and paths stay inside the checkpoint.

@@ -23,8 +23,8 @@ std::string WithCause(const std::string& fault, const Location& file,
   return cause.empty() ? fault : fault + ". " + cause;
 }
 
-std::string SizeFault(const Location& directory, const std::string& path, uint64_t written,
-                      std::optional<uint64_t> size) {
+std::string SizeProblemText(const Location& directory, const std::string& path, uint64_t written,
+                            std::optional<uint64_t> size) {
   return WithCause(
       size ? fmt::format("{} has {} bytes, but {} were written", Printable(path), *size, written)
            : fmt::format("{} is missing", Printable(path)),
@@ -69,14 +69,14 @@ void CompareWithFiles(const Location& directory, Record& record, std::vector<Pro
   for (const FileDigest& file : record.index_files) {
     if (const auto size = SizeIn(listing, file.path); size != file.size) {
       problems.push_back({size ? "damaged_file" : "missing_file",
-                          SizeFault(directory, file.path, file.size, size)});
+                          SizeProblemText(directory, file.path, file.size, size)});
     }
   }
 
   for (const FileDigest& file : CustomFiles(record)) {
     if (const auto size = SizeIn(listing, file.path); size != file.size) {
       problems.push_back(
-          {"damaged_custom_file", SizeFault(directory, file.path, file.size, size), true});
+          {"damaged_custom_file", SizeProblemText(directory, file.path, file.size, size), true});
     }
   }
 
@@ -85,7 +85,7 @@ void CompareWithFiles(const Location& directory, Record& record, std::vector<Pro
     DataFile& file = record.files[i];
     const std::optional<uint64_t> size = SizeIn(listing, file.path);
     if (size >= file.size) continue;
-    faults[i] = "the data file " + SizeFault(directory, file.path, file.size, size);
+    faults[i] = "the data file " + SizeProblemText(directory, file.path, file.size, size);
     problems.push_back({size ? "truncated_file" : "missing_file", faults[i], true});
     file.size = size.value_or(0);
   }

@@ -47,14 +47,14 @@ class Search {
     if (fault == faults.end()) return Finish();
     std::vector<Candidate> listed = candidates_.list(/*is_first_look=*/false);
     if (std::ranges::count(listed, untried_.back()) == 0) return Restart(std::move(listed));
-    if (damaged_.empty()) first_fault_ = *fault;
+    if (damaged_.empty()) first_problem_ = *fault;
     damaged_.push_back(untried_.back());
     untried_.pop_back();
     if (untried_.empty()) {
       Fail(ErrorCode::kCorrupt,
            "every {} of {} is damaged ({} tried), so there is nothing to resume from, and nothing "
            "has been moved. The newest: {}",
-           candidates_.noun, candidates_.folder.Shown(), damaged_.size(), first_fault_);
+           candidates_.noun, candidates_.folder.Shown(), damaged_.size(), first_problem_);
     }
     return Order(fmt::format("{} is damaged, so falling back to {}: {}", damaged_.back().label,
                              untried_.back().label, *fault));
@@ -103,7 +103,7 @@ class Search {
   bool has_peers_;
   std::vector<Candidate> untried_;
   std::vector<Candidate> damaged_;
-  std::string first_fault_;
+  std::string first_problem_;
   int restarts_ = 0;
 };
 

@@ -121,13 +121,11 @@ void Save::Plan(Placements& placements) {
                      traits);
   extension_->AfterPlanning(contents_);
 
-  DestinationOptions role{.commit = {.overwrite = options_.overwrite,
-                                     .is_step = contents_.has_items,
-                                     .among_others = extension_->rules().among_others,
-                                     .overwrite_option = options_.overwrite_option},
-                          .rank = group_.rank(),
-                          .processes = group_.size(),
-                          .shared = options_.shared};
+  const Commit::Options commit{.overwrite = options_.overwrite,
+                               .is_step = contents_.has_items,
+                               .among_others = extension_->rules().among_others,
+                               .overwrite_option = options_.overwrite_option};
+  DestinationOptions role{commit, group_.rank(), group_.size(), options_.shared};
   for (const PlannedFile& file : plan_.files) {
     if (extension_->TakesBlocksOf(file.item)) continue;
     role.data_folders.insert(JoinPath(file.item, orbax::kDataFolder));

@@ -91,7 +91,7 @@ std::string RunText(const Location& run, const Verification& verification, const
                {std::string(NameOf(verdict->state)), ToneOf(verdict->state)},
                {HumanBytes(verdict->bytes)},
                {Note(*verdict)}});
-    if (verdict->has_findings()) {
+    if (verdict->needs_attention()) {
       details +=
           fmt::format("\n{}{}", VerdictHeading(*verdict, theme), ProblemList(*verdict, theme));
     }
@@ -171,7 +171,7 @@ std::string VerificationText(const Verification& verification, const Theme& them
   const bool says_it_for_all =
       !verification.run || verification.quick || verification.checksums() != "all";
   if (const std::string caveat = Caveat(verification); !caveat.empty() && says_it_for_all) {
-    if (verification.has_findings()) text += '\n';
+    if (verification.needs_attention()) text += '\n';
     text += theme.Paragraph("", caveat);
   }
   const std::string next = NextStep(verification);

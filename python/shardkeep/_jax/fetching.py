@@ -87,7 +87,11 @@ class Fetcher:
         """Fetches all of these arrays side by side, for the processes to compare."""
         shards = {leaf: shardings.local_shards(x.sharding, x.shape) for leaf, x in arrays.items()}
         for leaf, array in arrays.items():
-            self._start_shards(array, range(len(shards[leaf].origins)))
+            firsts = [positions[0] for positions in shards[leaf].replicas]
+            # Not through pinned memory: no limit bounds these, and a GPU's pool keeps its peak.
+            for shard in _shards_at(private_api.stand_in(array), firsts):
+                shard.copy_to_host_async()
+                self._started.append(shard)
         for leaf in arrays:
             for origin in shards[leaf].origins:
                 sources.add(leaf, origin, *self.take(1))

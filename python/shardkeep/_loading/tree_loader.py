@@ -46,6 +46,7 @@ class TreeLoader:
         self._checkpoint = checkpoint
         self._leaves = checkpoint.leaves
         self._mesh = mesh
+        self._others: dict[tuple[str, ...], tuple[Any, ...]] = {}  # For `PerProcess.saved`.
         self._rank, self._processes = distributed.rank_and_size()
 
     @functools.cached_property
@@ -76,8 +77,14 @@ class TreeLoader:
         if (donation := self._donation) is None:
             return self._fill(flat, plan)
 
-        kept = [entry for entry, index in zip(entries, sources, strict=True) if index is None]
-        replaced = [entry for entry, i in zip(entries, sources, strict=True) if i is not None]
+        kept: list[Entry] = []
+        replaced: list[Entry] = []
+        for entry, target, index in zip(entries, targets, sources, strict=True):
+            depth = target.per_process_depth
+            if depth is not None:
+                self._saved_by_others(entry.path[:depth])  # Damage there must show now.
+            # An older step may have been saved by fewer processes, and lack this one's value.
+            (kept if index is None or depth is not None else replaced).append(entry)
         donation.check_can_keep(kept, self._checkpoint.url)
 
         def finish() -> Any:
@@ -154,8 +161,9 @@ class TreeLoader:
         place = tuple(key.text for key in path)
         if place[:1] == (self._checkpoint.sole_item,) and place not in self._unevenly_saved:
             place = place[1:]
-        indices = self._unevenly_saved.get(place)
-        return self._subtree(indices, len(place)).saved if indices else None
+        if place in self._unevenly_saved and place not in self._others:
+            self._others[place] = self._subtree(self._unevenly_saved[place], len(place)).saved
+        return self._others.get(place)
 
     def _warn_of_other_counts(self) -> None:
         if self._unevenly_saved:

@@ -39,13 +39,13 @@ bool IsBeyondTheEdge(const ZarrArray& zarr, std::string_view key) {
   return outline(key) == outline(first);
 }
 
-void NoteOrigins(const Leaf& leaf, const std::set<Origin>& origins, bool root_is_faulty,
+void NoteOrigins(const Leaf& leaf, const std::set<Origin>& origins, bool root_has_problem,
                  ProblemList& problems) {
   if (origins.contains(Origin::kProcessStore)) {
     problems.Touch(
         leaf.path,
         {"unmerged_stores",
-         root_is_faulty
+         root_has_problem
              ? "the stores of the processes (ocdbt.process_N) were read in place of the root store"
              : "the stores of the processes (ocdbt.process_N) were never merged into a root "
                "manifest.ocdbt, which is the only one that Orbax reads. The save stopped before "
@@ -213,7 +213,7 @@ void ArrayFinder::Fill(Leaf& leaf, std::string_view name, ProblemList& problems)
   std::set<Origin> origins = {metadata->origin};
   FindChunks(leaf, prefix, origins, problems);
   CheckAbsentChunks(leaf, prefix, metadata->origin == Origin::kPlainFile, problems);
-  NoteOrigins(leaf, origins, !keys_.root_faults().empty(), problems);
+  NoteOrigins(leaf, origins, !keys_.root_problems().empty(), problems);
   versions_.insert(leaf.array.zarr.version);
   origins_.merge(origins);
 }

@@ -39,7 +39,7 @@ void ReadMsgpack(const TreeFiles& files, std::vector<DataFile>& data_files, Desc
   const std::optional<uint64_t> size = files.SizeOf(name);
   if (!size) {
     if (std::ranges::count(out.tree.slots, Source::kMsgpack, &Slot::source) > 0) {
-      out.msgpack_fault = FileProblem(files.directory(), name, "(the msgpack file) is missing");
+      out.msgpack_problem = FileProblem(files.directory(), name, "(the msgpack file) is missing");
     }
     return;
   }
@@ -47,12 +47,12 @@ void ReadMsgpack(const TreeFiles& files, std::vector<DataFile>& data_files, Desc
   if (packed.problem.empty()) {
     out.is_complete = true;
   } else {
-    out.msgpack_fault =
+    out.msgpack_problem =
         FileProblem(files.directory(), name, "(the msgpack file) is damaged: " + packed.problem);
     // Releases before 0.4.0, which brought these two files, kept small values here by default.
     const bool is_early = !files.SizeOf(kShardingName) && !files.SizeOf(ocdbt::kManifestName);
     if (!out.has_metadata && (is_early || std::ranges::any_of(packed.slots, HoldsData))) {
-      out.hidden_leaves = out.msgpack_fault;
+      out.hidden_leaves = out.msgpack_problem;
     }
     if (!packed.interrupted.empty()) {
       packed.slots.push_back(
@@ -66,9 +66,9 @@ void ReadMsgpack(const TreeFiles& files, std::vector<DataFile>& data_files, Desc
 
 void ReadStructure(const TreeFiles& files, std::vector<DataFile>& data_files, Description& out) {
   if (files.SizeOf(kTreeMetadataName) || !files.SizeOf(kMsgpackName)) {
-    out.structure_fault = ParseJsonFile(files.directory(), kTreeMetadataName,
-                                        [&](auto json) { ParseTreeMetadata(json, out.tree); });
-    out.is_complete = out.has_metadata = !out.structure_fault;
+    out.structure_problem = ParseJsonFile(files.directory(), kTreeMetadataName,
+                                          [&](auto json) { ParseTreeMetadata(json, out.tree); });
+    out.is_complete = out.has_metadata = !out.structure_problem;
   }
   ReadMsgpack(files, data_files, out);
 }
@@ -89,7 +89,7 @@ void ReadStrings(const TreeFiles& files, Description& out) {
     Strings found;
     Problem problem =
         ParseJsonFile(files.directory(), path, [&](auto json) { ParseStrings(json, found); });
-    if (!out.strings_fault) out.strings_fault = std::move(problem);
+    if (!out.strings_problem) out.strings_problem = std::move(problem);
     const std::string_view folder = ParentPath(path);
     if (!folder.empty() && found.size() == 1 && found.contains(BaseName(folder))) {
       out.strings.emplace(folder, found.begin()->second);
@@ -105,7 +105,7 @@ void ReadShardings(const TreeFiles& files, Description& out) {
     return slot.source == Source::kArray && slot.leaf.array.form == ArrayForm::kJax;
   };
   if (paths.empty() && std::ranges::none_of(out.tree.slots, is_jax)) return;
-  out.sharding_fault = Adding(
+  out.sharding_problem = Adding(
       ParseJsonFile(files.directory(), paths.empty() ? kShardingName : paths[0],
                     [&](auto json) { ParseShardings(json, out.shardings); }),
       "It holds no values, but says how the arrays were laid out over devices, and Orbax cannot "
@@ -122,8 +122,8 @@ void ReadArrayMetadata(const TreeFiles& files, Description& out) {
     out.has_array_metadata = true;
     const Problem problem = ParseJsonFile(
         files.directory(), file.name, [&](auto json) { ParseArrayMetadata(json, out.key_impls); });
-    if (!out.array_metadata_fault) {
-      out.array_metadata_fault =
+    if (!out.array_metadata_problem) {
+      out.array_metadata_problem =
           Adding(problem, "It holds no values, but without it PRNG keys load as their uint32 data");
     }
     if (!problem && out.key_impls.size() >= out.shardings.decoded.size()) return;
@@ -138,7 +138,7 @@ Description Describe(const TreeFiles& files, std::vector<DataFile>& data_files) 
   ReadStrings(files, out);
   ReadShardings(files, out);
   ReadArrayMetadata(files, out);
-  if (!out.is_complete && !out.hidden_leaves) out.hidden_leaves = out.strings_fault;
+  if (!out.is_complete && !out.hidden_leaves) out.hidden_leaves = out.strings_problem;
   return out;
 }
 

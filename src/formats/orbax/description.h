@@ -29,11 +29,11 @@ struct Description {
   KeyImpls key_impls;
   bool has_array_metadata = false;
 
-  Problem structure_fault;
-  Problem msgpack_fault;
-  Problem strings_fault;
-  Problem sharding_fault;
-  Problem array_metadata_fault;
+  Problem structure_problem;
+  Problem msgpack_problem;
+  Problem strings_problem;
+  Problem sharding_problem;
+  Problem array_metadata_problem;
 };
 
 // Values in the msgpack file point into `data_files`, which it adds to.

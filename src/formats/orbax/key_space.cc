@@ -107,7 +107,7 @@ std::vector<KeySpace::Blank> KeySpace::AddStore(const std::string& folder, Origi
   std::vector<Blank> blanks;
   for (ocdbt::Gap& gap : index.gaps) {
     Problem problem = blanks.size() < kMaxExplainedGaps
-                          ? FileProblem(files_.directory(), JoinPath(folder, gap.file), gap.fault)
+                          ? FileProblem(files_.directory(), JoinPath(folder, gap.file), gap.reason)
                           : Problem{"damaged_file", "is damaged in further places"};
     problem.message.insert(0, blanks.size() < kMaxExplainedGaps ? "the index file " : "the index ");
     gap.first_key.insert(0, prefix);
@@ -124,7 +124,7 @@ std::vector<KeySpace::Blank> KeySpace::AddStore(const std::string& folder, Origi
 void KeySpace::AddRootAndProcessStores(bool has_root, const std::vector<std::string>& processes) {
   std::vector<Blank> blanks;
   if (has_root) blanks = AddStore("", Origin::kRootStore);
-  for (const Blank& blank : blanks) root_faults_.push_back(blank.problem);
+  for (const Blank& blank : blanks) root_problems_.push_back(blank.problem);
   if (processes.empty()) {
     has_every_name_ = blanks.empty();
     blanks_ = std::move(blanks);

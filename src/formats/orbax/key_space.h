@@ -46,7 +46,7 @@ class KeySpace {
   const std::vector<std::string>& paths() const { return paths_; }
 
   // What is wrong with the root store, whether or not other stores make up for it.
-  const std::vector<Problem>& root_faults() const { return root_faults_; }
+  const std::vector<Problem>& root_problems() const { return root_problems_; }
 
   // Why keys that start with `prefix` may have been written and yet be unknown.
   Problem Doubt(std::string_view prefix) const;
@@ -71,7 +71,7 @@ class KeySpace {
   std::vector<StoredKey> keys_;
   std::vector<std::string> paths_;
   std::vector<Blank> blanks_;
-  std::vector<Problem> root_faults_;
+  std::vector<Problem> root_problems_;
   bool has_every_name_ = true;
 };
 

@@ -96,17 +96,18 @@ class TreeOpener {
                                   "do not keep the kinds of containers and keys",
                                   kRecordName, kRecordCopyName)});
     }
-    Problem structure = about_.structure_fault ? about_.structure_fault : about_.msgpack_fault;
+    Problem structure =
+        about_.structure_problem ? about_.structure_problem : about_.msgpack_problem;
     problems_.Note(about_.is_complete
                        ? structure
                        : Adding(structure,
                                 "The tree was rebuilt from the stored names, so a key with a dot "
                                 "in it is split, and None and empty containers are left out"));
-    if (about_.structure_fault) problems_.Note(about_.msgpack_fault);
-    for (const Problem& problem : keys_.root_faults()) problems_.Note(problem);
-    problems_.Note(about_.strings_fault);
-    problems_.Note(about_.sharding_fault);
-    problems_.Note(about_.array_metadata_fault);
+    if (about_.structure_problem) problems_.Note(about_.msgpack_problem);
+    for (const Problem& problem : keys_.root_problems()) problems_.Note(problem);
+    problems_.Note(about_.strings_problem);
+    problems_.Note(about_.sharding_problem);
+    problems_.Note(about_.array_metadata_problem);
   }
 
   bool IsStored(const std::string& name) const {
@@ -129,12 +130,12 @@ class TreeOpener {
       leaf.text = found->second;
       return;
     }
-    if (!about_.strings_fault) {
+    if (!about_.strings_problem) {
       const std::string file(kStringsName);
-      about_.strings_fault = FileProblem(files_.directory(), file,
-                                         files_.SizeOf(file) ? "lacks strings" : "is missing");
+      about_.strings_problem = FileProblem(files_.directory(), file,
+                                           files_.SizeOf(file) ? "lacks strings" : "is missing");
     }
-    problems_.Lose(leaf, about_.strings_fault);
+    problems_.Lose(leaf, about_.strings_problem);
   }
 
   void FillArray(Leaf& leaf, const std::string& name, bool form_is_known, ProblemList& problems) {
@@ -174,11 +175,11 @@ class TreeOpener {
     const bool is_open = slot.source == Source::kEither || slot.source == Source::kMsgpack;
     if (slot.source == Source::kKnown) {
       if (IsLost(leaf)) problems_.Lose(leaf, {"missing_record", std::exchange(leaf.lost, "")});
-    } else if (slot.source == Source::kMsgpack && !IsStored(name) && about_.msgpack_fault) {
-      problems_.Lose(leaf, about_.msgpack_fault);
+    } else if (slot.source == Source::kMsgpack && !IsStored(name) && about_.msgpack_problem) {
+      problems_.Lose(leaf, about_.msgpack_problem);
     } else if (slot.source == Source::kString ||
                (is_open && !arrays_.Has(name) &&
-                (about_.strings.contains(name) || about_.strings_fault))) {
+                (about_.strings.contains(name) || about_.strings_problem))) {
       FillString(leaf, name);
       Claim(string_owners_, name, leaf);
     } else {
@@ -295,7 +296,7 @@ class TreeOpener {
     }
     if (keys_.has_every_name() && !context_.unfinished && !leaves_.empty()) return {};
     const Problem& structure =
-        about_.structure_fault ? about_.structure_fault : about_.msgpack_fault;
+        about_.structure_problem ? about_.structure_problem : about_.msgpack_problem;
     const Problem doubt = keys_.Doubt("");
     return Adding(structure, fmt::format("Nothing else lists all the leaves{}{}",
                                          doubt ? ", because " : "", doubt.message));

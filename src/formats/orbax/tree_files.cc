@@ -84,7 +84,7 @@ Problem TreeFiles::CheckRange(const std::string& path, uint64_t offset, uint64_t
       !IsPointer(path, *size)) {
     return {};
   }
-  const auto [place, is_new] = faults_.try_emplace(path);
+  const auto [place, is_new] = problems_.try_emplace(path);
   if (is_new) place->second = Diagnose(path, size);
   return place->second;
 }

@@ -40,7 +40,7 @@ class TreeFiles {
 
   Location directory_;
   std::vector<FileInfo> own_;
-  std::map<std::string, Problem> faults_;
+  std::map<std::string, Problem> problems_;
   size_t explained_ = 0;
   size_t false_alarms_ = 0;
 };

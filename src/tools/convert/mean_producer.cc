@@ -16,7 +16,7 @@ namespace {
 constexpr uint64_t kMeanWindowBytes = 16 * kMiB;
 constexpr uint64_t kPausedChunks = 24;  // Over all terms.
 // How many numbers one thread adds at a time: a whole number of the batches that are converted.
-constexpr size_t kTaskReals = 128 * kDoublesBatch;
+constexpr size_t kTaskDoubles = 128 * kDoublesBatch;
 
 DType RealOf(DType dtype) { return ComponentsOf(dtype) == 2 ? PartOf(dtype) : dtype; }
 
@@ -40,15 +40,15 @@ void AddTerm(const Mean& mean, size_t number, const MeanTask& task, const std::b
   const Sum weight = mean.terms[number].weight;
   Sum total = 0;
   for (const Mean::Term& each : mean.terms) total += each.weight;
-  std::array<double, kDoublesBatch> reals;
+  std::array<double, kDoublesBatch> doubles;
   for (size_t done = 0; done < task.count; done += kDoublesBatch, sums += kDoublesBatch) {
     const size_t count = std::min(kDoublesBatch, task.count - done);
-    ToDoubles(from, term + (task.first + done) * ItemSize(from), {reals.data(), count});
+    ToDoubles(from, term + (task.first + done) * ItemSize(from), {doubles.data(), count});
     if (number == 0) std::fill_n(sums, count, -Sum{0});  // Only this leaves the sign of a zero.
-    for (size_t i = 0; i < count; ++i) sums[i] += weight * reals[i];
+    for (size_t i = 0; i < count; ++i) sums[i] += weight * doubles[i];
     if (number + 1 < mean.terms.size()) continue;
-    for (size_t i = 0; i < count; ++i) reals[i] = static_cast<double>(sums[i] / total);
-    Cast(DType::kFloat64, std::as_bytes(std::span(reals)).data(), to,
+    for (size_t i = 0; i < count; ++i) doubles[i] = static_cast<double>(sums[i] / total);
+    Cast(DType::kFloat64, std::as_bytes(std::span(doubles)).data(), to,
          result + (task.first + done) * ItemSize(to), count);
   }
 }
@@ -79,10 +79,11 @@ class Averager final : public ArrayProducer {
         copied.push_back({mean.copied, part.into, mean.dtype});
         continue;
       }
-      const size_t reals = Volume(part.into.box.shape) * ComponentsOf(mean.dtype);
+      const size_t doubles = Volume(part.into.box.shape) * ComponentsOf(mean.dtype);
       const size_t sum_size = NeedsLongSums(mean.dtype) ? sizeof(long double) : sizeof(double);
-      for (size_t first = 0; first < reals; first += kTaskReals) {
-        tasks.push_back({averaged.size(), first, std::min(kTaskReals, reals - first), sums_bytes});
+      for (size_t first = 0; first < doubles; first += kTaskDoubles) {
+        tasks.push_back(
+            {averaged.size(), first, std::min(kTaskDoubles, doubles - first), sums_bytes});
         sums_bytes += RoundUp(tasks.back().count * sum_size, alignof(long double));
       }
       averaged.push_back(part);

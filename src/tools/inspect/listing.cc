@@ -34,10 +34,10 @@ StepSummary Summarize(const Location& run, const Step& step) {
     Checkpoint checkpoint = OpenCheckpoint(location);
     if (checkpoint.committed_ns != 0) summary.time_ns = checkpoint.committed_ns;
     summary.metrics = std::move(checkpoint.metrics);
-    summary.has_faults = !checkpoint.problems.empty();
+    summary.has_problems = !checkpoint.problems.empty();
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kStorage || error.code() == ErrorCode::kCancelled) throw;
-    summary.has_faults = true;
+    summary.has_problems = true;
   }
   return summary;
 }

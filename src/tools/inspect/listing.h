@@ -21,9 +21,9 @@ std::string_view NameOf(StepState state);
 struct StepSummary {
   Step step;
   uint64_t stored_bytes = 0;
-  int64_t time_ns = 0;      // Of its commit if that is known, and otherwise of its last change.
-  std::string metrics;      // As JSON; empty if there are none.
-  bool has_faults = false;  // Among those that opening it shows.
+  int64_t time_ns = 0;        // Of its commit if that is known, and otherwise of its last change.
+  std::string metrics;        // As JSON; empty if there are none.
+  bool has_problems = false;  // Among those that opening it shows.
 };
 
 std::vector<StepSummary> SummarizeSteps(const Location& run);

@@ -83,7 +83,7 @@ int StageOf(const std::string& path) {
   return ParentPath(path) == orbax::kArrayMetadataFolder ? 3 : 1;
 }
 
-void MendTree(Checkpoint tree, const std::string& folder, InPlaceRepair& mend) {
+void RepairTree(Checkpoint tree, const std::string& folder, InPlaceRepair& repair) {
   UnifyZarrVersions(tree);
   tree.committed_ns = Clock::System().UnixNanos();
   // Not the name of a data file, which alone would make the folder a store that lacks its manifest.
@@ -95,9 +95,9 @@ void MendTree(Checkpoint tree, const std::string& folder, InPlaceRepair& mend) {
   for (NamedBytes& file : files) {
     stages[StageOf(file.path)].push_back({JoinPath(folder, file.path), std::move(file.bytes)});
   }
-  for (auto& [number, written] : stages) mend.AddWrites(std::move(written));
+  for (auto& [number, written] : stages) repair.AddWrites(std::move(written));
   for (std::string& path : leftovers) path = JoinPath(folder, path);
-  mend.AddRemovals(leftovers);
+  repair.AddRemovals(leftovers);
 }
 
 bool HasDamagedStepMetadata(const Location& top) {
@@ -132,29 +132,29 @@ std::vector<NamedBytes> NewStepFiles(const Checkpoint& checkpoint, const std::st
 
 }  // namespace
 
-std::string PlanOrbaxMend(const Checkpoint& checkpoint, InPlaceRepair& mend) {
+std::string PlanOrbaxRepair(const Checkpoint& checkpoint, InPlaceRepair& repair) {
   Checkpoint step = checkpoint;
   if (!step.has_items && step.sole_item.empty()) {
     // A tree that was saved on its own has the files of a step too.
     std::vector<NamedBytes> files = NewStepFiles(step, JsonQuoted(OrbaxHandler(step.leaves)));
-    if (files.size() < step.problems.size() || MustDeclareAbsentChunks(step, mend.directory)) {
-      MendTree(std::move(step), "", mend);
+    if (files.size() < step.problems.size() || MustDeclareAbsentChunks(step, repair.directory)) {
+      RepairTree(std::move(step), "", repair);
     }
-    mend.AddWrites(std::move(files));
+    repair.AddWrites(std::move(files));
     return "";
   }
   if (!step.has_items) PutUnder(step.sole_item, step.leaves);
   JsonText handlers;
   for (const TreeNode& node : TreeNodes(step.leaves, 1)) {
     const std::string& name = node.path()[0].text();
-    Checkpoint item = OpenCheckpoint(mend.directory / name);
+    Checkpoint item = OpenCheckpoint(repair.directory / name);
     handlers.Add(name, JsonQuoted(OrbaxHandler(item.leaves)));
     const bool needs_mending =
-        !item.problems.empty() || MustDeclareAbsentChunks(item, mend.directory);
-    if (needs_mending && item.location.path == (mend.directory / name).path)
-      MendTree(std::move(item), name, mend);
+        !item.problems.empty() || MustDeclareAbsentChunks(item, repair.directory);
+    if (needs_mending && item.location.path == (repair.directory / name).path)
+      RepairTree(std::move(item), name, repair);
   }
-  mend.AddWrites(NewStepFiles(step, handlers.Object()));
+  repair.AddWrites(NewStepFiles(step, handlers.Object()));
   return step.leaves[0].path[0].text();
 }
 

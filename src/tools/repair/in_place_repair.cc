@@ -64,7 +64,7 @@ Record RebuiltRecord(const Checkpoint& checkpoint) {
 }
 
 // The record comes first, since nothing else is read once it is there, and the marker last.
-void Rederive(const Record& record, InPlaceRepair& mend) {
+void Rederive(const Record& record, InPlaceRepair& repair) {
   IndexFiles index = MakeIndexFiles(record);
   if (IsRecordOfItem(record)) {
     // An item that was copied out of its step has none of the files of a top folder.
@@ -72,10 +72,10 @@ void Rederive(const Record& record, InPlaceRepair& mend) {
       return std::ranges::count(record.index_files, file.path, &FileDigest::path) == 0;
     });
   } else {
-    mend.AddWrites({{std::string(kRecordName), std::move(index.record)}});
+    repair.AddWrites({{std::string(kRecordName), std::move(index.record)}});
   }
-  mend.AddWrites(std::move(index.others));
-  mend.AddWrites({std::move(index.marker)});
+  repair.AddWrites(std::move(index.others));
+  repair.AddWrites({std::move(index.marker)});
 }
 
 // Orbax takes any folder in a step for an item, so the originals go inside one of those.
@@ -110,30 +110,30 @@ void InPlaceRepair::AddRemovals(const std::vector<std::string>& paths) {
 }
 
 InPlaceRepair PlanInPlaceRepair(const Checkpoint& checkpoint) {
-  InPlaceRepair mend{.directory = checkpoint.directory};
-  if (checkpoint.problems.empty()) return mend;
+  InPlaceRepair repair{.directory = checkpoint.directory};
+  if (checkpoint.problems.empty()) return repair;
   if (HasProblem(checkpoint, "unfinished_save")) {
-    mend.obstacle = "its save was never committed, and may still be running";
-    return mend;
+    repair.obstacle = "its save was never committed, and may still be running";
+    return repair;
   }
   if (HasProblem(checkpoint, "stray_bytes")) {
-    mend.obstacle =
+    repair.obstacle =
         "a safetensors file has no index to replace. `shardkeep convert` writes a new one";
-    return mend;
+    return repair;
   }
   if (HasProblem(checkpoint, "damaged_custom_file")) {
-    mend.obstacle = "a file that a custom handler wrote is damaged, and cannot be made again";
-    return mend;
+    repair.obstacle = "a file that a custom handler wrote is damaged, and cannot be made again";
+    return repair;
   }
   std::optional<Record> record;
   if (checkpoint.location.path == checkpoint.directory.path) {
-    record = GoverningRecord(checkpoint.id, mend.directory);
+    record = GoverningRecord(checkpoint.id, repair.directory);
   }
   if (!record) {
     // An index without them would hide the loss, and forget where they were if the files turn up.
     if (std::ranges::any_of(checkpoint.leaves, [](auto& leaf) { return !leaf.lost.empty(); })) {
-      mend.obstacle = "values are lost, and a new index cannot bring them back";
-      return mend;
+      repair.obstacle = "values are lost, and a new index cannot bring them back";
+      return repair;
     }
     if (HasProblem(checkpoint, "missing_record") || HasProblem(checkpoint, "damaged_record")) {
       record = RebuiltRecord(checkpoint);
@@ -141,30 +141,30 @@ InPlaceRepair PlanInPlaceRepair(const Checkpoint& checkpoint) {
   }
   std::string item;
   if (record) {
-    Rederive(*record, mend);
+    Rederive(*record, repair);
     if (record->has_items && !record->leaves.empty()) item = record->leaves[0].path[0].text();
   } else {
     try {
-      item = PlanOrbaxMend(checkpoint, mend);
+      item = PlanOrbaxRepair(checkpoint, repair);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kInvalid) throw;
       return {.obstacle = error.what()};
     }
   }
-  mend.originals_folder = OriginalsFolder(item);
-  return mend;
+  repair.originals_folder = OriginalsFolder(item);
+  return repair;
 }
 
-std::vector<std::string> Describe(const InPlaceRepair& mend) {
+std::vector<std::string> Describe(const InPlaceRepair& repair) {
   std::vector<std::string> lines;
-  if (!mend.originals.empty()) {
+  if (!repair.originals.empty()) {
     lines.push_back(fmt::format("keep {} in {}",
-                                Counted(mend.originals.size(), "original", "originals"),
-                                (mend.directory / mend.originals_folder).Shown()));
+                                Counted(repair.originals.size(), "original", "originals"),
+                                (repair.directory / repair.originals_folder).Shown()));
   }
-  for (const InPlaceRepair::Stage& stage : mend.stages) {
+  for (const InPlaceRepair::Stage& stage : repair.stages) {
     for (const auto& [path, bytes] : stage.written) {
-      const bool replaces = std::ranges::count(mend.originals, path, &NamedBytes::path) > 0;
+      const bool replaces = std::ranges::count(repair.originals, path, &NamedBytes::path) > 0;
       lines.push_back(fmt::format("{} {} ({})", replaces ? "replace" : "add", Printable(path),
                                   HumanBytes(bytes.size())));
     }
@@ -173,14 +173,14 @@ std::vector<std::string> Describe(const InPlaceRepair& mend) {
   return lines;
 }
 
-void Apply(const InPlaceRepair& mend) {
-  std::vector<NamedBytes> originals = mend.originals;
-  for (NamedBytes& file : originals) file.path = JoinPath(mend.originals_folder, file.path);
-  PutFiles(mend.directory, originals, PutMode::kUnseen);
-  for (const InPlaceRepair::Stage& stage : mend.stages) {
-    PutFiles(mend.directory, stage.written, PutMode::kReplace);
+void Apply(const InPlaceRepair& repair) {
+  std::vector<NamedBytes> originals = repair.originals;
+  for (NamedBytes& file : originals) file.path = JoinPath(repair.originals_folder, file.path);
+  PutFiles(repair.directory, originals, PutMode::kUnseen);
+  for (const InPlaceRepair::Stage& stage : repair.stages) {
+    PutFiles(repair.directory, stage.written, PutMode::kReplace);
     for (const std::string& path : stage.removed) {
-      const Location file = mend.directory / path;
+      const Location file = repair.directory / path;
       file.store->Remove(file.path);
       file.store->SyncDirectory(file.Parent().path);
     }

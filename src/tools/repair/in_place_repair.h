@@ -36,12 +36,12 @@ struct InPlaceRepair {
 InPlaceRepair PlanInPlaceRepair(const Checkpoint& checkpoint);
 
 // A line for each file.
-std::vector<std::string> Describe(const InPlaceRepair& mend);
+std::vector<std::string> Describe(const InPlaceRepair& repair);
 
-void Apply(const InPlaceRepair& mend);
+void Apply(const InPlaceRepair& repair);
 
 // Adds the stages for a tree or a step that Orbax wrote, and that has lost nothing.
 // Returns the folder of one item of a step, or "" for a tree.
-std::string PlanOrbaxMend(const Checkpoint& checkpoint, InPlaceRepair& mend);
+std::string PlanOrbaxRepair(const Checkpoint& checkpoint, InPlaceRepair& repair);
 
 }  // namespace shardkeep

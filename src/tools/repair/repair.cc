@@ -53,18 +53,20 @@ void RepairToNewFolder(Checkpoint& source, std::optional<Checkpoint>& donor,
         fmt::format("leave out {}, which shardkeep cannot read", FoldersText(others)));
   }
   if (!options.out || options.dry_run) return;
-  CopyLeaves(*options.out, std::move(salvage.input), {.on_progress = options.on_progress});
+  CopyOptions copying;
+  copying.on_progress = options.on_progress;
+  CopyLeaves(*options.out, std::move(salvage.input), copying);
   report.changed = true;
 }
 
 void RepairInPlace(const Checkpoint& source, const RepairOptions& options, RepairReport& report) {
-  const InPlaceRepair mend = PlanInPlaceRepair(source);
+  const InPlaceRepair repair = PlanInPlaceRepair(source);
   report.lost = PathsOf(report.found.lost);
-  report.actions = Describe(mend);
-  report.obstacle = mend.obstacle;
-  if (!options.in_place || options.dry_run || mend.stages.empty()) return;
+  report.actions = Describe(repair);
+  report.obstacle = repair.obstacle;
+  if (!options.in_place || options.dry_run || repair.stages.empty()) return;
   try {
-    Apply(mend);
+    Apply(repair);
   } catch (const Error& error) {
     throw Explained(error, fmt::format("cannot repair {} in place: ", source.location.Shown()),
                     "\nIt is no worse than it was. Try again, or repair it to a new folder.");

@@ -226,9 +226,9 @@ const StepVerdict* Verification::NewestIntact() const {
   return nullptr;
 }
 
-bool Verification::HasFindingsInAnyStep() const {
-  return has_findings() || std::ranges::any_of(steps, [](const StepVerdict& each) {
-           return each.verdict && each.verdict->has_findings();
+bool Verification::AnyStepNeedsAttention() const {
+  return needs_attention() || std::ranges::any_of(steps, [](const StepVerdict& each) {
+           return each.verdict && each.verdict->needs_attention();
          });
 }
 

@@ -59,7 +59,7 @@ struct Verdict {
 
   // Whether training can go on from it: it loads in full, and no value was found not to be finite.
   bool intact() const { return state != Health::kDamaged && non_finite.empty(); }
-  bool has_findings() const { return state != Health::kHealthy || !non_finite.empty(); }
+  bool needs_attention() const { return state != Health::kHealthy || !non_finite.empty(); }
   // Whether the arrays have checksums: "all", "some" or "none".
   std::string_view checksums() const;
 };
@@ -83,7 +83,7 @@ struct Verification : Verdict {
 
   // Null if there is none.
   const StepVerdict* NewestIntact() const;
-  bool HasFindingsInAnyStep() const;
+  bool AnyStepNeedsAttention() const;
 };
 
 // Damage is reported and never thrown. kNotFound if there is no checkpoint there.

@@ -83,7 +83,7 @@ TEST(Ocdbt, RefusesNodesOutsideTheStore) {
   for (const char* path : {"../nodes", "/nodes", "d/../../nodes"}) {
     const Index index = Reread(EncodeStore(InBatches(NumberedTable(1)), path, 1));
     ASSERT_EQ(index.gaps.size(), 1);
-    EXPECT_THAT(index.gaps[0].fault, HasSubstr("outside"));
+    EXPECT_THAT(index.gaps[0].reason, HasSubstr("outside"));
   }
 }
 

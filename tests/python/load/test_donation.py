@@ -6,6 +6,7 @@ import pytest
 from jax.experimental.layout import Format, Layout
 
 import shardkeep as sk
+from shardkeep._jax import distributed
 from shardkeep._loading import reading
 from support.helpers import (
     abstract,
@@ -134,3 +135,14 @@ def test_the_state_is_never_held_twice(tmp_path):
     """
     # Or the allocator keeps the memory of the first state, where our mappings cannot use it.
     assert int(run_script(script, tmp_path, env={"MALLOC_MMAP_THRESHOLD_": "65536"}).stdout) < 128
+
+
+def test_values_of_one_process_stay_for_a_step_that_lacks_them(tmp_path, monkeypatch):
+    with sk.Manager(tmp_path) as run:
+        run.save(1, {"w": jax.numpy.ones(64), "own": sk.PerProcess(jax.numpy.ones(2))})
+    like = {"w": jax.numpy.zeros(64), "own": sk.PerProcess(jax.numpy.zeros(2))}
+    for rank, value in ((0, 1), (1, 0)):
+        monkeypatch.setattr(distributed, "rank_and_size", lambda rank=rank: (rank, 2))
+        own = sk.load(tmp_path, like, donate=True)["own"]
+        assert (own.value.tolist(), len(own.saved)) == ([value] * 2, 1)
+    assert freed(like) == {"w"}

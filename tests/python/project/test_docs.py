@@ -9,7 +9,15 @@ ROOT = pathlib.Path(__file__).parents[3]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/recipes.md", "docs/runs.md", "docs/migration.md", "docs/accelerators.md"]
+    "page",
+    [
+        "README.md",
+        "docs/guide.md",
+        "docs/recipes.md",
+        "docs/runs.md",
+        "docs/migration.md",
+        "docs/accelerators.md",
+    ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
