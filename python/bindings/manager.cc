@@ -7,7 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "orbax_extras/orbax_run.h"
+#include "orbax_extras/extensions.h"
 #include "run/removal.h"
 #include "run/resume.h"
 
@@ -36,8 +36,7 @@ void BindOptions(nb::module_& module) {
       .def(
           "follow_orbax",
           [](ManagerOptions& self, bool create, bool remove_temporaries, std::string trash) {
-            self.extension = std::make_shared<OrbaxRun>(
-                OrbaxRun::Options{create, remove_temporaries, std::move(trash)});
+            self.extension = OrbaxRun({create, remove_temporaries, std::move(trash)});
           },
           "create"_a, "remove_temporaries"_a, "trash"_a);
   nb::enum_<Due>(module, "Due")

@@ -15,7 +15,7 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "commit/pending.h"
-#include "orbax_extras/orbax_save.h"
+#include "orbax_extras/extensions.h"
 
 namespace shardkeep::python {
 namespace {
@@ -69,10 +69,6 @@ class HeldSources {
   std::unordered_map<size_t, std::vector<Py_buffer>> buffers_;
   Sources sources_;
 };
-
-Attachments& AttachmentsOf(Save& save) {
-  return dynamic_cast<OrbaxSave&>(save.extension()).attachments();
-}
 
 void BindInputs(nb::module_& module) {
   nb::class_<HeldSources>(module, "Sources")
@@ -135,7 +131,7 @@ void BindInputs(nb::module_& module) {
           "follow_orbax",
           [](SaveInput& self, const std::map<std::string, ItemStyle>& styles, bool among_others) {
             self.contents.styles = {styles.begin(), styles.end()};
-            self.extension = std::make_shared<OrbaxSave>(among_others);
+            self.extension = OrbaxSave(among_others);
           },
           "styles"_a, "among_others"_a);
 }
@@ -203,12 +199,14 @@ void BindSave(nb::module_& module) {
                    "pieces: list[typing.Any]) -> None"))
       .def(
           "folder_of",
-          [](Save& self, const std::string& item) { return AttachmentsOf(self).FolderOf(item); },
+          [](Save& self, const std::string& item) {
+            return AttachmentsOf(self.extension()).FolderOf(item);
+          },
           nb::call_guard<Unlocked>())
       .def(
           "set_custom_writers",
           [](Save& self, std::function<std::string()> wait, std::function<std::string()> finalize) {
-            AttachmentsOf(self).set_writers({std::move(wait), std::move(finalize)});
+            AttachmentsOf(self.extension()).set_writers({std::move(wait), std::move(finalize)});
           },
           "wait"_a, "finalize"_a)
       .def("finish", &Save::Finish, nb::call_guard<Unlocked>())

@@ -8,7 +8,7 @@
 #include <future>
 
 #include "bindings.h"
-#include "store/bucket/bucket_store.h"
+#include "store/bucket/bucket.h"
 #include "store/bucket_url.h"
 #include "store/local/local_store.h"
 

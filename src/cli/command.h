@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -61,5 +62,13 @@ std::unique_ptr<Command> DiffCommand();
 std::unique_ptr<Command> ConvertCommand();
 std::unique_ptr<Command> AverageCommand();
 std::unique_ptr<Command> DoctorCommand();
+
+struct Parsed {
+  std::optional<size_t> command;  // Nothing if the call asks only for `text`.
+  std::string text;               // The help, or the version.
+};
+
+// Fills in the arguments of the command that is named. A wrong call is kInvalid.
+Parsed Parse(const std::vector<Usage>& commands, const std::vector<std::string>& arguments);
 
 }  // namespace shardkeep::cli

@@ -12,7 +12,7 @@
 #include "base/progress.h"
 #include "store/location.h"
 #include "terminal/text_layout.h"
-#include "tools/doctor/check.h"
+#include "tools/doctor/checks.h"
 
 namespace shardkeep::cli {
 

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/json.h"
-#include "terminal/doctor_text.h"
+#include "terminal/reports.h"
 #include "tools/convert/convert.h"
 
 namespace shardkeep::cli {

@@ -1,7 +1,5 @@
 // The one file that includes CLI11, which is slow to compile.
 
-#include "cli/parse.h"
-
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -10,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/command.h"
 
 namespace shardkeep::cli {
 namespace {

@@ -8,9 +8,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "base/text.h"
 #include "cli/command.h"
-#include "cli/parse.h"
 
 namespace shardkeep::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "store/location.h"
-#include "tools/doctor/check.h"
+#include "tools/doctor/checks.h"
 
 namespace shardkeep::cli {
 

@@ -11,7 +11,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
-#include "load/read_plan.h"
 
 namespace shardkeep {
 namespace {

@@ -1,10 +1,9 @@
-#include "load/read_plan.h"
-
 #include <algorithm>
 #include <tuple>
 #include <utility>
 
 #include "base/interrupt.h"
+#include "load/read.h"
 
 namespace shardkeep {
 namespace {

@@ -1,5 +1,5 @@
-// Encodes and decodes the columns of numbers and names from which OCDBT's manifests, nodes and file
-// tables are made.
+// Encodes and decodes what OCDBT's manifests and nodes are made of: columns of numbers and of
+// names, and the table of data files, to which the rest refers by position.
 
 #pragma once
 
@@ -48,5 +48,24 @@ class NameReader {
   Column shared_;
   Column tail_sizes_;
 };
+
+// A data file, as a manifest or a node names it.
+struct FileName {
+  std::string path;  // Relative to the store's directory. It may point anywhere: check it.
+  // A node in this file names its own files relative to this much of `path`.
+  size_t base_size = 0;
+
+  std::string_view base() const { return std::string_view(path).substr(0, base_size); }
+};
+
+// Writes paths with empty bases.
+void WriteFileTable(std::span<const std::string_view> paths, ByteWriter& out);
+
+// `inherited` is the base of the file that holds the table.
+std::vector<FileName> ReadFileTable(ByteReader& in, std::string_view inherited,
+                                    Allowance& allowance);
+
+// A column of indices into `files`.
+Column ReadFileColumn(ByteReader& in, size_t count, const std::vector<FileName>& files);
 
 }  // namespace shardkeep::ocdbt

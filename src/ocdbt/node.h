@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ocdbt/file_table.h"
+#include "ocdbt/columns.h"
 #include "ocdbt/table.h"
 
 namespace shardkeep::ocdbt {

@@ -1,8 +1,9 @@
-#include "orbax_extras/orbax_run.h"
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "commit/commit.h"
+#include "orbax_extras/extensions.h"
 #include "record/writer_id.h"
 #include "run/removal.h"
 
@@ -32,24 +33,38 @@ void RemoveTemporaries(const Location& run) {
   }
 }
 
+class RunForOrbax final : public RunExtension {
+ public:
+  explicit RunForOrbax(OrbaxRunOptions options) : options_(std::move(options)) {}
+
+  void Check() const override {
+    if (!options_.trash.empty() &&
+        (!StaysInside(options_.trash) || ParseStepName(options_.trash))) {
+      Fail(ErrorCode::kInvalid, "\"{}\" cannot name the folder for deleted steps",
+           Printable(options_.trash));
+    }
+  }
+
+  // As in Orbax, `metadata` is only for a run that has none.
+  void Prepare(RunDirectory& run, const std::string& metadata) const override {
+    const bool writes_metadata = !metadata.empty() && run.ReadMetadata().empty();
+    if (options_.create || writes_metadata) MakeDirectories(run.location());
+    if (writes_metadata) run.WriteMetadata(metadata);
+    if (options_.remove_temporaries) RemoveTemporaries(run.location());
+  }
+
+  void Remove(const Location& step) const override {
+    options_.trash.empty() ? DeleteStep(step) : RetireStep(step, options_.trash);
+  }
+
+ private:
+  OrbaxRunOptions options_;
+};
+
 }  // namespace
 
-void OrbaxRun::Check() const {
-  if (!options_.trash.empty() && (!StaysInside(options_.trash) || ParseStepName(options_.trash))) {
-    Fail(ErrorCode::kInvalid, "\"{}\" cannot name the folder for deleted steps",
-         Printable(options_.trash));
-  }
-}
-
-void OrbaxRun::Prepare(RunDirectory& run, const std::string& metadata) const {
-  const bool writes_metadata = !metadata.empty() && run.ReadMetadata().empty();
-  if (options_.create || writes_metadata) MakeDirectories(run.location());
-  if (writes_metadata) run.WriteMetadata(metadata);
-  if (options_.remove_temporaries) RemoveTemporaries(run.location());
-}
-
-void OrbaxRun::Remove(const Location& step) const {
-  options_.trash.empty() ? DeleteStep(step) : RetireStep(step, options_.trash);
+std::shared_ptr<RunExtension> OrbaxRun(OrbaxRunOptions options) {
+  return std::make_shared<RunForOrbax>(std::move(options));
 }
 
 }  // namespace shardkeep

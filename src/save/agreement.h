@@ -6,7 +6,6 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "group/group.h"
 #include "save/plan/plan.h"

@@ -23,8 +23,7 @@ bool AppearsSoon(const Location& file) {
 
 class Leader final : public Destination {
  public:
-  Leader(Location location, DestinationOptions options)
-      : Destination(std::move(location), std::move(options)) {}
+  using Destination::Destination;
 
   Claim MakeClaim() override {
     options_.commit.in_place = !options_.shared && options_.processes > 1;
@@ -60,8 +59,7 @@ class Leader final : public Destination {
 
 class Follower final : public Destination {
  public:
-  Follower(Location location, DestinationOptions options)
-      : Destination(std::move(location), std::move(options)) {}
+  using Destination::Destination;
 
   void Join(const Claim& claim) override {
     Locate(claim);
@@ -85,8 +83,7 @@ class Follower final : public Destination {
 
 class PrivateFolder final : public Destination {
  public:
-  PrivateFolder(Location location, DestinationOptions options)
-      : Destination(std::move(location), std::move(options)) {}
+  using Destination::Destination;
 
   void Join(const Claim& claim) override {
     Locate(claim);

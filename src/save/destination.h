@@ -38,6 +38,7 @@ class Destination {
  public:
   // Touches no storage.
   static std::unique_ptr<Destination> For(Location location, DestinationOptions options);
+  Destination(Location location, DestinationOptions options);
   virtual ~Destination() = default;
 
   // The leader only: takes the destination, or throws kExists, and joins it.
@@ -64,8 +65,6 @@ class Destination {
   virtual void Abandon(const std::vector<std::string>& own_paths) = 0;
 
  protected:
-  Destination(Location location, DestinationOptions options);
-
   void Locate(const Claim& claim);
   void MakeDataFolders() const;
   Store& store() const { return *location_.store; }

@@ -3,11 +3,14 @@
 
 #pragma once
 
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "terminal/text_layout.h"
 #include "tools/convert/convert.h"
+#include "tools/doctor/checks.h"
 #include "tools/repair/repair.h"
 #include "tools/verify/verify.h"
 
@@ -29,5 +32,14 @@ std::string RepairText(const RepairReport& report, const Theme& theme);
 
 // What was read and written, and what was left out.
 std::string ConvertText(const ConvertReport& report);
+
+// "ok", "failed" or "skipped".
+std::string_view NameOf(CheckState state);
+
+// The state, the name and the detail, and below them the figures.
+std::string CheckText(const DoctorCheck& check, const Theme& theme);
+
+// How many checks passed, and which failed or were skipped.
+std::string CheckSummaryText(std::span<const DoctorCheck> checks, const Theme& theme);
 
 }  // namespace shardkeep

@@ -17,7 +17,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "load/load.h"
-#include "load/read_plan.h"
+#include "load/read.h"
 #include "model.h"
 #include "record/record.h"
 #include "save/agreement.h"

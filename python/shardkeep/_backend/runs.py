@@ -49,7 +49,7 @@ class RunWriter:
         remove_temporaries: bool,
         trash: str | None,
     ) -> None:
-        """Collective. src/orbax_extras/orbax_run.h describes the last three options."""
+        """Collective. src/orbax_extras/extensions.h describes the last three options."""
         self._processes = processes
         self._location = locate(directory)
         self.url = self._location.url

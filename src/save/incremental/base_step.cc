@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/log.h"
-#include "base/text.h"
 #include "record/record_reader.h"
 
 namespace shardkeep {

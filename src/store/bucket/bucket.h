@@ -13,6 +13,7 @@
 
 #include "shardkeep/error.h"
 #include "store/bucket/object_client.h"
+#include "store/store.h"
 
 namespace shardkeep {
 
@@ -61,5 +62,9 @@ bool IsMissing(const RequestError& error);
 
 // Whether the same request may succeed a moment later.
 bool IsTransient(const RequestError& error);
+
+// The bucket at `url`, such as "s3://name", as a Store. Bucket::Explain tells its errors apart.
+std::shared_ptr<Store> BucketStore(std::shared_ptr<ObjectClient> client, std::string url,
+                                   const RetryPolicy& policy = {});
 
 }  // namespace shardkeep

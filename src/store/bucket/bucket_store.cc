@@ -1,5 +1,3 @@
-#include "store/bucket/bucket_store.h"
-
 #include <algorithm>
 #include <cerrno>
 #include <mutex>
@@ -10,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
+#include "store/bucket/bucket.h"
 #include "store/bucket/bucket_writer.h"
 #include "store/bucket_url.h"
 #include "store/location.h"

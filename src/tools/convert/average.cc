@@ -10,7 +10,6 @@
 #include "commit/pending.h"
 #include "open/locate.h"
 #include "open/steps.h"
-#include "tools/convert/mean_producer.h"
 #include "tree/paths.h"
 
 namespace shardkeep {

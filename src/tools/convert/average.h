@@ -4,9 +4,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "load/window_reader.h"
+#include "tools/convert/array_producer.h"
 #include "tools/convert/convert.h"
 
 namespace shardkeep {
@@ -23,5 +26,20 @@ struct AverageOptions : ConvertOptions {
 // otherwise the last to be saved. kMismatch names the leaves in which the sources' trees differ.
 ConvertReport Average(std::vector<Location> sources, const Location& out,
                       const AverageOptions& options);
+
+// Where one leaf of an average comes from.
+struct Mean {
+  struct Term {
+    ArraySource source;  // Floating or complex, as `dtype` is, and of the leaf's shape.
+    double weight = 1;
+  };
+
+  DType dtype = DType::kFloat32;
+  std::vector<Term> terms;  // As many as for any other leaf, or none.
+  ArraySource copied;       // For a leaf with no terms.
+};
+
+// Its memory does not grow with the number of terms: it reads and adds them one after another.
+std::unique_ptr<ArrayProducer> MeanProducer(std::vector<Mean> leaves);
 
 }  // namespace shardkeep

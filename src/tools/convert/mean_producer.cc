@@ -1,5 +1,3 @@
-#include "tools/convert/mean_producer.h"
-
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -8,6 +6,7 @@
 #include "array/to_double.h"
 #include "base/buffer.h"
 #include "base/thread_pool.h"
+#include "tools/convert/average.h"
 
 namespace shardkeep {
 namespace {

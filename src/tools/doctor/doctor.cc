@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "tools/doctor/checks.h"
 #include "tools/doctor/scratch_folder.h"
-#include "tools/doctor/storage_checks.h"
 
 namespace shardkeep {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/bytes.h"
 #include "store/location.h"
-#include "tools/doctor/check.h"
+#include "tools/doctor/checks.h"
 
 namespace shardkeep {
 

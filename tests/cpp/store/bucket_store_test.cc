@@ -1,10 +1,9 @@
 // The bucket store's threads and buffers, under the sanitizers. tests/python/cloud has the rest.
 
-#include "store/bucket/bucket_store.h"
-
 #include <map>
 #include <mutex>
 
+#include "store/bucket/bucket.h"
 #include "store/bucket_url.h"
 #include "store/store_suite.h"
 #include "support/errors.h"

@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[3]
+PAGE = (ROOT / "docs/architecture.md").read_text()
 # The table in that page, from the top. Each subfolder is a room of its own.
-ROOMS = re.findall(r"^\| `([a-z_/]+)/` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+ROOMS = re.findall(r"^\| `([a-z_/]+)/` \|", PAGE, re.MULTILINE)
 
 
 def includes(folder, pattern="*.[ch]*"):

@@ -1,5 +1,6 @@
-// The result of one check of `shardkeep doctor`, and how results get from a check to the report.
-// The storage checks in C++ and the device checks in Python both pass theirs to a CheckSink.
+// The checks of `shardkeep doctor`, and how their results get to the report. Those here need only a
+// store: they run the engine's own saves, loads and file operations, and report what those did. The
+// checks of devices are Python's. RunDoctor calls both, and both pass their results to a CheckSink.
 
 #pragma once
 
@@ -39,5 +40,10 @@ using CheckSink = std::function<void(const DoctorCheck& check)>;
 // to interrupts, and has stopped writing when it returns or throws.
 using DeviceChecks =
     std::function<void(const Location& scratch, uint64_t size_bytes, const CheckSink& report)>;
+
+// Reports `commit`, `direct_io`, `links` and `throughput`, the last on `size_bytes` of arrays and
+// in bounded memory. Each works in a folder of its own below `scratch`, and removes it. An Error in
+// a check fails that check; only an interrupt is thrown.
+void CheckStorage(const Location& scratch, uint64_t size_bytes, const CheckSink& report);
 
 }  // namespace shardkeep

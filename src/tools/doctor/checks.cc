@@ -1,4 +1,4 @@
-#include "tools/doctor/storage_checks.h"
+#include "tools/doctor/checks.h"
 
 #include <algorithm>
 #include <cstring>
