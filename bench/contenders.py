@@ -35,8 +35,8 @@ class Shardkeep:
 class Orbax:
     """Orbax does not sync all that it writes, so that is done here, and is timed with the save."""
 
-    def __init__(self, zstd):
-        self._zstd = zstd
+    def __init__(self, zstd, **options):
+        self._options = {"use_compression": zstd, **options}
 
     @cached_property
     def _ocp(self):
@@ -47,7 +47,7 @@ class Orbax:
 
     @cached_property
     def _checkpointer(self):
-        handler = self._ocp.PyTreeCheckpointHandler(use_compression=self._zstd)
+        handler = self._ocp.PyTreeCheckpointHandler(**self._options)
         return self._ocp.AsyncCheckpointer(handler)
 
     def prepare(self):
@@ -173,6 +173,8 @@ CONTENDERS = {
     "facade": Facade(),
     "orbax": Orbax(zstd=True),
     "orbax-no-zstd": Orbax(zstd=False),
+    # As it saves from a GPU. On the CPU it would otherwise transfer nothing.
+    "orbax-pinned": Orbax(zstd=True, enable_pinned_host_transfer=True),
     "safetensors": Safetensors(),
     "raw-disk": RawDisk(),
     "jax-floor": JaxFloor(),

@@ -10,7 +10,7 @@ import time
 import jax
 
 import shardkeep as sk
-from bench import disk, floors, workloads
+from bench import disk, floors, speed, workloads
 from bench.contenders import CONTENDERS
 from bench.session import in_new_process, transfers_forced
 from shardkeep._jax import bare_transfers
@@ -19,13 +19,15 @@ from shardkeep._jax import bare_transfers
 COMPILING_SECONDS = 2
 
 
-def _seconds(action):
-    """The result is dropped once the clock has stopped."""
+def _timed(action):
     start = time.perf_counter()
     result = jax.block_until_ready(action())
-    seconds = time.perf_counter() - start
-    del result
-    return seconds
+    return time.perf_counter() - start, result
+
+
+def _seconds(action):
+    """The result is dropped once the clock has stopped."""
+    return _timed(action)[0]
 
 
 def _ready(name):
@@ -67,18 +69,17 @@ def load(session, names, *, second=False, writer=None, cold=False, forced=False)
 
 def _pause(name, path, scale):
     tree = workloads.large(scale)
+    stepped = speed.after_a_step(tree)
     kind, _, pages = name.rpartition("-")
     if kind == "bare-copy":
-        return _seconds(floors.copies(tree, pages))
-    contender, waits = _ready(name), []
-    seconds = _seconds(lambda: waits.append(contender.start_save(path, tree)))
-    waits[0]()
+        return _seconds(floors.copies(stepped, pages))
+    seconds = speed.pause_of(_ready(name), path, stepped, _timed)
     disk.discard(path)
     return seconds
 
 
 def pause(session, names, *, forced=False):
-    """The call that starts a process's first save."""
+    """Of a process's first save."""
 
     def measure(name, _):
         with transfers_forced(forced):

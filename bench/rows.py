@@ -27,6 +27,7 @@ EVERYONE = (*LIBRARIES, "raw-disk")
 IN_A_BUCKET = (*OURS, "obstore")
 BARE_READS = ("bare-reads-huge", "bare-reads-small")
 WITH_TRANSFERS = (*WITH_ORBAX, "bare-transfers")
+TRANSFERRING = (*WITH_TRANSFERS, "orbax-pinned")
 AHEAD = FasterThan("orbax", 1)
 
 
@@ -90,14 +91,14 @@ ROWS = {
     "transfer-pause-first": Row(
         "Accelerators' path, Large: first pause",
         partial(first_time.pause, forced=True),
-        WITH_TRANSFERS,
-        All(Within("bare-transfers", 1.5), AHEAD),
+        TRANSFERRING,
+        All(Within("bare-transfers", 1.5), FasterThan("orbax-pinned", 1)),
     ),
     "transfer-pause": Row(
         "Accelerators' path, Large: later pauses",
         transfers.pause,
-        WITH_TRANSFERS,
-        All(Within("bare-transfers", 1.5), AHEAD),
+        TRANSFERRING,
+        All(Within("bare-transfers", 1.5), FasterThan("orbax-pinned", 1)),
     ),
     "transfer-load": Row(
         "Accelerators' path, Large: first load",

@@ -56,22 +56,35 @@ def load(session, names, workload, cache=disk.warm, spec=("x",), writer=None, th
     return samples
 
 
+# Two of these steps restore the state, so each save must hold the original.
+_step = jax.jit(lambda state: jax.tree.map(lambda x: -x, state), donate_argnums=0)
+
+
+def pause_of(contender, path, stepped, clock=timed):
+    """The call that starts a save plus the next step, which donates the state, less a plain step.
+
+    `stepped` has had one step, and is donated. The save has ended on return.
+    """
+    plain_seconds, state = clock(lambda: _step(stepped))
+    seconds, (wait, _) = clock(lambda: (contender.start_save(path, state), _step(state)))
+    wait()
+    return seconds - plain_seconds
+
+
+def after_a_step(tree):
+    return jax.block_until_ready(_step(jax.tree.map(lambda x: x.copy(), tree)))
+
+
 def pause(session, names):
-    """The call that starts a save plus the next step, which donates the state, less a step."""
     tree = session.tree("large")
-    # Two of these steps restore the state, so each save must hold the original.
-    step = jax.jit(lambda state: jax.tree.map(lambda x: -x, state), donate_argnums=0)
 
     def measure(name, first):
         contender, path = CONTENDERS[name], session.new_path()
-        stepped = jax.block_until_ready(step(jax.tree.map(lambda x: x.copy(), tree)))
-        plain_seconds, state = timed(lambda: step(stepped))
-        seconds, (wait, _) = timed(lambda: (contender.start_save(path, state), step(state)))
-        wait()
+        seconds = pause_of(contender, path, after_a_step(tree))
         if first and name != "bare-transfers":
             check_equal(contender.load(path, target_for(tree, "x")), tree)
         session.discard(path)
-        return seconds - plain_seconds
+        return seconds
 
     return session.interleave(names, measure)
 

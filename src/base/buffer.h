@@ -42,7 +42,7 @@ class Buffer {
     // Huge pages, unless they prove slow to come by, as when the kernel has to compact memory for
     // them or a virtual machine has given its free ones back to the host. Then small ones.
     kFastest,
-    kHuge,  // For when nobody waits. They make every later use faster.
+    kHuge,  // For memory that is used many times, or when nobody waits. Every later use is faster.
   };
   // Makes the memory around `range` resident, unless it has been before. A thread calls it just
   // before it fills the range: one call costs far less than a fault for each page, and the fresh

@@ -117,7 +117,8 @@ void DataWriter::Gather(Slot& slot, const Sources& sources) {
     const PlannedChunk& chunk = chunks[i];
     const ZarrArray& zarr = leaves_[chunk.leaf].array.zarr;
     const MutableBytes raw = staged.subspan(chunk.offset, zarr.chunk_bytes());
-    ring_->FaultIn(raw);
+    // A ring that goes round is filled many times, which repays huge pages however slow they come.
+    ring_->FaultIn(raw, stages_all_ ? Buffer::Pages::kFastest : Buffer::Pages::kHuge);
     if (compressed_) {
       GatherChunk(zarr, chunk.index, sources.at(chunk.leaf), raw);
       continue;
