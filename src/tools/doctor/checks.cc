@@ -8,8 +8,10 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "commit/commit.h"
 #include "load/load.h"
 #include "load/read.h"
+#include "record/writer_id.h"
 #include "save/save.h"
 #include "tree/paths.h"
 
