@@ -5,7 +5,6 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
-#include <cstdlib>
 #include <iostream>
 #include <set>
 
@@ -37,19 +36,6 @@ struct Scenario {
 };
 
 void PrintTo(const Scenario& scenario, std::ostream* out) { *out << scenario.name; }
-
-void SaveStep(Manager& manager, int64_t step, const TestTree& tree) {
-  const auto capture = [&](const Location& destination, Group group) {
-    SaveInput input = tree.input();
-    input.base = manager.Base();
-    auto save =
-        std::make_shared<Save>(destination, std::move(input), SaveOptions{}, std::move(group));
-    save->Capture(tree.sources());
-    return save;
-  };
-  manager.StartSave(step, manager.Check(step, /*force=*/true), capture);
-  manager.Wait();
-}
 
 // One disk, from before the work to the restart after it.
 class World {
@@ -199,18 +185,13 @@ class World {
   std::atomic<int> acknowledged_ = 0;
 };
 
-uint64_t Seeds() {
-  const char* text = std::getenv("SHARDKEEP_SIMULATION_SEEDS");
-  return text == nullptr ? 1 : std::stoull(text);
-}
-
 class Simulation : public testing::TestWithParam<Scenario> {
  protected:
   // Strikes each operation in turn, and cuts the power afterwards if `cuts_power`.
   static void StrikeEverywhere(Fault fault, bool cuts_power) {
     const CapturedLog quiet;
     int64_t runs = 0;
-    for (uint64_t seed = 0; seed < Seeds(); ++seed) {
+    for (uint64_t seed = 0; seed < SimulationSeeds(); ++seed) {
       for (int64_t at = 0;; ++at, ++runs) {
         World world(GetParam(), seed);
         const auto store = world.Run({fault, at});

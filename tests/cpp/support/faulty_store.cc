@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <cstdlib>
 #include <mutex>
 #include <type_traits>
 #include <utility>
@@ -20,6 +21,7 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
   template <typename Body>
   std::invoke_result_t<Body> Run(std::string_view name, const std::string& path, Space space,
                                  const Body& body) {
+    if (host_.before_operation) host_.before_operation();
     if (!Strikes(operations_++, space)) return body();
     NoteVictim(name, path);
     if (plan_.fault == Fault::kFailAfter) body();
@@ -29,7 +31,8 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
   }
 
  public:
-  Faulty(std::shared_ptr<Store> inner, FaultPlan plan) : inner_(std::move(inner)), plan_(plan) {}
+  Faulty(std::shared_ptr<Store> inner, FaultPlan plan, HostView host)
+      : inner_(std::move(inner)), plan_(plan), host_(std::move(host)) {}
 
   int64_t operations() const override { return operations_; }
   int64_t syncs() const override { return syncs_; }
@@ -40,8 +43,8 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
   }
 
   StoreTraits traits() const override { return inner_->traits(); }
-  Clock& clock() const override { return inner_->clock(); }
-  std::string Url(const std::string& path) const override { return inner_->Url(path); }
+  Clock& clock() const override { return host_.clock != nullptr ? *host_.clock : inner_->clock(); }
+  std::string Url(const std::string& path) const override { return host_.name + inner_->Url(path); }
 
   std::optional<FileInfo> Stat(const std::string& path) override {
     return Run("Stat", path, Space::kNotNeeded, [&] { return inner_->Stat(path); });
@@ -113,7 +116,8 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
   }
 
   bool CanExchange(const std::string& path) override {
-    return Run("CanExchange", path, Space::kNotNeeded, [&] { return inner_->CanExchange(path); });
+    return Run("CanExchange", path, Space::kNotNeeded,
+               [&] { return host_.can_exchange && inner_->CanExchange(path); });
   }
 
   void Exchange(const std::string& a, const std::string& b) override {
@@ -193,6 +197,7 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
 
   const std::shared_ptr<Store> inner_;
   const FaultPlan plan_;
+  const HostView host_;
   std::atomic<int64_t> operations_ = 0;
   std::atomic<int64_t> syncs_ = 0;
   mutable std::mutex mutex_;
@@ -201,8 +206,14 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
 
 }  // namespace
 
-std::shared_ptr<FaultyStore> FaultyStore::Create(std::shared_ptr<Store> inner, FaultPlan plan) {
-  return std::make_shared<Faulty>(std::move(inner), plan);
+uint64_t SimulationSeeds() {
+  const char* text = std::getenv("SHARDKEEP_SIMULATION_SEEDS");
+  return text == nullptr ? 1 : std::stoull(text);
+}
+
+std::shared_ptr<FaultyStore> FaultyStore::Create(std::shared_ptr<Store> inner, FaultPlan plan,
+                                                 HostView host) {
+  return std::make_shared<Faulty>(std::move(inner), plan, std::move(host));
 }
 
 }  // namespace shardkeep

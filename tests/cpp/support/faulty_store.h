@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -23,12 +24,24 @@ struct FaultPlan {
   int64_t at = 0;
 };
 
+// How one of several hosts sees a store that they share.
+struct HostView {
+  std::string name;  // Starts its URLs, so that a host does not wait for another's pending saves.
+  bool can_exchange = true;
+  Clock* clock = nullptr;                  // Null for the store's own.
+  std::function<void()> before_operation;  // May be null.
+};
+
+// A multiplier of the seeds that the simulations try: SHARDKEEP_SIMULATION_SEEDS, or else 1.
+uint64_t SimulationSeeds();
+
 // Passes operations to another store, counts them, and injects one kind of kStorage failure.
 // Every call but `traits` and `Url` is an operation, those of readers and writers too. RemoveAll is
 // one for each entry, so that it can stop halfway.
 class FaultyStore : public Store {
  public:
-  static std::shared_ptr<FaultyStore> Create(std::shared_ptr<Store> inner, FaultPlan plan = {});
+  static std::shared_ptr<FaultyStore> Create(std::shared_ptr<Store> inner, FaultPlan plan = {},
+                                             HostView host = {});
 
   virtual int64_t operations() const = 0;
   virtual int64_t syncs() const = 0;

@@ -254,4 +254,16 @@ std::shared_ptr<MemoryStore> MemoryStore::Create(const MemoryStoreOptions& optio
   return std::make_shared<Memory>(options);
 }
 
+std::shared_ptr<MemoryStore> StoreKind::Create() const {
+  MemoryStoreOptions serial = options;
+  serial.traits.parallelism = 1;
+  return MemoryStore::Create(serial);
+}
+
+std::vector<StoreKind> StoreKinds() {
+  return {{"Disk", {}},
+          {"NoExchange", {.can_exchange = false}},
+          {"Bucket", {.traits = {.abilities = kBucketAbilities}}}};
+}
+
 }  // namespace shardkeep

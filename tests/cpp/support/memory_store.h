@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <ostream>
+#include <string>
+#include <vector>
 
 #include "store/store.h"
 
@@ -29,5 +32,18 @@ class MemoryStore : public Store {
   // whole and in any order, except that changes to one name keep theirs.
   virtual void PowerCut(uint64_t seed = 0) = 0;
 };
+
+// A set of abilities that real storage has, for the simulations.
+struct StoreKind {
+  std::string name;
+  MemoryStoreOptions options;
+
+  // It is used by one thread at a time, so that a seed gives one order of operations.
+  std::shared_ptr<MemoryStore> Create() const;
+};
+
+inline void PrintTo(const StoreKind& kind, std::ostream* out) { *out << kind.name; }
+
+std::vector<StoreKind> StoreKinds();
 
 }  // namespace shardkeep

@@ -112,8 +112,22 @@ SaveStats SaveTree(const Location& destination, const TestTree& tree, const Save
   return save.Finish();
 }
 
-TestTree LoadTree(const Location& location) {
-  const Checkpoint checkpoint = OpenCheckpoint(location);
+void SaveStep(Manager& manager, int64_t step, const TestTree& tree) {
+  const auto capture = [&](const Location& destination, Group group) {
+    SaveInput input = tree.input();
+    input.base = manager.Base();
+    auto save =
+        std::make_shared<Save>(destination, std::move(input), SaveOptions{}, std::move(group));
+    save->Capture(tree.sources());
+    return save;
+  };
+  manager.StartSave(step, manager.Check(step, /*force=*/true), capture);
+  manager.Wait();
+}
+
+TestTree LoadTree(const Location& location) { return ReadTree(OpenCheckpoint(location)); }
+
+TestTree ReadTree(const Checkpoint& checkpoint) {
   TestTree tree{static_cast<const Contents&>(checkpoint),
                 std::vector<std::string>(checkpoint.leaves.size())};
   std::vector<ReadRequest> requests;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "run/manager.h"
 #include "save/save.h"
 
 namespace shardkeep {
@@ -47,6 +48,10 @@ SaveStats SaveTree(const Location& destination, const TestTree& tree,
 
 // Reads everything. The paths of a step start with their item, even if there is only one.
 TestTree LoadTree(const Location& location);
+TestTree ReadTree(const Checkpoint& checkpoint);
+
+// Saves a step whatever the schedule, and waits for it and for retention.
+void SaveStep(Manager& manager, int64_t step, const TestTree& tree);
 
 // Compares the metadata, and the paths, kinds, types, shapes and values of the leaves.
 testing::AssertionResult SameTree(const TestTree& actual, const TestTree& expected);
