@@ -10,7 +10,7 @@
 #include "ocdbt/reader.h"
 #include "record/file_names.h"
 #include "record/record.h"
-#include "record/writer_id.h"
+#include "store/writer_id.h"
 
 namespace shardkeep {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "commit/commit.h"
-#include "record/writer_id.h"
+#include "store/writer_id.h"
 
 namespace shardkeep {
 namespace {

@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "commit/lease.h"
-#include "record/writer_id.h"
 #include "store/location.h"
+#include "store/writer_id.h"
 
 namespace shardkeep {
 

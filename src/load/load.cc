@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "commit/pending.h"
-#include "record/writer_id.h"
+#include "store/writer_id.h"
 
 namespace shardkeep {
 namespace {

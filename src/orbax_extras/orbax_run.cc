@@ -4,8 +4,8 @@
 #include "base/text.h"
 #include "commit/commit.h"
 #include "orbax_extras/extensions.h"
-#include "record/writer_id.h"
 #include "run/removal.h"
+#include "store/writer_id.h"
 
 namespace shardkeep {
 namespace {

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "array/zarr.h"
-#include "record/writer_id.h"
 #include "store/bucket/bucket_writer.h"
 #include "store/location.h"
+#include "store/writer_id.h"
 
 namespace shardkeep {
 namespace {

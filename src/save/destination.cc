@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "record/file_names.h"
-#include "record/writer_id.h"
+#include "store/writer_id.h"
 
 namespace shardkeep {
 namespace {

@@ -11,8 +11,8 @@
 #include "commit/commit.h"
 #include "load/load.h"
 #include "load/read.h"
-#include "record/writer_id.h"
 #include "save/save.h"
+#include "store/writer_id.h"
 #include "tree/paths.h"
 
 namespace shardkeep {

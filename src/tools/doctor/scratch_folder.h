@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "record/writer_id.h"
 #include "store/location.h"
+#include "store/writer_id.h"
 
 namespace shardkeep {
 

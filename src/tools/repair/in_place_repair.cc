@@ -13,7 +13,7 @@
 #include "open/folder.h"
 #include "record/file_names.h"
 #include "record/record_reader.h"
-#include "record/writer_id.h"
+#include "store/writer_id.h"
 #include "tools/verify/index_check.h"
 #include "tree/paths.h"
 

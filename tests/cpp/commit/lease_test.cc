@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "commit/commit.h"
-#include "record/writer_id.h"
+#include "store/writer_id.h"
 #include "support/memory_store.h"
 
 namespace shardkeep {

@@ -1,4 +1,4 @@
-#include "record/writer_id.h"
+#include "store/writer_id.h"
 
 #include <fmt/core.h>
 #include <unistd.h>
