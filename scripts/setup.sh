@@ -8,6 +8,7 @@ venv=$1
 
 packages=(
   g++ cmake ninja-build ccache git clang-format clang-tidy clang libclang-rt-dev strace
+  bindfs rclone s3fs
   libzstd-dev zlib1g-dev libblosc-dev libisal-dev libfmt-dev nlohmann-json3-dev
   libcli11-dev libxxhash-dev libgtest-dev libgmock-dev
 )

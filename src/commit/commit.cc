@@ -1,6 +1,7 @@
 #include "commit/commit.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <set>
 
 #include "base/error.h"
@@ -8,22 +9,13 @@
 #include "base/log.h"
 #include "base/thread_pool.h"
 #include "commit/destination_state.h"
+#include "commit/leftovers.h"
 #include "record/file_names.h"
 #include "record/record.h"
 #include "store/writer_id.h"
 
 namespace shardkeep {
 namespace {
-
-// The start of the names of a destination's staging folders. It leaves room for the rest within
-// the 255 bytes of a name.
-std::string StagingPrefix(const Location& destination) {
-  std::string_view name = BaseName(destination.path);
-  size_t size = std::min<size_t>(name.size(), 200);
-  // Do not cut a UTF-8 character in two.
-  while (size > 0 && size < name.size() && (name[size] & 0xc0) == 0x80) --size;
-  return fmt::format("{}{}-", name.substr(0, size), kTemporaryMark);
-}
 
 // The staged commit. The data files are already in a staging folder beside the destination.
 //   1. Write the record and the index files there too, and sync them. No reader looks there.
@@ -34,15 +26,28 @@ std::string StagingPrefix(const Location& destination) {
 //   5. After an exchange, remove the old checkpoint, which now has the staging name.
 class StagedCommit final : public Commit {
  public:
-  StagedCommit(Location destination, const std::string& id, const Options& options)
+  StagedCommit(Location destination, std::string id, Options options, DestinationState found)
       : destination_(std::move(destination)),
-        staging_(StagingLocation(destination_, id)),
-        overwrite_(options.overwrite),
-        overwrite_option_(options.overwrite_option) {}
+        id_(std::move(id)),
+        staging_(StagingLocation(destination_, id_)),
+        options_(std::move(options)),
+        found_(std::move(found)) {}
 
   const Location& directory() const override { return staging_; }
 
+  void Begin(bool has_followers) override {
+    RemoveLeftoversAt(destination_, found_, options_.bytes);
+    MakeDirectories(staging_);
+    // Before any file, since the files take their group and their access lists from the folder.
+    if (found_.kind != DestinationState::Kind::kAbsent) {
+      store().CopyAccess(destination_.path, staging_.path);
+    }
+    has_claim_ = has_followers;
+    if (has_claim_) store().Put((staging_ / ClaimPath(id_)).path, "\n", PutMode::kUnseen);
+  }
+
   void Publish(const Contents& contents) override {
+    if (has_claim_) store().Remove((staging_ / ClaimPath(id_)).path);
     IndexFiles index = MakeIndexFiles(contents);
     index.others.push_back({std::string(kRecordName), std::move(index.record)});
     index.others.push_back(std::move(index.marker));
@@ -50,56 +55,77 @@ class StagedCommit final : public Commit {
     CheckInterrupt();
 
     const InterruptScope shield(nullptr);
-    CheckStillThere(staging_, contents.files);
+    if (const auto missing = MissingOwnFile(staging_, contents.files)) FailRemoved(*missing);
     const bool exchanged = MoveIntoPlace();
     SyncAncestors(destination_);
-    if (exchanged) TryCleanUp(staging_, [&] { staging_.store->RemoveAll(staging_.path); });
+    if (exchanged) TryCleanUp(staging_, [&] { RemoveReplaced(); });
   }
 
   void PublishPart(int /*rank*/) override { SK_CHECK(false); }
 
   void Abandon() override {
     // The staging name may hold the old checkpoint, which a power cut could still bring back.
-    if (tried_exchange_) staging_.store->SyncDirectory(staging_.Parent().path);
-    staging_.store->RemoveAll(staging_.path);
+    if (tried_exchange_) store().SyncDirectory(staging_.Parent().path);
+    store().RemoveAll(staging_.path);
   }
 
  private:
+  Store& store() const { return *destination_.store; }
+
   // Returns whether the staging name now holds an old checkpoint.
   bool MoveIntoPlace() {
-    Store& store = *destination_.store;
     try {
-      store.Rename(staging_.path, destination_.path);
+      store().Rename(staging_.path, destination_.path);
       return false;
     } catch (const Error& error) {
+      if (error.code() == ErrorCode::kNotFound) {
+        // NFS sends a request again if the answer is lost, and the second finds the folder gone.
+        if (IdOfRecord(destination_ / kRecordName) == id_) return false;
+        FailRemoved(staging_);
+      }
       if (error.code() != ErrorCode::kExists) throw;
     }
     // Whatever is there now may have come while the data was being written.
-    if (ExamineDestination(destination_, overwrite_, /*among_others=*/false, overwrite_option_)
-            .has_other_files ||
-        !overwrite_) {
-      Fail(ErrorCode::kExists, "another writer has put files into {} during this save",
-           destination_.Shown());
+    const DestinationState now = ExamineDestination(
+        destination_, options_.overwrite, /*among_others=*/false, options_.overwrite_option);
+    const bool is_tried = found_.kind == DestinationState::Kind::kCheckpoint;
+    if (now.has_other_files || !options_.overwrite ||
+        !(is_tried || store().CanExchange(destination_.path))) {
+      FailOvertaken(destination_);
     }
+    if (!is_tried) store().CopyAccess(destination_.path, staging_.path);
     tried_exchange_ = true;
-    store.Exchange(staging_.path, destination_.path);
+    try {
+      store().Exchange(staging_.path, destination_.path);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kNotFound) throw;
+      store().Stat(staging_.path) ? FailOvertaken(destination_) : FailRemoved(staging_);
+    }
     return true;
   }
 
+  // Files may have come into the old folder after the last look, and only now can no more come.
+  void RemoveReplaced() const {
+    if (!ExamineDestination(staging_, /*overwrite=*/true, /*among_others=*/true, "")
+             .has_other_files) {
+      return store().RemoveAll(staging_.path);
+    }
+    const Location aside = destination_.Parent() / fmt::format("replaced.{}", id_);
+    store().Rename(staging_.path, aside.path);
+    Log(LogLevel::kWarning,
+        fmt::format("files were put into {} just as it was replaced. They are in {}, with the old "
+                    "checkpoint",
+                    destination_.Shown(), aside.Shown()));
+  }
+
   Location destination_;
+  std::string id_;
   Location staging_;
-  bool overwrite_;
-  std::string overwrite_option_;
+  Options options_;
+  DestinationState found_;
+  bool has_claim_ = false;
   bool tried_exchange_ = false;
 };
-
-int64_t LastChange(const Location& folder, const FileInfo& info) {
-  int64_t modified_ns = info.modified_ns;
-  for (const FileInfo& file : folder.store->Walk(folder.path)) {
-    modified_ns = std::max(modified_ns, file.modified_ns);
-  }
-  return modified_ns;
-}
 
 }  // namespace
 
@@ -114,7 +140,7 @@ std::unique_ptr<Commit> Commit::Choose(const Location& destination, const std::s
   Store& store = *destination.store;
   DestinationState found = ExamineDestination(destination, options.overwrite, options.among_others,
                                               options.overwrite_option);
-  bool staged = !options.in_place && store.abilities().renames;
+  bool staged = !options.in_place;
   switch (found.kind) {
     case DestinationState::Kind::kAbsent:
       break;
@@ -129,35 +155,32 @@ std::unique_ptr<Commit> Commit::Choose(const Location& destination, const std::s
       staged = staged && !found.has_other_files && store.CanExchange(destination.path);
       break;
   }
-  if (!staged) return InPlaceCommit(destination, id, options.overwrite, std::move(found));
-  TryCleanUp(destination,
-             [&] { RemoveDeadStaging(destination.Parent(), StagingPrefix(destination)); });
-  return std::make_unique<StagedCommit>(destination, id, options);
+  if (staged && store.RenamesIn(destination.Parent().path) == Renames::kFolders) {
+    return std::make_unique<StagedCommit>(destination, id, options, std::move(found));
+  }
+  return InPlaceCommit(destination, id, options, std::move(found));
+}
+
+// It leaves room for the rest within the 255 bytes of a name.
+std::string StagingPrefix(const Location& destination) {
+  std::string_view name = BaseName(destination.path);
+  size_t size = std::min<size_t>(name.size(), 200);
+  // Do not cut a UTF-8 character in two.
+  while (size > 0 && size < name.size() && (name[size] & 0xc0) == 0x80) --size;
+  return fmt::format("{}{}-", name.substr(0, size), kTemporaryMark);
 }
 
 Location StagingLocation(const Location& destination, const std::string& id) {
   return destination.Parent() / (StagingPrefix(destination) + id);
 }
 
-std::vector<std::string> RemoveDeadStaging(const Location& parent, const std::string& prefix,
-                                           bool dry_run) {
-  std::vector<std::string> removed;
-  for (const FileInfo& entry : parent.store->List(parent.path, prefix)) {
-    const size_t mark = entry.name.rfind(kTemporaryMark);
-    if (mark == std::string::npos || !entry.is_directory) continue;
-    const Location folder = parent / entry.name;
-    const std::string id =
-        entry.name.substr(std::min(mark + kTemporaryMark.size() + 1, entry.name.size()));
-    if (IsWriterAlive(id) == true ||
-        !IsAbandoned(id, LastChange(folder, entry), parent.store->clock()))
-      continue;
-    removed.push_back(entry.name);
-    if (dry_run) continue;
-    // It may be a replaced or deleted checkpoint, whose old name a power cut could bring back; and
-    // a writer that was only silent must find all of its folder or none.
-    parent.store->abilities().renames ? RemoveFolder(folder) : parent.store->RemoveAll(folder.path);
+std::string IdOfRecord(const Location& file) {
+  try {
+    return DecodeRecord(file.store->Get(file.path, kMaxRecordBytes)).id;
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kStorage || error.code() == ErrorCode::kCancelled) throw;
+    return "";
   }
-  return removed;
 }
 
 void PutFiles(const Location& directory, const std::vector<NamedBytes>& files, PutMode mode) {
@@ -191,29 +214,55 @@ void RemoveFiles(const Location& directory, const std::vector<std::string>& file
   for (const std::string_view folder : folders) store.Remove((directory / folder).path);
 }
 
-void RemoveFolder(const Location& folder) {
-  Store& store = *folder.store;
+bool TryToRenameFolder(const Location& from, const Location& to) {
+  Store& store = *from.store;
+  if (store.RenamesIn(from.Parent().path) != Renames::kFolders) return false;
+  try {
+    store.Rename(from.path, to.path);
+  } catch (const Error& error) {
+    if (error.error_number() == EXDEV) return false;
+    // NFS may report a rename that happened as failed.
+    if (error.code() != ErrorCode::kNotFound || !store.Stat(to.path)) throw;
+  }
+  store.SyncDirectory(to.Parent().path);
+  return true;
+}
+
+bool RemoveFolderAtOnce(const Location& folder) {
   const WriterId id;
   const Location doomed =
       StagingLocation(folder.Parent() / FinalName(BaseName(folder.path)), id.text());
   try {
-    store.Rename(folder.path, doomed.path);
+    if (!TryToRenameFolder(folder, doomed)) return false;
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::kNotFound) return;
+    if (error.code() == ErrorCode::kNotFound) return true;
     throw;
   }
-  store.SyncDirectory(folder.Parent().path);
-  store.RemoveAll(doomed.path);
+  folder.store->RemoveAll(doomed.path);
+  return true;
 }
 
-void CheckStillThere(const Location& directory, const std::vector<DataFile>& files) {
+void RemoveStaging(const Location& folder) {
+  if (!RemoveFolderAtOnce(folder)) folder.store->RemoveAll(folder.path);
+}
+
+void FailRemoved(const Location& place) {
+  Fail(ErrorCode::kStorage, "{} was removed while the save was running", place.Shown());
+}
+
+void FailOvertaken(const Location& destination) {
+  Fail(ErrorCode::kExists, "another writer has changed {} during this save", destination.Shown());
+}
+
+std::optional<Location> MissingOwnFile(const Location& directory,
+                                       const std::vector<DataFile>& files) {
   const auto own = std::ranges::find_if(files, [](const DataFile& file) {
     return WriterOfFile(file.path) &&
            BaseName(file.path).substr(kWriterIdDigits).starts_with("-0-");
   });
-  if (own == files.end() || directory.store->Stat((directory / own->path).path)) return;
-  Fail(ErrorCode::kStorage, "{} was removed while the save was running",
-       (directory / own->path).Shown());
+  if (own == files.end() || directory.store->Stat((directory / own->path).path))
+    return std::nullopt;
+  return directory / own->path;
 }
 
 void TryCleanUp(const Location& where, const std::function<void()>& clean_up) noexcept {

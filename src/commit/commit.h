@@ -1,12 +1,14 @@
 // Makes the files of a save become a checkpoint all at once, so that a crash leaves the old
-// checkpoint or the new one. A save's Destination calls Commit::Choose, writes its data files into
-// directory(), and calls Publish or Abandon. The "record" is the file that describes the whole
-// checkpoint; the "index files" are made from it for Orbax, and the last of them is the "marker".
+// checkpoint or the new one. A save's Destination calls Commit::Choose and Begin, writes its data
+// files into directory(), and calls Publish or Abandon. The "record" is the file that describes the
+// whole checkpoint; the "index files" are made from it for Orbax, and the last of them is the
+// "marker".
 
 #pragma once
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,25 +26,33 @@ namespace shardkeep {
 //             destination, or exchanged with it.
 //   in place  Data files, whose names are unique, go into the destination itself. Creating or
 //             replacing the record is the commit; the index files follow, marker last.
+// Writers of either kind may race. Each commits by moving something of its own, a staging folder or
+// a draft of the record, which is gone if another writer has taken its data away.
 class Commit {
  public:
   struct Options {
     bool overwrite = false;
     bool is_step = false;
     bool in_place = false;      // Forces that protocol.
+    bool is_part = false;       // It ends with PublishPart. Needs `in_place`.
     bool among_others = false;  // See ExamineDestination.
     // What the caller names `overwrite`, for the advice in a refusal. Empty for no advice.
     std::string overwrite_option = "overwrite";
+    uint64_t bytes = 0;  // About how much will be written.
   };
 
-  // Writes nothing. kExists if the destination cannot be used.
+  // Leaves nothing behind. kExists if the destination cannot be used.
   static std::unique_ptr<Commit> Choose(const Location& destination, const std::string& id,
                                         const Options& options);
 
   virtual ~Commit() = default;
 
-  // Where the data files go. The caller creates it.
+  // Where the data files go.
   virtual const Location& directory() const = 0;
+
+  // Removes dead writers' leftovers, and makes directory(). The save's claim file is there
+  // until Publish, if followers are to look for it or the protocol needs it.
+  virtual void Begin(bool has_followers) = 0;
 
   // Call once every data file and its name are durable. The checkpoint is durable on return, and
   // what it replaced is gone. kExists if another writer got there first.
@@ -58,10 +68,11 @@ class Commit {
 // The name under which a folder is written, or removed. No reader takes it for a checkpoint.
 Location StagingLocation(const Location& destination, const std::string& id);
 
-// Removes the staging folders in `parent`, with names that start with `prefix`, whose writers are
-// dead, and returns their names.
-std::vector<std::string> RemoveDeadStaging(const Location& parent, const std::string& prefix,
-                                           bool dry_run = false);
+// What the name of each staging folder of `destination` starts with.
+std::string StagingPrefix(const Location& destination);
+
+// The id in a record, or "" if the file is missing or cannot be decoded.
+std::string IdOfRecord(const Location& file);
 
 // Writes `files` below `directory` in parallel, making folders as needed, and syncs their names.
 void PutFiles(const Location& directory, const std::vector<NamedBytes>& files, PutMode mode);
@@ -70,12 +81,25 @@ void PutFiles(const Location& directory, const std::vector<NamedBytes>& files, P
 void RemoveFiles(const Location& directory, const std::vector<std::string>& files);
 
 // Takes a folder's name away, durably and at once, and only then removes what it held.
-// One that is already gone is fine.
-void RemoveFolder(const Location& folder);
+// One that is already gone is fine. False, with nothing changed, if the folder cannot be renamed.
+[[nodiscard]] bool RemoveFolderAtOnce(const Location& folder);
 
-// kStorage if somebody has cleared `directory` under the save, as far as process 0's own data
-// shows. It does not look at its peers' files, which a network file system may not show it yet.
-void CheckStillThere(const Location& directory, const std::vector<DataFile>& files);
+// Removes a folder with a temporary name. It may be a replaced or deleted checkpoint, whose old
+// name a power cut could bring back, and its writer must find all of it or none; so it goes at once
+// where that is possible.
+void RemoveStaging(const Location& folder);
+
+// Renames a folder, durably. False, with nothing changed, if the store cannot do that atomically.
+[[nodiscard]] bool TryToRenameFolder(const Location& from, const Location& to);
+
+// The two ways to lose a race: kStorage, and kExists.
+[[noreturn]] void FailRemoved(const Location& place);
+[[noreturn]] void FailOvertaken(const Location& destination);
+
+// A data file of process 0 that is gone, if somebody has cleared `directory` under the save. It
+// does not look at the other processes' files, which a network file system may not show yet.
+std::optional<Location> MissingOwnFile(const Location& directory,
+                                       const std::vector<DataFile>& files);
 
 // Runs clean-up that must not fail the work it follows: a failure is logged as a warning.
 void TryCleanUp(const Location& where, const std::function<void()>& clean_up) noexcept;
@@ -83,6 +107,6 @@ void TryCleanUp(const Location& where, const std::function<void()>& clean_up) no
 // The protocol for buckets, for private folders, and for folders that cannot or should not be
 // swapped for another.
 std::unique_ptr<Commit> InPlaceCommit(const Location& destination, const std::string& id,
-                                      bool overwrite, DestinationState found);
+                                      const Commit::Options& options, DestinationState found);
 
 }  // namespace shardkeep

@@ -8,8 +8,10 @@
 #include "base/text.h"
 #include "ocdbt/reader.h"
 #include "open/folder.h"
+#include "open/unfinished.h"
 #include "record/file_names.h"
 #include "record/record_reader.h"
+#include "store/writer_id.h"
 
 namespace shardkeep {
 namespace {
@@ -30,8 +32,9 @@ bool Has(const std::vector<FileInfo>& entries, std::string_view name) {
 // What may be thrown away. Other hidden files, which readers ignore too, are the user's.
 bool IsDisposable(std::string_view path) {
   const std::string_view name = BaseName(path);
-  return IsSystemLitter(name) || name.starts_with(kProbePrefix) ||
-         name.starts_with(fmt::format("{}.draft-", kRecordName));
+  // A step in which a save has begun anew may still have the tombstone of the one before.
+  return IsSystemLitter(name) || name.starts_with(kClaimPrefix) || name == kTombstoneName ||
+         WriterOfDraft(TopName(path));
 }
 
 // Old Orbax releases wrote none of the telling names, only a msgpack tree called `checkpoint`.
@@ -51,14 +54,19 @@ bool HasMsgpackTree(const Location& folder, const std::vector<FileInfo>& entries
 // The files of a folder that must hold nothing but litter and data files. It looks no deeper than
 // an item's data folder, so that a huge unrelated folder is refused at once.
 void ListDataFiles(const Location& root, const std::string& below,
-                   const std::vector<FileInfo>& entries, std::vector<std::string>& files) {
-  if (entries.empty() && !below.empty() && BaseName(below) != orbax::kDataFolder)
+                   const std::vector<FileInfo>& entries, std::vector<FileInfo>& files) {
+  // A save that has claimed the folder makes the folders of its items first.
+  const auto is_claim = [](const FileInfo& file) { return file.name.starts_with(kClaimPrefix); };
+  if (entries.empty() && !below.empty() && BaseName(below) != orbax::kDataFolder &&
+      std::ranges::none_of(files, is_claim)) {
     FailOtherThings(root, below);
+  }
   for (const FileInfo& entry : entries) {
     const std::string path = JoinPath(below, entry.name);
-    if (IsDisposable(path)) continue;
-    if (!entry.is_directory && WriterOfFile(path)) {
-      files.push_back(path);
+    if (!entry.is_directory && (WriterOfFile(path) || path == kRecordName)) {
+      files.push_back({path, false, entry.size, entry.modified_ns});
+    } else if (IsDisposable(path)) {
+      continue;
     } else if (entry.is_directory &&
                (below.empty() || path == JoinPath(TopName(path), orbax::kDataFolder))) {
       ListDataFiles(root, path, root.store->List((root / path).path, ""), files);
@@ -69,13 +77,20 @@ void ListDataFiles(const Location& root, const std::string& below,
 }
 
 DestinationState StateWithoutIndex(const Location& folder, const std::vector<FileInfo>& entries) {
-  std::vector<std::string> files;
+  std::vector<FileInfo> files;
   ListDataFiles(folder, "", entries, files);
-  const auto marker = std::ranges::find_if(files, IsPartMarker);
-  if (marker == files.end()) return {DestinationState::Kind::kUnused};
-  DestinationState found{DestinationState::Kind::kCheckpoint, std::string(*WriterOfFile(*marker))};
-  std::erase_if(files, [&](const std::string& path) { return WriterOfFile(path) != found.id; });
-  found.files = std::move(files);
+  DestinationState found{DestinationState::Kind::kUnused};
+  if (const auto marker = std::ranges::find_if(files, IsPartMarker, &FileInfo::name);
+      marker != files.end()) {
+    found = {DestinationState::Kind::kCheckpoint, std::string(*WriterOfFile(marker->name))};
+  }
+  for (FileInfo& file : files) {
+    if (WriterOfFile(file.name) == found.id) {
+      found.files.push_back(std::move(file.name));
+    } else {
+      found.unfinished.push_back(std::move(file));
+    }
+  }
   return found;
 }
 
@@ -118,9 +133,13 @@ DestinationState StateOfCheckpoint(const Location& folder) {
   }
   for (FileInfo& file : listing) {
     const std::optional<std::string_view> writer = WriterOfFile(file.name);
-    // Another save may be under way here.
-    if (writer && writer != found.id) continue;
-    if (writer || own.contains(TopName(file.name))) {
+    if (writer && writer != found.id) {
+      // Another save may be under way here. One that is deeper down is to another destination.
+      const std::string_view item = ParentPath(ParentPath(file.name));
+      if (record && (item.empty() || (own.contains(item) && record->has_items))) {
+        found.unfinished.push_back(std::move(file));
+      }
+    } else if (writer || own.contains(TopName(file.name))) {
       found.files.push_back(std::move(file.name));
     } else if (!IsDisposable(file.name)) {
       found.has_other_files = true;
@@ -143,9 +162,11 @@ DestinationState ExamineDestination(const Location& destination, bool overwrite,
   const std::vector<FileInfo> entries = store.List(destination.path, "");
   if (entries.empty()) return {DestinationState::Kind::kEmpty};
 
+  const bool may_be_cut_short = Has(entries, kRecordName) && !Has(entries, kRecordCopyName);
   const bool indexed =
-      std::ranges::any_of(kTellingNames, [&](auto name) { return Has(entries, name); }) ||
-      HasMsgpackTree(destination, entries);
+      (std::ranges::any_of(kTellingNames, [&](auto name) { return Has(entries, name); }) ||
+       HasMsgpackTree(destination, entries)) &&
+      !(may_be_cut_short && HoldsUnfinishedSave(destination));
   if (!indexed && among_others && !Folder(destination).HasOurData()) {
     return {DestinationState::Kind::kUnused};
   }

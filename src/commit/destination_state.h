@@ -24,6 +24,9 @@ struct DestinationState {
   std::string id;                  // Of a checkpoint of ours, if it can be read.
   std::vector<std::string> files;  // The checkpoint's files, which an overwrite makes obsolete.
   bool has_other_files = false;    // The user has put files of their own beside the checkpoint's.
+  // The files of other saves, running or dead, and a record that one of them has cut short. Empty
+  // if there is a checkpoint that does not say which files are its own.
+  std::vector<FileInfo> unfinished;
 };
 
 // kExists if the destination is a file, a folder of other things, or, without `overwrite`, a

@@ -1,12 +1,13 @@
 #include <algorithm>
 #include <cerrno>
-#include <map>
+#include <optional>
 #include <set>
 
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/thread_pool.h"
 #include "commit/commit.h"
+#include "commit/leftovers.h"
 #include "ocdbt/reader.h"
 #include "record/file_names.h"
 #include "record/record.h"
@@ -15,49 +16,81 @@
 namespace shardkeep {
 namespace {
 
-// The in-place commit. The data files are already in the destination, under names that no other
-// save uses, so an old checkpoint there is still whole.
-//   1. Sync the folder and those above it, and check that nobody has cleared it. From here on,
-//      interrupts are held off.
-//   2. Create the record, or replace it when overwriting, and sync. This is the commit.
-//   3. If a checkpoint is being replaced, remove its marker, and then the files by which Orbax
-//      would enter it.
-//   4. Write the index files, with the marker last.
-//   5. Read the record back. If another writer's has replaced it, repeat from 3 for that one.
-//   6. Remove the files of the old checkpoint and of dead writers, and this save's if it lost.
+std::optional<Record> DecodeIfWhole(const std::string& bytes) {
+  try {
+    return DecodeRecord(bytes);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt) throw;
+    return std::nullopt;
+  }
+}
+
+// Only a bound: each pass but the first follows another writer's commit, or its removal of a
+// folder.
+constexpr int kMaxIndexPasses = 20;
+
+// The in-place commit. The data files go into the destination, under names that no other save uses,
+// so an old checkpoint there stays whole.
+//   1. Before any data, put the save's claim file there. It goes if the folder is exchanged for
+//      another, or if somebody takes this writer for dead, and it never comes back.
+//   2. Once the data is written, sync the folder and those above it, and write a draft of the
+//      record beside the claim. From here on, interrupts are held off.
+//   3. Check that the claim is still there. Then the data and the draft are in one folder, and
+//      whoever takes the data away from now on takes the draft first.
+//   4. Move the draft to the record's name, and sync. This is the commit. A bucket has no drafts,
+//      and takes the record in one conditional request.
+//   5. Withdraw the record if the data has gone all the same. Where nothing can be renamed, step 4
+//      can succeed without the draft, so there the loss of the claim is enough.
+//   6. If a checkpoint is being replaced, remove its marker, and then the files by which Orbax
+//      would enter it. Write the index files, with the marker last, and remove the old ones.
+//   7. Read the record back. If another writer's has replaced it, repeat from 6 for that one.
+//   8. Remove the data of the old checkpoint and of dead writers, this save's if it lost, and the
+//      claim.
 class InPlace final : public Commit {
  public:
-  InPlace(Location destination, std::string id, bool overwrite, DestinationState found)
+  InPlace(Location destination, std::string id, const Options& options, DestinationState found)
       : destination_(std::move(destination)),
         id_(std::move(id)),
-        overwrite_(overwrite),
+        overwrite_(options.overwrite),
+        is_part_(options.is_part),
+        bytes_(options.bytes),
         found_(std::move(found)) {}
 
   const Location& directory() const override { return destination_; }
+
+  void Begin(bool /*has_followers*/) override {
+    RemoveLeftoversAt(destination_, found_, bytes_);
+    MakeDirectories(destination_);
+    if (is_part_) return;
+    CreateIn(destination_.Parent(), BaseName(destination_.path), [&] {
+      store().Put(ClaimFile(), IsReplacing() ? "\n" : kClaimOfNew, PutMode::kUnseen);
+    });
+  }
 
   void Publish(const Contents& contents) override {
     IndexFiles index = MakeIndexFiles(contents);
     store().SyncDirectory(destination_.path);
     SyncAncestors(destination_);
-    CheckStillThere(destination_, contents.files);
+    if (has_drafts()) store().Put(DraftFile(), index.record, PutMode::kUnseen);
     CheckInterrupt();
 
     const InterruptScope shield(nullptr);
+    if (overwrite_) replaced_id_ = CurrentId();
+    if (!HasClaim()) FailLostClaim();
+    if (const auto missing = MissingOwnFile(destination_, contents.files)) FailRemoved(*missing);
     PutRecord(index.record);
-    store().SyncDirectory(destination_.path);
-    // Steps 3 to 5. Racing writers may mix their index files, so each checks afterwards whose
-    // record won, and writes that one's files if they are not the ones that it has just written.
-    bool superseded = false;
-    for (;; superseded = true) {
-      PutIndexFiles(index, /*replacing=*/superseded || IsReplacing());
-      std::string current = store().Get(RecordPath(), kMaxRecordBytes);
-      if (current == index.record) break;
-      index = MakeIndexFiles(DecodeRecord(current));
-      index.record = std::move(current);
+    const bool has_moved_draft = store().RenamesIn(destination_.path) != Renames::kNothing;
+    const bool is_lost =
+        has_moved_draft ? MissingOwnFile(destination_, contents.files).has_value() : !HasClaim();
+    if (is_lost && CurrentId() == id_) {
+      must_withdraw_ = true;
+      FailLostClaim();
     }
+    store().SyncDirectory(destination_.path);
+    const std::optional<bool> has_won = SettleIndexFiles(index);
     TryCleanUp(destination_, [&] {
-      RemoveObsolete(PathsOf(index));
-      if (superseded) RemoveOwnFiles();
+      if (has_won) RemoveOldData(PathsOf(index));
+      has_won == false ? RemoveOwnFiles() : store().Remove(ClaimFile());
     });
   }
 
@@ -66,19 +99,23 @@ class InPlace final : public Commit {
     SyncAncestors(destination_);
     // A record of this save shows that the folder is process 0's as well, which has cleaned it.
     if (found_.kind == DestinationState::Kind::kAbsent || CurrentId() == id_) return;
-    TryCleanUp(destination_, [&] { RemoveObsolete({}); });
+    TryCleanUp(destination_, [&] {
+      RemoveOldIndexFiles(found_.files, {});
+      RemoveOldData({});
+    });
   }
 
   void Abandon() override {
-    if (tried_record_ && CurrentId() == id_) {
-      // The old checkpoint is no longer there to fall back on, so the new one stays.
-      if (IsReplacing()) return;
-      const Record record = DecodeRecord(store().Get(RecordPath(), kMaxRecordBytes));
-      std::vector<std::string> files = {std::string(kRecordCopyName)};
-      for (const FileDigest& file : record.index_files) files.push_back(file.path);
-      RemoveDurably({std::string(orbax::kCommitFileName)});
-      RemoveDurably(files);
+    const bool is_current = tried_record_ && CurrentId() == id_;
+    if (is_current && IsReplacing()) {
+      // The old checkpoint may no longer be there to fall back on, so the new one stays. If it was
+      // withdrawn at once, the old record's copy and all its data are still there.
+      if (!must_withdraw_) return store().Remove(ClaimFile());
       RemoveDurably({std::string(kRecordName)});
+    } else if (is_current || is_deleted_) {
+      RemoveDurably({std::string(orbax::kCommitFileName)});
+      RemoveDurably({written_.begin(), written_.end()});
+      if (CurrentId() == id_) RemoveDurably({std::string(kRecordName)});
     } else if (record_may_arrive_) {
       return;
     }
@@ -91,6 +128,9 @@ class InPlace final : public Commit {
  private:
   Store& store() const { return *destination_.store; }
   std::string RecordPath() const { return (destination_ / kRecordName).path; }
+  std::string ClaimFile() const { return (destination_ / ClaimPath(id_)).path; }
+  std::string DraftFile() const { return DraftPath(RecordPath(), id_); }
+  bool has_drafts() const { return store().abilities().keeps_directories; }
 
   bool IsReplacing() const {
     return found_.kind == DestinationState::Kind::kCheckpoint || !replaced_id_.empty();
@@ -103,32 +143,84 @@ class InPlace final : public Commit {
     return paths;
   }
 
-  // Empty if there is no record that can be read.
-  std::string CurrentId() const {
+  std::string CurrentId() const { return IdOfRecord(destination_ / kRecordName); }
+
+  // By reading it, since a network file system may answer Stat from its cache.
+  bool HasClaim() const { return ReadIfThere(ClaimFile()).has_value(); }
+
+  std::optional<std::string> ReadIfThere(const std::string& path) const {
     try {
-      return DecodeRecord(store().Get(RecordPath(), kMaxRecordBytes)).id;
+      return store().Get(path, kMaxRecordBytes);
     } catch (const Error& error) {
-      if (error.code() == ErrorCode::kStorage) throw;
-      return "";
+      if (error.code() != ErrorCode::kNotFound) throw;
+      return std::nullopt;
     }
   }
 
+  [[noreturn]] void FailLostClaim() const {
+    const std::string current = CurrentId();
+    const bool is_overtaken = !current.empty() && current != found_.id && current != id_;
+    is_overtaken ? FailOvertaken(destination_) : FailRemoved(destination_ / ClaimPath(id_));
+  }
+
   void PutRecord(const std::string& record) {
-    if (overwrite_) replaced_id_ = CurrentId();
     tried_record_ = true;
+    const PutMode mode = overwrite_ ? PutMode::kReplace : PutMode::kExclusive;
     try {
-      store().Put(RecordPath(), record, overwrite_ ? PutMode::kReplace : PutMode::kExclusive);
+      has_drafts() ? store().MoveFile(DraftFile(), RecordPath(), mode)
+                   : store().Put(RecordPath(), record, mode);
     } catch (const Error& error) {
       // In a bucket, even a refusal may follow an attempt that is still on its way.
       record_may_arrive_ =
           error.error_number() == ETIMEDOUT ||
           (error.code() == ErrorCode::kStorage && store().abilities().may_act_after_failing);
-      if (error.code() != ErrorCode::kExists) throw;
+      if (error.code() != ErrorCode::kExists && error.code() != ErrorCode::kNotFound) throw;
       // A request that was sent twice can collide with its own success.
       if (CurrentId() == id_) return;
+      if (error.code() == ErrorCode::kNotFound) FailLostClaim();
       Fail(ErrorCode::kExists, "another writer committed a checkpoint to {} first",
            destination_.Shown());
     }
+  }
+
+  // Steps 6 and 7. Index files have fixed names, so racing writers may mix them. But each writer
+  // reads the record after its last change to them, so the one that is last puts them right.
+  // Leaves the winner's in `index`, and returns whether that is this save. Returns nothing if
+  // another writer is just replacing the record, which takes two steps on some mounts.
+  std::optional<bool> SettleIndexFiles(IndexFiles& index) {
+    bool has_won = true;
+    for (int pass = 1;; ++pass) {
+      bool is_written = true;
+      try {
+        PutIndexFiles(index, /*replacing=*/!has_won || IsReplacing());
+        std::vector<std::string> old(written_.begin(), written_.end());
+        old.insert(old.end(), found_.files.begin(), found_.files.end());
+        TryCleanUp(destination_, [&] { RemoveOldIndexFiles(old, PathsOf(index)); });
+      } catch (const Error& error) {
+        // Another writer has exchanged the folder, or removed one inside it.
+        if (error.error_number() != ENOENT || pass == kMaxIndexPasses) throw;
+        is_written = false;
+      }
+      std::string current = ReadIfThere(RecordPath()).value_or("");
+      if (current == index.record) {
+        if (is_written) return has_won;
+        continue;
+      }
+      const std::optional<Record> record = DecodeIfWhole(current);
+      if (!record) {
+        if (IsRecordBeingReplaced()) return std::nullopt;
+        if (!CurrentId().empty()) continue;
+        is_deleted_ = true;
+        FailRemoved(destination_ / kRecordName);
+      }
+      has_won = false;
+      index = MakeIndexFiles(*record);
+      index.record = std::move(current);
+    }
+  }
+
+  bool IsRecordBeingReplaced() const {
+    return overwrite_ && !store().List(destination_.path, DraftPath(kRecordName, "")).empty();
   }
 
   void PutIndexFiles(const IndexFiles& index, bool replacing) {
@@ -136,6 +228,7 @@ class InPlace final : public Commit {
     std::vector<NamedBytes> item_markers;
     std::vector<std::string> entries;
     for (const NamedBytes& file : index.others) {
+      written_.insert(file.path);
       const std::string_view name = BaseName(file.path);
       (name == orbax::kCommitFileName ? item_markers : files).push_back(file);
       if (name == orbax::kCommitFileName || name == orbax::kTreeMetadataName ||
@@ -184,7 +277,8 @@ class InPlace final : public Commit {
     std::vector<FileInfo> listing = store().Walk(destination_.path);
     std::set<std::string, std::less<>> others;
     for (const FileInfo& file : listing) {
-      if (BaseName(file.name).starts_with(kRecordName) && !current.contains(file.name) &&
+      if (BaseName(file.name).starts_with(kRecordName) && !WriterOfDraft(file.name) &&
+          !current.contains(file.name) &&
           (found_.id.empty() || std::ranges::find(found_.files, file.name) == found_.files.end())) {
         others.emplace(ParentPath(file.name));
       }
@@ -214,51 +308,52 @@ class InPlace final : public Commit {
     for (const std::string& folder : folders) store().RemoveAll((destination_ / folder).path);
   }
 
-  // Removes the old checkpoint's files other than `keep`, and those of dead writers.
-  void RemoveObsolete(const std::set<std::string>& keep) {
-    if (!IsReplacing() && found_.kind != DestinationState::Kind::kUnused) return;
-    std::vector<std::string> files = found_.files;
-    const std::vector<FileInfo> listing = WalkOwnFolders(keep);
-    if (found_.id.empty()) RemoveWholeFolders(files, listing, keep);
-    std::map<std::string_view, int64_t> last_change;
-    for (const FileInfo& file : listing) {
-      if (const auto writer = WriterOfFile(file.name); writer && writer != id_) {
-        last_change[*writer] = std::max(last_change[*writer], file.modified_ns);
-      }
-    }
-    std::erase_if(last_change, [&](auto& writer) {
-      return !IsAbandoned(writer.first, writer.second, store().clock());
-    });
-    // A dead writer may have committed before it died, so spare the one whose record is current.
-    // The record is read only now, since a writer that was already dead cannot commit afterwards.
-    if (!last_change.empty()) last_change.erase(CurrentId());
-    for (const FileInfo& file : listing) {
-      const std::optional<std::string_view> writer = WriterOfFile(file.name);
-      if (writer && (writer == replaced_id_ || last_change.contains(*writer))) {
-        files.push_back(file.name);
-      }
-    }
-    std::ranges::sort(files);
-    files.erase(std::unique(files.begin(), files.end()), files.end());
-    std::erase_if(files, [&](const std::string& file) { return keep.contains(file); });
+  // Removes those of `files` whose names a later save may use again, other than `keep`.
+  void RemoveOldIndexFiles(std::vector<std::string> files, const std::set<std::string>& keep) {
+    std::erase_if(files, [&](auto& file) { return keep.contains(file) || WriterOfFile(file); });
+    if (files.empty()) return;
+    if (found_.id.empty()) RemoveWholeFolders(files, WalkOwnFolders(keep), keep);
     RemoveFiles(destination_, files);
+  }
+
+  // Removes the files that are named after the replaced save or a dead one, other than `keep`.
+  void RemoveOldData(const std::set<std::string>& keep) {
+    if (!IsReplacing() && found_.kind != DestinationState::Kind::kUnused) return;
+    std::vector<FileInfo> listing = WalkOwnFolders(keep);
+    std::vector<std::string> files;
+    std::erase_if(listing, [&](const FileInfo& file) {
+      const std::optional<std::string_view> writer = WriterOfFile(file.name);
+      if (!writer || writer == id_ || keep.contains(file.name)) return true;
+      if (writer != replaced_id_ && writer != found_.id) return false;
+      // A replaced writer that is still at work needs its claim.
+      const bool is_claim = file.name.starts_with(kClaimPrefix);
+      if (!is_claim) files.push_back(file.name);
+      return !is_claim;
+    });
+    RemoveFiles(destination_, files);
+    RemoveDeadSaves(destination_, listing);
   }
 
   Location destination_;
   std::string id_;
   bool overwrite_;
+  bool is_part_;
+  uint64_t bytes_;
   DestinationState found_;
   bool tried_record_ = false;
   std::string replaced_id_;  // Of the record that ours replaced, perhaps newer than `found_`.
   // The request went unanswered. If it still takes effect, its data files must be there.
   bool record_may_arrive_ = false;
+  bool must_withdraw_ = false;
+  bool is_deleted_ = false;        // Somebody has removed the record after the commit.
+  std::set<std::string> written_;  // The index files that this save may have written.
 };
 
 }  // namespace
 
 std::unique_ptr<Commit> InPlaceCommit(const Location& destination, const std::string& id,
-                                      bool overwrite, DestinationState found) {
-  return std::make_unique<InPlace>(destination, id, overwrite, std::move(found));
+                                      const Commit::Options& options, DestinationState found) {
+  return std::make_unique<InPlace>(destination, id, options, std::move(found));
 }
 
 }  // namespace shardkeep

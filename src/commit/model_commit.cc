@@ -7,8 +7,11 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/random.h"
+#include "base/thread_pool.h"
 #include "commit/commit.h"
+#include "commit/leftovers.h"
 #include "formats/safetensors/format.h"
+#include "record/file_names.h"
 #include "record/problems.h"
 
 namespace shardkeep {
@@ -17,10 +20,6 @@ namespace {
 std::string_view StemOf(const Location& file) {
   const std::string_view name = BaseName(file.path);
   return name.substr(0, name.size() - safetensors::kSuffix.size());
-}
-
-std::string AnyStagingOf(const Location& file) {
-  return std::string(BaseName(StagingLocation(file, "").path));
 }
 
 std::vector<std::string> ShardNames(std::string_view stem, size_t count) {
@@ -37,13 +36,20 @@ ModelCommit::ModelCommit(Location file, size_t shards, bool overwrite)
       folder_(file_.Parent()),
       index_name_(fmt::format("{}{}", BaseName(file_.path), safetensors::kIndexSuffix)),
       is_sharded_(shards > 0),
-      is_staged_(file_.store->abilities().renames),
+      is_staged_(file_.store->abilities().keeps_directories),
       overwrite_(overwrite),
-      lease_(StagingLocation(file_, "turn"), id_.text()),
+      lease_(StagingLocation(file_, std::string(kLeaseId)), id_.text(),
+             [this](const std::string& id) {
+               if (is_staged_) RemoveStaging(StagingLocation(file_, id));
+             }),
       names_(is_sharded_ ? ShardNames(StemOf(file_), shards)
                          : std::vector{std::string(BaseName(file_.path))}) {
   CheckStillFree();
-  TryCleanUp(folder_, [&] { RemoveDeadStaging(folder_, AnyStagingOf(file_)); });
+  TryCleanUp(folder_, [&] {
+    RemoveDeadStaging(folder_, StagingPrefix(file_));
+    RemoveDeadDrafts(folder_, index_name_);
+    RemoveDeadDrafts(folder_, std::string(kTrialName));
+  });
 }
 
 void ModelCommit::Begin() {
@@ -78,9 +84,10 @@ void ModelCommit::ShowLife() const {
 }
 
 bool ModelCommit::HasRival() const {
-  return std::ranges::any_of(file_.store->List(folder_.path, AnyStagingOf(file_)),
+  return std::ranges::any_of(file_.store->List(folder_.path, StagingPrefix(file_)),
                              [&](const FileInfo& entry) {
-                               return entry.is_directory && !entry.name.ends_with(id_.text());
+                               return entry.is_directory && !entry.name.ends_with(id_.text()) &&
+                                      !entry.name.ends_with(kLeaseId);
                              });
 }
 
@@ -130,47 +137,71 @@ std::vector<std::string> ModelCommit::IndexedShards() const {
   return {shards.begin(), shards.end()};
 }
 
-void ModelCommit::RemoveShards(std::vector<std::string> names,
+// Removes a file of the model, unless this writer has been stopped.
+void ModelCommit::Discard(const std::string& name) const {
+  Store& store = *file_.store;
+  const std::string path = (folder_ / name).path;
+  if (store.RenamesIn(folder_.path) == Renames::kNothing) return store.Remove(path);
+  try {
+    store.MoveFile(path, (staging() / "discarded").path, PutMode::kReplace);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNotFound) throw;
+  }
+}
+
+void ModelCommit::RemoveShards(const std::vector<std::string>& names,
                                const std::vector<std::string>& spared) const {
-  std::erase_if(names, [&](const auto& name) { return std::ranges::count(spared, name) > 0; });
-  RemoveFiles(folder_, names);
+  ParallelFor(names.size(), file_.store->traits().parallelism, [&](size_t i, int /*worker*/) {
+    if (std::ranges::count(spared, names[i]) == 0) Discard(names[i]);
+  });
 }
 
 Location ModelCommit::Draft(size_t number) const {
   return (is_staged_ ? staging() : folder_) / names_[number];
 }
 
+void ModelCommit::MoveDraft(const std::string& name) const {
+  try {
+    file_.store->MoveFile((staging() / name).path, (folder_ / name).path, PutMode::kReplace);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNotFound) throw;
+    FailRemoved(staging());
+  }
+}
+
 void ModelCommit::MoveDrafts() {
-  Store& store = *file_.store;
   // The old index must never lead to a mix of old and new shards.
   if (std::ranges::find_first_of(names_, old_shards_) != names_.end()) {
-    store.Remove((folder_ / index_name_).path);
-    store.SyncDirectory(folder_.path);
+    Discard(index_name_);
+    file_.store->SyncDirectory(folder_.path);
   }
-  for (size_t i = 0; i < names_.size(); ++i) {
-    store.Rename(Draft(i).path, (folder_ / names_[i]).path);
-    if (is_sharded_ && !overwrite_) undone_on_failure_.push_back(names_[i]);
+  for (const std::string& name : names_) {
+    MoveDraft(name);
+    if (is_sharded_ && !overwrite_) undone_on_failure_.push_back(name);
   }
   SyncAncestors(file_);
 }
 
 std::vector<std::string> ModelCommit::Publish(const std::string& index) {
+  Store& store = *file_.store;
+  if (is_staged_ && is_sharded_) store.Put((staging() / index_name_).path, index, PutMode::kUnseen);
   if (is_staged_ || is_sharded_) {
     TakeLease();
     CheckInterrupt();
   }
   const InterruptScope shield(nullptr);
-  Store& store = *file_.store;
   if (is_staged_) MoveDrafts();
   // A write that fails may still have taken effect, and then the shards are needed.
   undone_on_failure_.clear();
   if (is_sharded_) {
-    store.Put((folder_ / index_name_).path, index,
-              overwrite_ ? PutMode::kReplace : PutMode::kExclusive);
+    const PutMode mode = overwrite_ ? PutMode::kReplace : PutMode::kExclusive;
+    is_staged_ ? MoveDraft(index_name_) : store.Put((folder_ / index_name_).path, index, mode);
     store.SyncDirectory(folder_.path);
   }
   if (overwrite_) {
-    store.Remove(is_sharded_ ? file_.path : (folder_ / index_name_).path);
+    // The next holder may have published under the other name.
+    if (!lease_.IsHeld()) FailOvertaken(file_);
+    Discard(is_sharded_ ? std::string(BaseName(file_.path)) : index_name_);
     store.SyncDirectory(folder_.path);
     TryCleanUp(folder_, [&] { RemoveShards(old_shards_, names_); });
   }

@@ -23,7 +23,9 @@ namespace shardkeep {
 //
 // On a disk the files are drafted in a staging folder and moved out of it. In a bucket an object
 // appears whole, so they are written under their final names. Either way the index comes last.
-// Writers that race never share a file, and publish in turn.
+// Writers that race never share a file, and publish in turn. On a disk every change to the model
+// moves a file out of the writer's staging folder or into it, so removing that folder stops a
+// writer whose lease is taken away.
 class ModelCommit {
  public:
   // `shards` is 0 for a single file. kExists if there is a model already, without `overwrite`.
@@ -58,7 +60,10 @@ class ModelCommit {
   void CheckStillFree() const;
   bool IsTaken(const std::string& name) const;
   std::vector<std::string> IndexedShards() const;
-  void RemoveShards(std::vector<std::string> names, const std::vector<std::string>& spared) const;
+  void Discard(const std::string& name) const;
+  void RemoveShards(const std::vector<std::string>& names,
+                    const std::vector<std::string>& spared) const;
+  void MoveDraft(const std::string& name) const;
   void MoveDrafts();
 
   Location file_;

@@ -47,7 +47,7 @@ Surroundings ReadSurroundings(const Location& top) {
                               [&](auto json) { ParseStepMetadata(json, around.metadata); }),
                 "It holds no values, only times, custom metadata and the list of items"),
          around.problems);
-    around.uncommitted = !top.store->abilities().renames && around.problems.empty() &&
+    around.uncommitted = !top.store->abilities().keeps_directories && around.problems.empty() &&
                          around.metadata.committed_ns == 0 && !IsFile(top / orbax::kCommitFileName);
   }
   const std::string metrics = JoinPath(orbax::kMetricsName, orbax::kMetricsName);
@@ -355,7 +355,7 @@ Checkpoint OpenCheckpoint(const Location& location, const OpenOptions& options) 
     return OpenPlace(place, options);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCorrupt) throw;
-    if (!location.store->abilities().renames) RefuseUncommitted(place.location);
+    if (!location.store->abilities().keeps_directories) RefuseUncommitted(place.location);
     throw Explained(error, fmt::format("cannot open {}: ", place.location.Shown()));
   }
 }

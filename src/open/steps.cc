@@ -9,6 +9,7 @@
 #include "base/thread_pool.h"
 #include "formats/orbax/side_files.h"
 #include "open/folder.h"
+#include "open/unfinished.h"
 #include "record/file_names.h"
 #include "record/problems.h"
 #include "record/record.h"
@@ -44,7 +45,7 @@ bool LacksCommitTime(const Location& step) {
 // Whether `folder` is from a save of ours that never got as far as its record.
 bool IsOursUnfinished(const Folder& folder) {
   // Where folders can be renamed, metadata under the final name has been committed.
-  const bool renames = folder.location().store->abilities().renames;
+  const bool renames = folder.location().store->abilities().keeps_directories;
   const auto is_unfinished = [&](const Folder& tree) {
     return renames ? tree.entries().size() == 1 && tree.HasOurData()
                    : tree.HasRecord() || tree.HasOurData();
@@ -60,8 +61,11 @@ Evidence ExamineFolder(const Location& step) {
   const auto has = [&](std::string_view name) {
     return step.store->Stat((step / name).path).has_value();
   };
-  if (has(kRecordName)) return Evidence::kRecord;
-  if (has(orbax::kCommitFileName)) return Evidence::kCommitFile;
+  const bool has_record = has(kRecordName);
+  if (has_record && step.store->abilities().publishes_whole_files) return Evidence::kRecord;
+  if (has(orbax::kCommitFileName)) return has_record ? Evidence::kRecord : Evidence::kCommitFile;
+  if (step.store->abilities().keeps_directories && HoldsUnfinishedSave(step))
+    return Evidence::kUnfinished;
   const Folder folder(step);
   if (folder.HasRecord()) return Evidence::kRecord;
   if (folder.HasFile(kTombstoneName)) return Evidence::kUnfinished;
@@ -72,11 +76,12 @@ Evidence ExamineFolder(const Location& step) {
   }
   if (IsOursUnfinished(folder)) return Evidence::kUnfinished;
   // In a bucket, the files of a custom item come before the commit.
-  if (!step.store->abilities().renames && !folder.HasStepMarker() && !folder.HoldsTree() &&
-      folder.CountTreeItems() == 0) {
+  if (!step.store->abilities().keeps_directories && !folder.HasStepMarker() &&
+      !folder.HoldsTree() && folder.CountTreeItems() == 0) {
     return Evidence::kUnfinished;
   }
-  const bool is_suspect = !step.store->abilities().renames || folder.entries().size() == 1 ||
+  const bool is_suspect = !step.store->abilities().keeps_directories ||
+                          folder.entries().size() == 1 ||
                           std::ranges::any_of(folder.entries(), IsTemporaryName, &FileInfo::name);
   return is_suspect && LacksCommitTime(step) ? Evidence::kUnfinished : Evidence::kFinalName;
 }

@@ -10,16 +10,16 @@
 namespace shardkeep {
 namespace {
 
-// Moves a step into `folder` of its run, over any of the same name there. A store that cannot
-// rename has it deleted.
+// Moves a step into `folder` of its run, over any of the same name there. In a bucket it is
+// deleted instead, as Orbax does.
 void RetireStep(const Location& step, const std::string& folder) {
   Store& store = *step.store;
-  if (!store.abilities().renames) return DeleteStep(step);
+  if (!store.abilities().keeps_directories) return DeleteStep(step);
   if (!store.Stat(step.path)) return;
   const Location retired = step.Parent() / folder / BaseName(step.path);
   MakeDirectories(retired.Parent());
   DeleteStep(retired);
-  store.Rename(step.path, retired.path);
+  MoveStep(step, retired);
   SyncAncestors(retired);
 }
 
@@ -28,8 +28,7 @@ void RemoveTemporaries(const Location& run) {
   for (const FileInfo& entry : run.store->List(run.path, "")) {
     if (!entry.is_directory || !IsTemporaryName(entry.name)) continue;
     if (IsWriterAlive(entry.name.substr(entry.name.rfind('-') + 1)) == true) continue;
-    const Location folder = run / entry.name;
-    run.store->abilities().renames ? RemoveFolder(folder) : run.store->RemoveAll(folder.path);
+    RemoveStaging(run / entry.name);
   }
 }
 

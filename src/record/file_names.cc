@@ -55,7 +55,8 @@ std::string DataFilePath(std::string_view item, std::string_view id, int rank, s
 
 std::optional<std::string_view> WriterOfFile(std::string_view path) {
   const std::string_view name = BaseName(path);
-  if (name.starts_with(kProbePrefix)) return LeadingWriterId(name.substr(kProbePrefix.size()));
+  if (name.starts_with(kClaimPrefix)) return LeadingWriterId(name.substr(kClaimPrefix.size()));
+  if (const auto writer = WriterOfDraft(name)) return writer;
   // Orbax's own data files are 32 digits with nothing after them.
   if (BaseName(ParentPath(path)) != orbax::kDataFolder || name.size() <= kWriterIdDigits)
     return std::nullopt;
@@ -68,6 +69,6 @@ std::string PartMarkerPath(std::string_view id, int rank) {
 
 bool IsPartMarker(std::string_view path) { return path.ends_with(kPartSuffix); }
 
-std::string ProbePath(std::string_view id) { return fmt::format("{}{}", kProbePrefix, id); }
+std::string ClaimPath(std::string_view id) { return fmt::format("{}{}", kClaimPrefix, id); }
 
 }  // namespace shardkeep

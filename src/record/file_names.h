@@ -65,15 +65,22 @@ bool IsDataFileName(std::string_view name);
 // The `number`th data file of process `rank`, relative to the checkpoint.
 std::string DataFilePath(std::string_view item, std::string_view id, int rank, size_t number);
 
-// The save that wrote this file, if its name, like that of a data file, says so.
+// The writer of this file, if its name says so, as those of data files, claims and drafts do.
 std::optional<std::string_view> WriterOfFile(std::string_view path);
 
 // Says that process `rank` has committed its part into a private folder, which has no record.
 std::string PartMarkerPath(std::string_view id, int rank);
 bool IsPartMarker(std::string_view path);
 
-// A file by which the other processes check that they see process 0's folder.
-inline constexpr std::string_view kProbePrefix = ".shardkeep-probe-";
-std::string ProbePath(std::string_view id);
+// The claim of a save: a file in the folder that it writes to. By it the other processes check that
+// they see process 0's folder. In place, it stays until the save ends, and whoever removes it stops
+// the save from committing. It holds kClaimOfNew, or only a line break if there was a
+// checkpoint already, so a listing tells the two apart by their size.
+inline constexpr std::string_view kClaimPrefix = ".shardkeep-probe-";
+inline constexpr std::string_view kClaimOfNew = "new\n";
+std::string ClaimPath(std::string_view id);
+
+// Stands in place of an id in the name of the folder by which exports take turns.
+inline constexpr std::string_view kLeaseId = "turn";
 
 }  // namespace shardkeep

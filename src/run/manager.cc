@@ -39,7 +39,7 @@ std::string Schedule(const ManagerOptions& options) {
                      options.shared);
 }
 
-void Sweep(const RunDirectory& run) {
+void SweepRun(const RunDirectory& run) {
   TryCleanUp(run.location(), [&] {
     for (const std::string& name : RemoveLeftovers(run.location())) {
       Log(LogLevel::kInfo, fmt::format("removed the leftover {}", (run.location() / name).Shown()));
@@ -118,8 +118,9 @@ Manager::Manager(const Location& directory, const ManagerOptions& options, Group
 std::string Manager::OpenRun() {
   run_->CheckIsNoCheckpoint();
   if (!options_.read_only) {
+    // First, since the leftovers may have filled the disk.
+    SweepRun(*run_);
     options_.extension->Prepare(*run_, options_.metadata);
-    Sweep(*run_);
   }
   run_->Refresh();
   const std::vector<int64_t> steps = run_->Numbers();
@@ -255,7 +256,7 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
           }
           for (const int64_t old : unwanted) names.push_back(DeleteOne(*run, old, options));
         });
-        if (sweeps) Sweep(*run);
+        if (sweeps) SweepRun(*run);
         return names;
       });
     });

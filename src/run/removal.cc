@@ -1,6 +1,8 @@
 #include "run/removal.h"
 
 #include <algorithm>
+#include <cerrno>
+#include <set>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -15,64 +17,124 @@
 namespace shardkeep {
 namespace {
 
-// Deletes a step where its folder cannot be renamed away, so that its files go one by one.
+void SyncIfThere(const Location& folder) {
+  try {
+    folder.store->SyncDirectory(folder.path);
+  } catch (const Error& error) {
+    if (error.error_number() != ENOENT) throw;
+  }
+}
+
+// Every file of a step, without going through a symbolic link to a folder: those are removed.
+void ListForRemoval(const Location& step, const std::string& below, std::vector<FileInfo>& files) {
+  Store& store = *step.store;
+  for (FileInfo& entry : store.List((step / below).path, "")) {
+    entry.name = JoinPath(below, entry.name);
+    if (!entry.is_directory) {
+      files.push_back(std::move(entry));
+      continue;
+    }
+    store.Remove((step / entry.name).path);
+    ListForRemoval(step, entry.name, files);
+  }
+}
+
+// Steps 3 to 5 of DeleteFileByFile.
+void FinishDeletion(const Location& step) {
+  Store& store = *step.store;
+  std::vector<FileInfo> listing;
+  if (store.abilities().keeps_directories) {
+    ListForRemoval(step, "", listing);
+  } else {
+    listing = store.Walk(step.path);
+  }
+  // A save that has files in the listing has, by now, a claim or the record, or has given up.
+  std::set<std::string, std::less<>> at_work;
+  for (const FileInfo& claim : store.List(step.path, kClaimPrefix)) {
+    if (const auto writer = WriterOfFile(claim.name)) at_work.emplace(*writer);
+  }
+  if (!store.Stat((step / kTombstoneName).path)) return;
+  if (!store.Stat((step / kRecordName).path)) {
+    std::vector<std::string> files;
+    for (const FileInfo& file : listing) {
+      const std::optional<std::string_view> writer = WriterOfFile(file.name);
+      if (file.name.empty() || file.name == kTombstoneName || (writer && at_work.contains(*writer)))
+        continue;
+      files.push_back(file.name);
+    }
+    RemoveFiles(step, files);
+    if (!at_work.empty()) RemoveDeadSaves(step, listing);
+    SyncIfThere(step);
+  }
+  store.Remove((step / kTombstoneName).path);
+  store.RemoveEmptyDirectories(step.path);
+}
+
+// Deletes a step where its folder cannot be renamed away.
 //   1. Write a tombstone. Without it, a half-deleted step would look like a step of an old Orbax,
 //      which wrote no commit marker. It also tells a later clean-up to finish the deletion.
 //   2. Remove what commits the step: the marker, the record's copy, and the record.
-//   3. Remove everything else but the tombstone, in parallel.
-//   4. Remove the tombstone.
-void DeleteFromBucket(const Location& step) {
+//   3. List the rest. Another job may be saving this step anew, or may have done so by now.
+//   4. Unless it has committed, remove what was listed, except the files of that save.
+//   5. Remove the tombstone, and the folders that are empty.
+void DeleteFileByFile(const Location& step) {
   Store& store = *step.store;
-  store.Put((step / kTombstoneName).path, "This step is being deleted.\n", PutMode::kUnseen);
+  if (store.abilities().keeps_directories) {
+    // If the step is a symbolic link, that is all that goes.
+    store.Remove(step.path);
+    if (!store.Stat(step.path)) return store.SyncDirectory(step.Parent().path);
+  }
+  try {
+    store.Put((step / kTombstoneName).path, "This step is being deleted.\n", PutMode::kUnseen);
+  } catch (const Error& error) {
+    // Another job has deleted it.
+    if (error.error_number() == ENOENT) return;
+    throw;
+  }
+  SyncIfThere(step);
   for (const std::string_view name : {orbax::kCommitFileName, kRecordCopyName, kRecordName}) {
     store.Remove((step / name).path);
   }
-  // RemoveAll also takes the objects that stand for folders, which no walk shows.
-  const std::vector<FileInfo> entries = store.List(step.path, "");
-  ParallelFor(entries.size(), store.traits().parallelism, [&](size_t i, int /*worker*/) {
-    const std::string path = (step / entries[i].name).path;
-    if (entries[i].is_directory) return store.RemoveAll(path);
-    if (entries[i].name != kTombstoneName) store.Remove(path);
-  });
-  store.RemoveAll(step.path);
+  SyncIfThere(step);
+  FinishDeletion(step);
 }
 
 // What an unfinished step under its final name is made of.
-enum class Remains : uint8_t { kOfDeletion, kOfDeadSaves, kOfLiveSave, kOfAnotherWriter };
+enum class Remains : uint8_t { kOfDeletion, kOfOurSaves, kOfAnotherWriter };
 
 Remains Examine(const Location& step, const std::vector<FileInfo>& files) {
   if (step.store->Stat((step / kTombstoneName).path)) return Remains::kOfDeletion;
-  int64_t modified_ns = 0;
-  for (const FileInfo& file : files) {
-    if (!WriterOfFile(file.name) || IsPartMarker(file.name)) return Remains::kOfAnotherWriter;
-    modified_ns = std::max(modified_ns, file.modified_ns);
-  }
-  const bool dead = std::ranges::all_of(files, [&](const FileInfo& file) {
-    return IsAbandoned(*WriterOfFile(file.name), modified_ns, step.store->clock());
+  // A record there is cut short, or has come since the step was found unfinished.
+  const bool are_ours = std::ranges::all_of(files, [](const FileInfo& file) {
+    return file.name == kRecordName || (WriterOfFile(file.name) && !IsPartMarker(file.name));
   });
-  return dead ? Remains::kOfDeadSaves : Remains::kOfLiveSave;
+  return are_ours ? Remains::kOfOurSaves : Remains::kOfAnotherWriter;
 }
 
-// Returns whether the step was, or would be, removed.
-bool RemoveUnfinished(const Location& step, bool dry_run) {
+// Returns whether anything of the step was, or would be, removed.
+bool RemoveUnfinished(const Location& step, const Sweep& sweep) {
   const std::vector<FileInfo> files = step.store->Walk(step.path);
   const Remains remains = Examine(step, files);
   if (remains == Remains::kOfDeletion) {
-    if (!dry_run) DeleteStep(step);
+    if (!sweep.dry_run) FinishDeletion(step);
     return true;
   }
-  // A writer that is dead now may have committed since the listing.
-  if (remains != Remains::kOfDeadSaves || files.empty() ||
-      step.store->Stat((step / kRecordName).path)) {
-    return false;
-  }
-  if (dry_run) return true;
-  // File by file, since a new save of this step may be starting in the same folder.
-  std::vector<std::string> paths;
-  paths.reserve(files.size());
-  for (const FileInfo& file : files) paths.push_back(JoinPath(BaseName(step.path), file.name));
-  RemoveFiles(step.Parent(), paths);
+  if (remains != Remains::kOfOurSaves || !RemoveDeadSaves(step, files, sweep)) return false;
+  // Only if it is empty, since a new save of this step may be starting in the same folder.
+  if (!sweep.dry_run && step.store->abilities().keeps_directories) step.store->Remove(step.path);
   return true;
+}
+
+// Whether a save of ours has committed in `step`, or may be about to.
+bool IsInUse(const Location& step) {
+  Store& store = *step.store;
+  const std::vector<FileInfo> claims = store.List(step.path, kClaimPrefix);
+  return std::ranges::any_of(claims,
+                             [&](const FileInfo& claim) {
+                               return !IsAbandoned(WriterOfFile(claim.name).value_or(""),
+                                                   claim.modified_ns, store.clock());
+                             }) ||
+         !IdOfRecord(step / kRecordName).empty();
 }
 
 }  // namespace
@@ -82,36 +144,51 @@ void DeleteStep(const Location& step) {
   const std::optional<FileInfo> info = store.Stat(step.path);
   if (!info) return;
   if (info->is_directory) {
-    return store.abilities().renames ? RemoveFolder(step) : DeleteFromBucket(step);
+    if (!RemoveFolderAtOnce(step)) DeleteFileByFile(step);
+    return;
   }
   store.Remove(step.path);
   store.SyncDirectory(step.Parent().path);
 }
 
-Location SetAside(const Location& step, std::string_view label) {
+void MoveStep(const Location& step, const Location& to) {
+  if (TryToRenameFolder(step, to)) return;
   Store& store = *step.store;
-  Location aside =
-      step.Parent() / fmt::format("{}.{}.{}", label, BaseName(step.path), RandomHex(8));
-  if (store.abilities().renames) {
-    store.Rename(step.path, aside.path);
-    store.SyncDirectory(step.Parent().path);
-    return aside;
-  }
   std::vector<FileInfo> files = store.Walk(step.path);
   if (files.empty()) files.emplace_back();  // The step is itself a file.
+  std::set<std::string> folders;
+  for (const FileInfo& file : files) {
+    for (Location at = (to / file.name).Parent(); at.path.size() >= to.path.size();
+         at = at.Parent()) {
+      if (folders.insert(at.path).second) MakeDirectories(at);
+    }
+  }
   ParallelFor(files.size(), store.traits().parallelism, [&](size_t i, int /*worker*/) {
-    store.Copy((step / files[i].name).path, (aside / files[i].name).path);
+    store.Copy((step / files[i].name).path, (to / files[i].name).path);
   });
+  for (const std::string& folder : folders) store.SyncDirectory(folder);
+  SyncAncestors(to);
   DeleteStep(step);
+}
+
+Location SetAside(const Location& step, std::string_view label) {
+  Location aside =
+      step.Parent() / fmt::format("{}.{}.{}", label, BaseName(step.path), RandomHex(8));
+  MoveStep(step, aside);
   return aside;
 }
 
-std::vector<std::string> RemoveLeftovers(const Location& run, bool dry_run) {
-  std::vector<std::string> removed = RemoveDeadStaging(run, "", dry_run);
+std::vector<std::string> RemoveLeftovers(const Location& run, const Sweep& sweep) {
+  std::vector<std::string> removed = RemoveDeadStaging(run, "", sweep);
   for (const Step& step : ListSteps(run)) {
     if (step.state != StepState::kUnfinished || IsTemporaryName(step.name)) continue;
-    if (RemoveUnfinished(run / step.name, dry_run)) removed.push_back(step.name);
+    TryCleanUp(run / step.name, [&] {
+      if (RemoveUnfinished(run / step.name, sweep)) removed.push_back(step.name);
+    });
   }
+  if (sweep.dry_run) return removed;
+  RemoveDeadDrafts(run, std::string(kTrialName));
+  RemoveDeadDrafts(run / "metadata");
   return removed;
 }
 
@@ -120,15 +197,13 @@ void ClearTheWay(const Location& step) {
   const std::vector<Step> steps = ListSteps(step.Parent());
   const auto listed = std::ranges::find(steps, BaseName(step.path), &Step::name);
   if (listed != steps.end() && listed->state == StepState::kCommitted) return;
-  // With no file in it, it holds nothing to keep; a save can share it with a live writer.
+  // What was found may be out of date by now, so nothing here removes a committed step's files.
   const std::vector<FileInfo> files = step.store->Walk(step.path);
-  if (listed == steps.end() && !files.empty()) return;
-  const Remains remains = Examine(step, files);
-  if (remains == Remains::kOfDeletion || files.empty()) {
-    DeleteStep(step);
-  } else if (remains == Remains::kOfDeadSaves) {
-    RemoveUnfinished(step, false);
-  } else if (remains == Remains::kOfAnotherWriter) {
+  if (files.empty()) return step.store->RemoveEmptyDirectories(step.path);
+  if (listed == steps.end()) return;
+  if (Examine(step, files) != Remains::kOfAnotherWriter) {
+    RemoveUnfinished(step, {});
+  } else if (!IsInUse(step) && step.store->Stat((step / files.back().name).path)) {
     Log(LogLevel::kWarning, fmt::format("{} was never committed, and has been moved to {}",
                                         step.Shown(), SetAside(step, "unfinished").Shown()));
   }

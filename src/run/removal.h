@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "commit/leftovers.h"
 #include "store/location.h"
 
 namespace shardkeep {
@@ -15,12 +16,16 @@ namespace shardkeep {
 // A step that is already gone is fine.
 void DeleteStep(const Location& step);
 
+// Moves a step to the free name `to`, whose parent exists. Where it cannot be renamed, it is copied
+// and then deleted.
+void MoveStep(const Location& step, const Location& to);
+
 // Moves a step, whole, to a name beside it that is no step's and starts with `label`.
 Location SetAside(const Location& step, std::string_view label);
 
 // Removes what dead writers and interrupted deletions left in `run`, and returns the names.
 // It never touches a live writer's files, nor a folder that might be somebody's checkpoint.
-std::vector<std::string> RemoveLeftovers(const Location& run, bool dry_run = false);
+std::vector<std::string> RemoveLeftovers(const Location& run, const Sweep& sweep = {});
 
 // Frees the name `step` for a save, if what has it is not a committed step.
 void ClearTheWay(const Location& step);

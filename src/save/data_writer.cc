@@ -201,8 +201,10 @@ std::unique_ptr<FileWriter> DataWriter::Append(Slot& slot, Bytes bytes) {
   std::unique_lock lock(file.mutex);
   if (!file.writer) {
     const bool size_is_known = !compressed_ && !file.planned.open;
-    file.writer =
-        own_.store().OpenWriter(own_.At(file.path), size_is_known ? file.planned.bytes : 0);
+    CreateIn(own_.directory, ParentPath(file.path), [&] {
+      file.writer =
+          own_.store().OpenWriter(own_.At(file.path), size_is_known ? file.planned.bytes : 0);
+    });
   }
   lock.unlock();
 

@@ -9,13 +9,13 @@
 namespace shardkeep {
 namespace {
 
-// A network file system can take a moment to show a file that another host has made.
+// A network file system can take a moment to show a file that another host has made. NFS trusts a
+// missing name for up to a minute by default, and the store cannot make every mount look again.
 bool AppearsSoon(const Location& file) {
-  constexpr double kPatienceSeconds = 3;
+  const double patience_s = file.store->abilities().shows_new_names ? 3 : 75;
   constexpr double kPollSeconds = 0.05;
   Clock& clock = file.store->clock();
-  for (const Stopwatch waited(clock); waited.Seconds() < kPatienceSeconds;
-       clock.Sleep(kPollSeconds)) {
+  for (const Stopwatch waited(clock); waited.Seconds() < patience_s; clock.Sleep(kPollSeconds)) {
     if (file.store->Stat(file.path)) return true;
   }
   return false;
@@ -31,17 +31,12 @@ class Leader final : public Destination {
     const std::string& path = commit_->directory().path;
     Claim claim{id_.text(), std::string(path == location_.path ? "" : BaseName(path))};
     Locate(claim);
-    MakeDirectories(files_.directory);
-    if (has_followers()) store().Put(files_.At(ProbePath(files_.id)), "\n", PutMode::kUnseen);
+    commit_->Begin(/*has_followers=*/options_.shared && options_.processes > 1);
     MakeDataFolders();
     return claim;
   }
 
   void Join(const Claim& /*claim*/) override {}
-
-  void NoteAllJoined() override {
-    if (has_followers()) store().Remove(files_.At(ProbePath(files_.id)));
-  }
 
   bool owns_folder() const override { return commit_ != nullptr; }
   void Publish(const Contents& contents) override { commit_->Publish(contents); }
@@ -51,8 +46,6 @@ class Leader final : public Destination {
   }
 
  private:
-  bool has_followers() const { return options_.shared && options_.processes > 1; }
-
   WriterId id_;                     // While it lives, nobody takes the save's files for leftovers.
   std::unique_ptr<Commit> commit_;  // Null until the destination has been claimed.
 };
@@ -65,7 +58,7 @@ class Follower final : public Destination {
     Locate(claim);
     const bool same_name = claim.staging_name.empty() ||
                            StagingLocation(location_, claim.id).path == files_.directory.path;
-    if (!same_name || !AppearsSoon(files_.directory / ProbePath(claim.id))) {
+    if (!same_name || !AppearsSoon(files_.directory / ClaimPath(claim.id))) {
       Fail(ErrorCode::kStorage,
            "{} is not the folder that process 0 writes to. Give every process the same path on "
            "storage that they share, or pass shared=False if each has a private folder.",
@@ -90,8 +83,9 @@ class PrivateFolder final : public Destination {
     commit_ = Commit::Choose(location_, claim.id,
                              {.overwrite = options_.commit.overwrite,
                               .in_place = true,
+                              .is_part = true,
                               .overwrite_option = options_.commit.overwrite_option});
-    MakeDirectories(files_.directory);
+    commit_->Begin(/*has_followers=*/false);
     MakeDataFolders();
   }
 
@@ -126,8 +120,6 @@ Destination::Destination(Location location, DestinationOptions options)
 
 Claim Destination::MakeClaim() { CheckFailed("only the leader claims", __FILE__, __LINE__); }
 
-void Destination::NoteAllJoined() { CheckFailed("only the leader counts", __FILE__, __LINE__); }
-
 void Destination::Publish(const Contents& /*contents*/) {
   CheckFailed("only the leader publishes", __FILE__, __LINE__);
 }
@@ -141,8 +133,8 @@ void Destination::Locate(const Claim& claim) {
 // Never the directory itself: if the leader has given up and removed it, it must stay away.
 void Destination::MakeDataFolders() const {
   for (const std::string& folder : options_.data_folders) {
-    if (options_.commit.is_step) store().MakeDirectory(files_.At(std::string(ParentPath(folder))));
-    store().MakeDirectory(files_.At(folder));
+    CreateIn(files_.directory, ParentPath(folder),
+             [&] { store().MakeDirectory(files_.At(folder)); });
   }
 }
 

@@ -45,8 +45,6 @@ class Destination {
   virtual Claim MakeClaim();
   // Makes this process's data folders. The leader has done so already.
   virtual void Join(const Claim& claim) = 0;
-  // The leader only, once every process has joined.
-  virtual void NoteAllJoined();
 
   // After Join: where this process's files go, and what they are called.
   const OwnFiles& files() const { return files_; }

@@ -124,7 +124,8 @@ void Save::Plan(Placements& placements) {
   const Commit::Options commit{.overwrite = options_.overwrite,
                                .is_step = contents_.has_items,
                                .among_others = extension_->rules().among_others,
-                               .overwrite_option = options_.overwrite_option};
+                               .overwrite_option = options_.overwrite_option,
+                               .bytes = ArrayBytes(contents_.leaves)};
   DestinationOptions role{commit, group_.rank(), group_.size(), options_.shared};
   for (const PlannedFile& file : plan_.files) {
     if (extension_->TakesBlocksOf(file.item)) continue;
@@ -175,10 +176,7 @@ void Save::Join(const Claim& claim) {
         extension_->Open(location_, *destination_, !options_.shared && group_.size() > 1);
         return std::string();
       },
-      [&](const std::vector<std::string>& /*empty*/) {
-        destination_->NoteAllJoined();
-        return std::string();
-      });
+      [](const std::vector<std::string>& /*empty*/) { return std::string(); });
 }
 
 // Step 4.

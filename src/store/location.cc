@@ -49,6 +49,19 @@ void MakeDirectories(const Location& directory) {
   store.MakeDirectory(directory.path);
 }
 
+void CreateIn(const Location& top, std::string_view folder, const std::function<void()>& create) {
+  // Each failure follows another writer's clean-up, so a few attempts are plenty.
+  constexpr int kAttempts = 5;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return create();
+    } catch (const Error& error) {
+      if (error.error_number() != ENOENT || folder.empty() || attempt == kAttempts) throw;
+    }
+    CreateIn(top, ParentPath(folder), [&] { top.store->MakeDirectory((top / folder).path); });
+  }
+}
+
 void SyncAncestors(const Location& location) {
   for (std::string_view path = location.path; !path.empty();) {
     path = ParentPath(path);

@@ -45,6 +45,10 @@ using StoreOpener = std::function<Location(const std::string& url)>;
 // Creates `directory` and its missing parents. They are durable after SyncAncestors.
 void MakeDirectories(const Location& directory);
 
+// Runs `create`, which makes something in `folder`, a path below `top`. Another writer that cleans
+// up may have removed that folder while it was empty; then it is made again, though `top` never is.
+void CreateIn(const Location& top, std::string_view folder, const std::function<void()>& create);
+
 // Makes the name of `location` durable, and those of all its parents: whoever created them, a
 // moment ago, may not have.
 void SyncAncestors(const Location& location);

@@ -32,11 +32,29 @@ void WalkInto(Store& store, const std::string& root, const std::string& below, i
 
 }  // namespace
 
+void CheckFileSize(const std::string& url, uint64_t size, uint64_t max_bytes) {
+  if (size <= max_bytes) return;
+  Fail(ErrorCode::kCorrupt, "{} has {} bytes, above the limit of {} for such a file",
+       Printable(url), size, max_bytes);
+}
+
 std::vector<FileInfo> Store::Walk(const std::string& directory) {
   std::vector<FileInfo> files;
   WalkInto(*this, directory, "", 0, files);
   std::ranges::sort(files, {}, &FileInfo::name);
   return files;
+}
+
+void Store::RemoveEmptyDirectories(const std::string& path) {
+  const std::optional<FileInfo> info = Stat(path);
+  if (!info || !info->is_directory) return;
+  // First, so that a symbolic link is gone before the listing could follow it.
+  Remove(path);
+  const std::vector<FileInfo> entries = List(path, "");
+  for (const FileInfo& entry : entries) {
+    if (entry.is_directory) RemoveEmptyDirectories(JoinPath(path, entry.name));
+  }
+  if (!entries.empty()) Remove(path);
 }
 
 void Store::Copy(const std::string& from, const std::string& to) {
@@ -59,10 +77,7 @@ std::string Store::Get(const std::string& path, uint64_t max_bytes) {
   if (!info || info->is_directory) {
     Fail(ErrorCode::kNotFound, "there is no file {}", Printable(Url(path)));
   }
-  if (info->size > max_bytes) {
-    Fail(ErrorCode::kCorrupt, "{} has {} bytes, above the limit of {} for such a file",
-         Printable(Url(path)), info->size, max_bytes);
-  }
+  CheckFileSize(Url(path), info->size, max_bytes);
   std::string contents(info->size, '\0');
   OpenReader(path)->ReadInto(0, AsMutableBytes(contents));
   return contents;

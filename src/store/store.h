@@ -31,8 +31,6 @@ struct StoreAbilities {
   // A directory exists by itself, even empty, and must be made and removed. Otherwise directories
   // are only implied by the names of files.
   bool keeps_directories = true;
-  // Rename works, and is atomic for a directory too.
-  bool renames = true;
   // Link is a hard link: instant, and with the original's time. Otherwise it is a slow copy.
   bool hard_links = true;
   // A file appears only once it is finished, whole, in place of any that had its name.
@@ -41,10 +39,14 @@ struct StoreAbilities {
   bool answers_quickly = true;
   // A request that was reported as failed may still take effect later.
   bool may_act_after_failing = false;
+  // A name that another host has just made is seen at once. A mount may trust its cache instead.
+  bool shows_new_names = true;
 };
 
+// What can be renamed in one atomic step. It differs from mount to mount, and only trying tells.
+enum class Renames : uint8_t { kNothing, kFiles, kFolders };
+
 inline constexpr StoreAbilities kBucketAbilities = {.keeps_directories = false,
-                                                    .renames = false,
                                                     .hard_links = false,
                                                     .publishes_whole_files = true,
                                                     .answers_quickly = false,
@@ -104,6 +106,8 @@ enum class PutMode : uint8_t {
   kReplace,    // Readers see the old file or the new one, whole.
   kExclusive,  // Whole or absent, and kExists if the path is taken. Of racing callers one wins.
 };
+// Some mounts can do less. With Renames::kNothing, kReplace has a moment without the file. Without
+// hard links either, or with Renames::kFiles and no links, kExclusive may show the start of it.
 
 // Named bytes in a directory, a bucket or memory. All I/O of the core goes through it.
 //
@@ -174,17 +178,36 @@ class Store {
   // The room for new files in the directory `path`, or nothing if the store knows no limit.
   virtual std::optional<uint64_t> FreeBytes(const std::string& /*path*/) { return std::nullopt; }
 
-  // The remaining methods need StoreAbilities::renames.
+  // Removes the directories at and below `path` that hold no file, and never a file.
+  virtual void RemoveEmptyDirectories(const std::string& path);
 
-  // Atomic. A file may replace a file. For a directory, kExists unless `to` is absent or empty.
+  // For writers only, since it may try things out in `directory`, which need not exist yet.
+  virtual Renames RenamesIn(const std::string& directory) = 0;
+
+  // The remaining methods need StoreAbilities::keeps_directories.
+
+  // Gives the finished file `from` the name `to` instead, as Put with `mode` does. kNotFound if
+  // `from` is gone, so whoever removes a draft knows that it will not be published afterwards. With
+  // Renames::kNothing that holds only for a call that has not begun.
+  virtual void MoveFile(const std::string& from, const std::string& to, PutMode mode) = 0;
+
+  // Moves a directory, atomically; needs Renames::kFolders. kExists unless `to` is absent or empty.
+  // A failure with EXDEV means that this one cannot move, as in the lower layer of an overlay.
   virtual void Rename(const std::string& from, const std::string& to) = 0;
 
-  // Whether Exchange can swap the directory `path` with a new sibling. It cannot if `path` is a
-  // mount point, or holds this process's working directory, which would stay in the old one.
+  // Gives the directory `to` the mode, group and access lists of `from`, as far as that is allowed.
+  virtual void CopyAccess(const std::string& /*from*/, const std::string& /*to*/) {}
+
+  // Whether Exchange can swap the directory `path` with a new sibling that has had CopyAccess in
+  // full. It cannot if `path` is a mount point, or holds this process's working directory, which
+  // would stay in the old one.
   virtual bool CanExchange(const std::string& path) = 0;
 
   // Swaps two directories atomically. kNotFound if either is missing.
   virtual void Exchange(const std::string& a, const std::string& b) = 0;
 };
+
+// For implementations of Store::Get.
+void CheckFileSize(const std::string& url, uint64_t size, uint64_t max_bytes);
 
 }  // namespace shardkeep

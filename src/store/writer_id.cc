@@ -1,6 +1,10 @@
 #include "store/writer_id.h"
 
 #include <fmt/core.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -18,6 +22,8 @@
 namespace shardkeep {
 namespace {
 
+constexpr std::string_view kDraftMark = ".draft-";
+
 std::string FirstLine(const std::string& path) {
   std::string line;
   std::ifstream file(path);
@@ -25,15 +31,38 @@ std::string FirstLine(const std::string& path) {
   return line;
 }
 
-// The same wherever a process id means the same process: one boot, one pid namespace.
-const std::string& HostDigits() {
-  static const std::string digits = [] {
-    const std::string boot = FirstLine("/proc/sys/kernel/random/boot_id");
-    std::error_code error;
-    const std::string space = std::filesystem::read_symlink("/proc/self/ns/pid", error).string();
-    return boot.empty() || error ? RandomHex(8) : fmt::format("{:08x}", Crc32c(boot + space));
-  }();
-  return digits;
+// The addresses by which other machines know this one, in order.
+std::set<std::string> NetworkAddresses() {
+  std::set<std::string> addresses;
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return addresses;
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    if (each->ifa_addr == nullptr || (each->ifa_flags & IFF_LOOPBACK) != 0) continue;
+    if (each->ifa_addr->sa_family == AF_INET) {
+      const in_addr& address = reinterpret_cast<const sockaddr_in*>(each->ifa_addr)->sin_addr;
+      addresses.emplace(reinterpret_cast<const char*>(&address), sizeof address);
+    } else if (each->ifa_addr->sa_family == AF_INET6) {
+      const in6_addr& address = reinterpret_cast<const sockaddr_in6*>(each->ifa_addr)->sin6_addr;
+      // Each container that starts on this machine adds a link-local one.
+      if (IN6_IS_ADDR_LINKLOCAL(&address)) continue;
+      addresses.emplace(reinterpret_cast<const char*>(&address), sizeof address);
+    }
+  }
+  freeifaddrs(first);
+  return addresses;
+}
+
+// The same only where a process id means the same process: one boot, one pid namespace. Machines
+// that were cloned from one snapshot of memory share both, so their names and addresses count too.
+// Nothing is remembered, since this process may itself be in such a snapshot.
+std::string HostDigits() {
+  std::string host = FirstLine("/proc/sys/kernel/random/boot_id");
+  std::error_code error;
+  const std::string space = std::filesystem::read_symlink("/proc/self/ns/pid", error).string();
+  if (host.empty() || error) return RandomHex(8);
+  host += space + FirstLine("/proc/sys/kernel/hostname") + FirstLine("/etc/machine-id");
+  for (const std::string& address : NetworkAddresses()) host += address;
+  return fmt::format("{:08x}", Crc32c(host));
 }
 
 bool IsZombie(pid_t pid) {
@@ -48,7 +77,13 @@ struct LiveIds {
 };
 
 LiveIds& Live() {
-  static auto* const live = new LiveIds;  // Never destroyed: a save may outlast `main`.
+  // Never destroyed: a save may outlast `main`. A fork must not copy the mutex while it is held.
+  static LiveIds* const live = [] {
+    auto* const ids = new LiveIds;
+    const auto unlock = [] { Live().mutex.unlock(); };
+    pthread_atfork([] { Live().mutex.lock(); }, unlock, unlock);
+    return ids;
+  }();
   return *live;
 }
 
@@ -69,6 +104,19 @@ std::optional<std::string_view> LeadingWriterId(std::string_view text) {
   return id.size() == kWriterIdDigits ? std::optional(id) : std::nullopt;
 }
 
+std::string DraftPath(std::string_view path, std::string_view id) {
+  return fmt::format("{}{}{}", path, kDraftMark, id);
+}
+
+std::optional<std::string_view> WriterOfDraft(std::string_view path) {
+  const size_t mark = path.rfind(kDraftMark);
+  if (mark == std::string_view::npos) return std::nullopt;
+  const std::string_view id = path.substr(mark + kDraftMark.size());
+  const bool is_id = (id.size() == kWriterIdDigits || id.size() == kWriterIdDigits / 2) &&
+                     id.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+  return is_id ? std::optional(id) : std::nullopt;
+}
+
 std::optional<bool> IsWriterAlive(std::string_view id) {
   if (LeadingWriterId(id) != id || !id.starts_with(HostDigits())) return std::nullopt;
   pid_t pid = 0;
@@ -81,9 +129,9 @@ std::optional<bool> IsWriterAlive(std::string_view id) {
   return (kill(pid, 0) == 0 || errno != ESRCH) && !IsZombie(pid);
 }
 
-bool IsAbandoned(std::string_view id, int64_t modified_ns, const Clock& clock) {
+bool IsAbandoned(std::string_view id, int64_t modified_ns, const Clock& clock, int64_t silence_s) {
   if (const std::optional<bool> alive = IsWriterAlive(id)) return !*alive;
-  return clock.UnixNanos() - modified_ns > kSilenceSeconds * kNanosPerSecond;
+  return clock.UnixNanos() - modified_ns > silence_s * kNanosPerSecond;
 }
 
 }  // namespace shardkeep

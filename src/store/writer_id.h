@@ -37,10 +37,20 @@ inline constexpr int64_t kSilenceSeconds = 3600;
 // The id that `text` starts with.
 std::optional<std::string_view> LeadingWriterId(std::string_view text);
 
+// The local store tries out what a mount can do in a folder that is named as a draft of this.
+inline constexpr std::string_view kTrialName = ".shardkeep";
+
+// The name under which the writer `id` prepares the file `path`.
+std::string DraftPath(std::string_view path, std::string_view id);
+// The writer of a draft. The first release gave drafts 16 random digits, which count as an id here.
+std::optional<std::string_view> WriterOfDraft(std::string_view path);
+
 // True or false if this host can tell whether the writer still runs. Any text may be given.
 std::optional<bool> IsWriterAlive(std::string_view id);
 
-// Whether the writer will never commit the files that it last changed at `modified_ns`.
-bool IsAbandoned(std::string_view id, int64_t modified_ns, const Clock& clock);
+// Whether the writer has given up the files that it last changed at `modified_ns`. The answer can
+// be wrong, so commit/leftovers.h makes sure that the writer cannot commit before it removes any.
+bool IsAbandoned(std::string_view id, int64_t modified_ns, const Clock& clock,
+                 int64_t silence_s = kSilenceSeconds);
 
 }  // namespace shardkeep

@@ -197,7 +197,11 @@ class Objects final : public Store {
     ParallelFor(files.size(), kTraits.parallelism,
                 [&](size_t i, int /*worker*/) { Remove(JoinPath(path, files[i].name)); });
     if (std::ranges::all_of(files, [](const FileInfo& file) { return file.size > 0; })) return;
-    // The empty objects that are still there stand for folders.
+    RemoveEmptyDirectories(path);
+  }
+
+  // Some tools make an empty object, whose name ends in a slash, to stand for a folder.
+  void RemoveEmptyDirectories(const std::string& path) override {
     for (const FileInfo& file : Entries(path, /*recursive=*/true)) {
       if (file.size == 0) Delete(JoinPath(path, file.name) + "/");
     }
@@ -205,6 +209,10 @@ class Objects final : public Store {
 
   void MakeDirectory(const std::string& /*path*/) override {}
   void SyncDirectory(const std::string& /*path*/) override {}
+  Renames RenamesIn(const std::string& /*directory*/) override { return Renames::kNothing; }
+  void MoveFile(const std::string& /*from*/, const std::string& /*to*/, PutMode /*mode*/) override {
+    SK_CHECK(false);
+  }
   bool CanExchange(const std::string& /*path*/) override { return false; }
   void Rename(const std::string& /*from*/, const std::string& /*to*/) override { SK_CHECK(false); }
   void Exchange(const std::string& /*a*/, const std::string& /*b*/) override { SK_CHECK(false); }

@@ -10,6 +10,7 @@
 #include <atomic>
 #include <cerrno>
 #include <climits>
+#include <mutex>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -17,6 +18,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "store/local/mount.h"
 
 namespace shardkeep {
 namespace {
@@ -62,8 +64,11 @@ class DirectDescriptor {
 // Reads cached ranges from the page cache, and others directly from the device.
 class LocalReader final : public FileReader {
  public:
-  explicit LocalReader(std::string path) : path_(std::move(path)), file_(path_, O_RDONLY) {
-    if (!file_.valid() && (errno == ENOENT || errno == ENOTDIR)) {
+  // It does not wait at a pipe.
+  explicit LocalReader(std::string path)
+      : path_(std::move(path)), file_(path_, O_RDONLY | O_NONBLOCK) {
+    if (!file_.valid() &&
+        (errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == ESTALE)) {
       Fail(ErrorCode::kNotFound, "there is no file {}", Printable(path_));
     }
     struct stat status {};
@@ -71,6 +76,8 @@ class LocalReader final : public FileReader {
     if (S_ISDIR(status.st_mode)) {
       Fail(ErrorCode::kNotFound, "{} is a folder, not a file", Printable(path_));
     }
+    if (!S_ISREG(status.st_mode))
+      Fail(ErrorCode::kNotFound, "there is no file {}", Printable(path_));
     size_ = status.st_size;
     if (size_ < kMinDirectBytes) return;
     // Through the descriptor, since the name may already belong to another file.
@@ -82,6 +89,8 @@ class LocalReader final : public FileReader {
   ~LocalReader() override {
     if (mapping_ != MAP_FAILED) munmap(mapping_, size_);
   }
+
+  uint64_t size() const { return size_; }
 
   uint64_t PreferredAlignment(uint64_t offset, uint64_t size) override {
     return GoesDirect(offset, size) ? kPageBytes : 1;
@@ -106,6 +115,9 @@ class LocalReader final : public FileReader {
       if (result < 0) {
         if (direct && direct_->GiveUpIfRefused(fd)) {
           fd = file_.get();
+        } else if (errno == ESTALE || errno == ENOENT) {
+          // A network file system does not keep an open file that another host removes.
+          Fail(ErrorCode::kNotFound, "{} was removed while it was being read", Printable(path_));
         } else if (errno != EINTR) {
           FailErrno("read", path_);
         }
@@ -163,7 +175,8 @@ class LocalWriter final : public FileWriter {
   LocalWriter(std::string path, uint64_t expected_bytes)
       : path_(std::move(path)), file_(CreateAnew(path_)) {
     if (!file_.valid()) FailErrno("create", path_);
-    if (expected_bytes > 0 && expected_bytes < kMinDirectBytes) return;
+    is_in_order_ = NeedsWritesInOrder(file_.get());
+    if (is_in_order_ || (expected_bytes > 0 && expected_bytes < kMinDirectBytes)) return;
     direct_.emplace(path_, O_WRONLY);
     if (expected_bytes == 0) return;
     // Writes inside the file's size run in parallel; those that extend it take turns.
@@ -175,6 +188,8 @@ class LocalWriter final : public FileWriter {
   }
 
   uint64_t Append(Bytes block) override {
+    std::unique_lock turn(mutex_, std::defer_lock);
+    if (is_in_order_) turn.lock();
     const uint64_t start = size_.fetch_add(block.size());
     const bool direct = direct_ && direct_->usable() && start % kPageBytes == 0 && IsAligned(block);
     int fd = direct ? direct_->get() : file_.get();
@@ -190,7 +205,7 @@ class LocalWriter final : public FileWriter {
         FailErrno("write", path_);
       }
     }
-    if (fd == file_.get() && block.size() >= kMinDirectBytes) {
+    if (fd == file_.get() && block.size() >= kMinDirectBytes && !is_in_order_) {
       // Starts write-back now, so that the final sync has little left to wait for.
       sync_file_range(fd, static_cast<off_t>(start), static_cast<off_t>(block.size()),
                       SYNC_FILE_RANGE_WRITE);
@@ -212,6 +227,8 @@ class LocalWriter final : public FileWriter {
   std::string path_;
   Descriptor file_;
   std::optional<DirectDescriptor> direct_;
+  bool is_in_order_ = false;
+  std::mutex mutex_;  // Held through each write, if they must be in order.
   uint64_t reserved_ = 0;
   std::atomic<uint64_t> size_ = 0;
 };
@@ -251,6 +268,14 @@ bool Descriptor::Close() { return !valid() || close(std::exchange(fd_, -1)) == 0
 
 std::unique_ptr<FileReader> OpenLocalReader(const std::string& path) {
   return std::make_unique<LocalReader>(path);
+}
+
+std::string ReadLocalFile(const std::string& path, uint64_t max_bytes) {
+  LocalReader reader(path);
+  CheckFileSize(path, reader.size(), max_bytes);
+  std::string contents(reader.size(), '\0');
+  reader.ReadInto(0, AsMutableBytes(contents));
+  return contents;
 }
 
 std::unique_ptr<FileWriter> OpenLocalWriter(const std::string& path, uint64_t expected_bytes) {

@@ -39,6 +39,8 @@ class Descriptor {
 
 // These take absolute paths.
 std::unique_ptr<FileReader> OpenLocalReader(const std::string& path);
+// The size and the bytes are those of one file, even if another takes its name meanwhile.
+std::string ReadLocalFile(const std::string& path, uint64_t max_bytes);
 std::unique_ptr<FileWriter> OpenLocalWriter(const std::string& path, uint64_t expected_bytes);
 
 }  // namespace shardkeep

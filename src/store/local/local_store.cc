@@ -16,62 +16,26 @@
 #include <deque>
 #include <filesystem>
 #include <map>
+#include <mutex>
 
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "base/random.h"
 #include "base/text.h"
 #include "store/bucket_url.h"
 #include "store/local/local_file.h"
+#include "store/local/mount.h"
+#include "store/local/move_file.h"
+#include "store/writer_id.h"
 
 namespace shardkeep {
 namespace {
 
 namespace fs = std::filesystem;
 
-bool IsAbsent() { return errno == ENOENT || errno == ENOTDIR; }
-bool IsUnsupported() {
-  return errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP || errno == EPERM;
-}
-
-int RenameWith(const std::string& from, const std::string& to, unsigned flags) {
-  return renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), flags);
-}
-
-[[noreturn]] void FailTaken(const std::string& path) {
-  Fail(ErrorCode::kExists, "{} already exists", Printable(path));
-}
-
-// Gives the file `from` the name `to`, unless that is taken. It uses the first of these that the
-// file system supports:
-//   1. A rename that refuses to replace.
-//   2. A hard link, followed by removing `from`.
-//   3. Creating an empty `to` exclusively, and renaming over it. A reader may see the empty file.
-void PublishExclusively(const std::string& from, const std::string& to) {
-  if (RenameWith(from, to, RENAME_NOREPLACE) == 0) return;
-  if (errno == EEXIST) FailTaken(to);
-  if (!IsUnsupported()) FailErrno("create", to);
-
-  // NFS has no such rename, but has links, and may report a link that it made as failed.
-  const int link_error = link(from.c_str(), to.c_str()) == 0 ? 0 : errno;
-  struct stat status {};
-  if (link_error == 0 || (stat(from.c_str(), &status) == 0 && status.st_nlink == 2)) {
-    unlink(from.c_str());
-    return;
-  }
-  errno = link_error;
-  if (errno == EEXIST) FailTaken(to);
-  if (!IsUnsupported()) FailErrno("create", to);
-
-  // With neither, an empty file claims the name first.
-  if (!Descriptor(to, O_WRONLY | O_CREAT | O_EXCL).valid()) {
-    if (errno == EEXIST) FailTaken(to);
-    FailErrno("create", to);
-  }
-  if (rename(from.c_str(), to.c_str()) != 0) FailErrno("create", to);
-}
+// NFS answers ESTALE for a file that another host has removed.
+bool IsAbsent() { return errno == ENOENT || errno == ENOTDIR || errno == ESTALE; }
 
 // Anything but a file or a directory, such as a pipe that would block its reader, is not there.
 std::optional<FileInfo> StatAt(int directory, const char* name, const std::string& shown) {
@@ -115,17 +79,23 @@ class LinkGuard {
 
 class FileSystem final : public Store {
  public:
-  StoreTraits traits() const override { return {.alignment = kPageBytes}; }
+  explicit FileSystem(bool may_remember_missing_names)
+      : may_remember_missing_names_(may_remember_missing_names) {}
+
+  StoreTraits traits() const override {
+    return {.abilities = {.shows_new_names = !may_remember_missing_names_},
+            .alignment = kPageBytes};
+  }
 
   std::string Url(const std::string& path) const override { return "/" + path; }
 
   std::optional<FileInfo> Stat(const std::string& path) override {
-    const std::string full = Url(path);
+    const std::string full = FreshPath(path);
     return StatAt(AT_FDCWD, full.c_str(), full);
   }
 
   std::vector<FileInfo> List(const std::string& directory, std::string_view prefix) override {
-    const std::string full = Url(directory);
+    const std::string full = FreshPath(directory);
     const std::unique_ptr<DIR, int (*)(DIR*)> stream(opendir(full.c_str()), closedir);
     if (!stream && IsAbsent()) return {};
     if (!stream) FailErrno("list", full);
@@ -164,28 +134,36 @@ class FileSystem final : public Store {
   }
 
   std::unique_ptr<FileReader> OpenReader(const std::string& path) override {
-    return OpenLocalReader(Url(path));
+    return OpenLocalReader(FreshPath(path));
+  }
+
+  std::string Get(const std::string& path, uint64_t max_bytes) override {
+    return ReadLocalFile(FreshPath(path), max_bytes);
   }
 
   // Writes a whole file:
-  //   1. Write the contents to a draft with a random name beside `path`. With kUnseen, which need
-  //      not be atomic, the draft is `path` itself.
+  //   1. Write the contents to a draft beside `path`. With kUnseen, which need not be atomic, the
+  //      draft is `path` itself.
   //   2. Sync the draft, so that the final name never leads to contents that a crash could lose.
-  //   3. Give it the final name: by a rename for kReplace, or by PublishExclusively for kExclusive.
+  //   3. Move it to the final name.
   // A failure removes the draft. The new name is durable once the caller has synced the directory.
   void Put(const std::string& path, std::string_view contents, PutMode mode) override {
-    const std::string full = Url(path);
-    const std::string draft = mode == PutMode::kUnseen ? full : full + ".draft-" + RandomHex(16);
+    std::optional<WriterId> id;
+    const std::string draft =
+        mode == PutMode::kUnseen ? path : DraftPath(path, id.emplace().text());
     try {
-      const auto writer = OpenLocalWriter(draft, std::max<size_t>(contents.size(), 1));
+      const auto writer = OpenWriter(draft, std::max<size_t>(contents.size(), 1));
       writer->Append(AsBytes(contents));
       writer->Finish();
-      if (mode == PutMode::kExclusive) PublishExclusively(draft, full);
-      if (mode == PutMode::kReplace && rename(draft.c_str(), full.c_str()) != 0) {
-        FailErrno("replace", full);
-      }
+      if (id) MoveFile(draft, path, mode);
+    } catch (const Error& error) {
+      unlink(Url(draft).c_str());
+      // It was not the caller who named the draft, which has gone with its folder.
+      if (error.code() != ErrorCode::kNotFound) throw;
+      errno = ENOENT;
+      FailErrno("create", Url(path));
     } catch (...) {
-      unlink(draft.c_str());
+      unlink(Url(draft).c_str());
       throw;
     }
   }
@@ -214,6 +192,12 @@ class FileSystem final : public Store {
   void Remove(const std::string& path) override {
     const std::string full = Url(path);
     if (remove(full.c_str()) == 0 || IsAbsent() || errno == ENOTEMPTY || errno == EEXIST) return;
+    const int number = errno;
+    // Mountpoint for S3 refuses in this way to remove a folder that holds something.
+    if (std::error_code error;
+        number == EPERM && fs::is_directory(full, error) && !fs::is_empty(full, error))
+      return;
+    errno = number;
     FailErrno("remove", full);
   }
 
@@ -261,39 +245,59 @@ class FileSystem final : public Store {
     return uint64_t{status.f_bavail} * status.f_frsize;
   }
 
+  Renames RenamesIn(const std::string& directory) override {
+    const std::string folder = NearestExisting(Url(directory));
+    struct stat status {};
+    if (stat(folder.c_str(), &status) != 0) FailErrno("look at", folder);
+    const std::lock_guard lock(mutex_);
+    if (const auto known = renames_.find(status.st_dev); known != renames_.end())
+      return known->second;
+    if (const std::optional<Renames> tried = TryRenames(folder))
+      return renames_[status.st_dev] = *tried;
+    // It is full, or not ours to write to. What follows is a removal, or a failure that says so.
+    return Renames::kFolders;
+  }
+
+  void MoveFile(const std::string& from, const std::string& to, PutMode mode) override {
+    MoveLocalFile(Url(from), Url(to), mode, RenamesIn(std::string(ParentPath(to))));
+  }
+
   void Rename(const std::string& from, const std::string& to) override {
     if (rename(Url(from).c_str(), Url(to).c_str()) == 0) return;
-    if (errno == ENOTEMPTY || errno == EEXIST || errno == ENOTDIR) FailTaken(Url(to));
-    if (errno == ENOENT) Fail(ErrorCode::kNotFound, "{} is gone", Printable(Url(from)));
+    if (errno == ENOTEMPTY || errno == EEXIST || errno == ENOTDIR) {
+      Fail(ErrorCode::kExists, "{} already exists", Printable(Url(to)));
+    }
+    if (IsAbsent()) Fail(ErrorCode::kNotFound, "{} is gone", Printable(Url(from)));
     FailErrno("rename a folder to", Url(to));
   }
 
+  void CopyAccess(const std::string& from, const std::string& to) override {
+    CopyFolderAccess(Url(from), Url(to));
+  }
+
   bool CanExchange(const std::string& path) override {
-    const std::string full = Url(path);
-    const std::string parent = Url(std::string(ParentPath(path)));
-    std::error_code ignored;
-    if (path.empty() || (fs::current_path(ignored).string() + "/").starts_with(full + "/")) {
-      return false;
-    }
-    struct statx own {};
-    if (statx(AT_FDCWD, full.c_str(), 0, STATX_TYPE, &own) != 0 ||
-        (own.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0) {
-      return false;
-    }
-    // Only trying tells whether the file system supports it and the parent may be written.
-    const std::string probe = fmt::format("{}/.shardkeep-probe-{}", parent, RandomHex(16));
-    const std::array pair = {probe + "a", probe + "b"};
-    const bool works = mkdir(pair[0].c_str(), 0700) == 0 && mkdir(pair[1].c_str(), 0700) == 0 &&
-                       RenameWith(pair[0], pair[1], RENAME_EXCHANGE) == 0;
-    for (const std::string& folder : pair) rmdir(folder.c_str());
-    return works;
+    return !path.empty() && TryExchange(Url(path));
   }
 
   void Exchange(const std::string& a, const std::string& b) override {
-    if (RenameWith(Url(a), Url(b), RENAME_EXCHANGE) == 0) return;
+    if (renameat2(AT_FDCWD, Url(a).c_str(), AT_FDCWD, Url(b).c_str(), RENAME_EXCHANGE) == 0) return;
     if (errno == ENOENT) Fail(ErrorCode::kNotFound, "{} is gone", Printable(Url(b)));
     FailErrno("replace", Url(b));
   }
+
+ private:
+  // The absolute path, about which the kernel no longer believes wrongly that it is missing.
+  std::string FreshPath(const std::string& path) const {
+    std::string full = Url(path);
+    if (may_remember_missing_names_ && access(full.c_str(), F_OK) != 0 && errno == ENOENT) {
+      LookAgain(full);
+    }
+    return full;
+  }
+
+  const bool may_remember_missing_names_;
+  std::mutex mutex_;
+  std::map<dev_t, Renames> renames_;  // For each mount that has been tried.
 };
 
 std::string PercentDecoded(std::string_view text) {
@@ -346,7 +350,9 @@ std::string LocalPathOf(const std::string& url) {
 
 }  // namespace
 
-std::shared_ptr<Store> LocalStore() { return std::make_shared<FileSystem>(); }
+std::shared_ptr<Store> LocalStore() {
+  return std::make_shared<FileSystem>(/*may_remember_missing_names=*/false);
+}
 
 Location OpenLocal(const std::string& url) {
   const std::string path = LocalPathOf(url);
@@ -367,7 +373,7 @@ Location OpenLocal(const std::string& url) {
   }
   std::string relative = full.relative_path().string();
   while (relative.ends_with('/')) relative.pop_back();
-  return {LocalStore(), relative};
+  return {std::make_shared<FileSystem>(MayRememberMissingNames(full)), relative};
 }
 
 }  // namespace shardkeep

@@ -6,6 +6,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "commit/commit.h"
+#include "commit/leftovers.h"
 #include "record/file_names.h"
 
 namespace shardkeep {

@@ -51,7 +51,7 @@ GcReport CollectGarbage(const Location& directory, const GcOptions& options) {
     CheckNewestIsWhole(run, options.on_progress);
   }
   std::ranges::set_difference(run.Numbers(), report.deleted, std::back_inserter(report.kept));
-  report.leftovers = RemoveLeftovers(directory, options.dry_run);
+  report.leftovers = RemoveLeftovers(directory, {.dry_run = options.dry_run});
   if (options.dry_run) return report;
   for (const int64_t step : report.deleted) DeleteStep(run.Where(step));
   return report;

@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "commit/commit.h"
+#include "commit/leftovers.h"
 #include "formats/orbax/index/index_files.h"
 #include "open/folder.h"
 #include "record/file_names.h"
@@ -178,6 +179,9 @@ void Apply(const InPlaceRepair& repair) {
   for (NamedBytes& file : originals) file.path = JoinPath(repair.originals_folder, file.path);
   PutFiles(repair.directory, originals, PutMode::kUnseen);
   for (const InPlaceRepair::Stage& stage : repair.stages) {
+    for (const NamedBytes& file : stage.written) {
+      RemoveDeadDrafts((repair.directory / file.path).Parent(), DraftPath(BaseName(file.path), ""));
+    }
     PutFiles(repair.directory, stage.written, PutMode::kReplace);
     for (const std::string& path : stage.removed) {
       const Location file = repair.directory / path;

@@ -2,7 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <vector>
+
 #include "commit/commit.h"
+#include "commit/leftovers.h"
 #include "store/writer_id.h"
 #include "support/memory_store.h"
 
@@ -22,16 +25,20 @@ class FakeClock final : public Clock {
 
 constexpr std::string_view kOnAnotherHost = "00000000000000010123456789abcdef";
 
-TEST(Lease, IsTakenFromAnotherHostOnlyAfterTwoMinutes) {
+TEST(Lease, IsTakenFromAnotherHostOnlyAfterTwoMinutesAndAfterStoppingIt) {
   FakeClock clock;
-  const Location file{MemoryStore::Create({.clock = &clock}), "lease"};
-  file.store->Put(file.path, kOnAnotherHost, PutMode::kExclusive);
+  const Location folder{MemoryStore::Create({.clock = &clock}), "lease"};
+  MakeDirectories(folder);
+  folder.store->Put((folder / kOnAnotherHost).path, "\n", PutMode::kUnseen);
   const Stopwatch waited(clock);
   const WriterId id;
-  Lease lease(file, id.text());
+  std::vector<std::string> stopped;
+  Lease lease(folder, id.text(), [&](const std::string& other) { stopped.push_back(other); });
   lease.Take();
   EXPECT_NEAR(waited.Seconds(), 120, 1);
-  EXPECT_EQ(file.store->Get(file.path, kWriterIdDigits), id.text());
+  EXPECT_EQ(stopped, std::vector{std::string(kOnAnotherHost)});
+  EXPECT_TRUE(lease.IsHeld());
+  EXPECT_EQ(folder.store->List(folder.path, "").size(), 1);
 }
 
 TEST(Staging, OfAnotherHostIsRemovedOnlyAfterAnHourOfSilence) {

@@ -9,7 +9,9 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "commit/commit.h"
 #include "load/load.h"
+#include "run/removal.h"
 #include "support/errors.h"
 #include "support/job.h"
 #include "support/memory_store.h"
@@ -22,7 +24,7 @@ namespace {
 // Trees that all differ, and the promises that were broken in one interleaving of their writers.
 class Race {
  public:
-  Race(const StoreKind& kind, uint64_t seed)
+  Race(const StorageKind& kind, uint64_t seed)
       : disk_(kind.Create()), random_(seed), hosts_(disk_, seed) {}
 
   const std::string& violations() const { return violations_; }
@@ -40,6 +42,10 @@ class Race {
         for (const int version : versions) Save({store, path}, version, overwrite);
       });
     }
+    AddMistakenSweeper([=](const auto& store, const Sweep& sweep) {
+      RemoveDeadStaging({store, "jobs"}, "", sweep);
+      RemoveDeadSaves({store, path}, store->Walk(path), sweep);
+    });
     AddReader(path);
     RunAndCheck(path);
     if (!overwrite && acknowledged_ > 1) Note("two saves without `overwrite` both succeeded");
@@ -64,6 +70,9 @@ class Race {
         }
       });
     }
+    AddMistakenSweeper([=](const auto& store, const Sweep& sweep) {
+      RemoveLeftovers({store, path}, sweep);
+    });
     AddReader(path);
     hosts_.Add([=, this](const auto& store) { Expect("resume", [&] { Resume({store, path}); }); });
     RunAndCheck(path);
@@ -101,6 +110,14 @@ class Race {
     may_fail_ = false;
     acknowledged_ = 0;
     for (const int version : {2, 3}) hosts_.Add(exporter(version));
+    // As a third writer does that has waited too long for the lease.
+    AddMistakenSweeper([=](const auto& store, const Sweep& /*sweep*/) {
+      const Location lease = StagingLocation({store, path}, std::string(kLeaseId));
+      for (const FileInfo& holder : store->List(lease.path, "")) {
+        RemoveStaging(StagingLocation({store, path}, holder.name));
+        store->Remove((lease / holder.name).path);
+      }
+    });
     AddReader(path);
     RunAndCheck(path);
     if (!overwrite && acknowledged_ > 1) Note("two exports without `overwrite` both succeeded");
@@ -148,6 +165,17 @@ class Race {
           if (error && plan.fault == Fault::kNone) Note(error->what());
         },
         {.can_exchange = random_() % 2 == 0}, plan);
+  }
+
+  // In one race of four, a host takes every writer for dead, again and again. Where nothing can be
+  // renamed, no writer can be stopped for certain, and safety rests on the hour of silence.
+  void AddMistakenSweeper(
+      const std::function<void(const std::shared_ptr<Store>&, const Sweep&)>& sweep) {
+    if (random_() % 4 != 0 || disk_->RenamesIn("") == Renames::kNothing) return;
+    may_fail_ = true;
+    hosts_.Add([=](const auto& store) {
+      for (int i = 0; i < 8; ++i) ErrorOf([&] { sweep(store, {.takes_all_for_dead = true}); });
+    });
   }
 
   int VersionOf(const TestTree& tree) {
@@ -201,14 +229,14 @@ class Race {
   Interleaving hosts_;
   std::vector<TestTree> trees_;
   bool is_model_ = false;
-  bool may_fail_ = false;  // Some writer is killed.
+  bool may_fail_ = false;  // Some writer is killed, or taken for dead.
   std::atomic<int> acknowledged_ = 0;
   std::atomic<int> newest_ = 0;  // Of the acknowledged steps.
   std::mutex mutex_;
   std::string violations_;
 };
 
-class InterleavingSimulation : public testing::TestWithParam<StoreKind> {
+class InterleavingSimulation : public testing::TestWithParam<StorageKind> {
  protected:
   static void TrySeeds(void (Race::*scenario)()) {
     const CapturedLog quiet;
@@ -228,7 +256,7 @@ TEST_P(InterleavingSimulation, Saves) { TrySeeds(&Race::OfSaves); }
 TEST_P(InterleavingSimulation, Steps) { TrySeeds(&Race::OfSteps); }
 TEST_P(InterleavingSimulation, Exports) { TrySeeds(&Race::OfExports); }
 
-INSTANTIATE_TEST_SUITE_P(, InterleavingSimulation, testing::ValuesIn(StoreKinds()),
+INSTANTIATE_TEST_SUITE_P(, InterleavingSimulation, testing::ValuesIn(StorageKinds()),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "commit/destination_state.h"
 #include "open/open.h"
+#include "open/unfinished.h"
 #include "run/manager.h"
 #include "support/faulty_store.h"
 #include "support/job.h"
@@ -33,6 +34,7 @@ struct Scenario {
   bool has_directories = true;
   bool can_exchange = true;
   bool incremental = false;
+  Renames renames = Renames::kFolders;
 };
 
 void PrintTo(const Scenario& scenario, std::ostream* out) { *out << scenario.name; }
@@ -44,7 +46,8 @@ class World {
     const bool bucket = !scenario.has_directories;
     disk_ = MemoryStore::Create(
         {{.abilities = AbilitiesOf(bucket), .alignment = bucket ? 1U : 64U, .parallelism = 1},
-         scenario.can_exchange});
+         scenario.can_exchange,
+         scenario.renames});
     RandomTreeOptions options{.leaves = 3, .max_elements = 50};
     if (is_run()) options.items = {"state"};
     for (uint64_t i = 0; i < 3; ++i) trees_.push_back(RandomTree(3 * seed + i, options));
@@ -157,8 +160,10 @@ class World {
     if (scenario_.work == Work::kOverwrite) {
       return SameTree(LoadTree(place), trees_[0]) ? AssertionSuccess() : IsTheNewTree(place);
     }
-    const bool committed = disk_->Stat(JoinPath(kPath, "_SHARDKEEP")).has_value();
-    const bool appeared = scenario_.has_directories && disk_->Stat(kPath).has_value();
+    const bool committed =
+        disk_->Stat(JoinPath(kPath, "_SHARDKEEP")) && !HoldsUnfinishedSave(place);
+    const bool appeared =
+        disk_->RenamesIn("") == Renames::kFolders && disk_->Stat(kPath).has_value();
     return committed || appeared ? IsTheNewTree(place) : AssertionSuccess();
   }
 
@@ -229,6 +234,14 @@ INSTANTIATE_TEST_SUITE_P(
                     Scenario{"SaveToBucket", Work::kSave, 2, false},
                     Scenario{"OverwriteInBucket", Work::kOverwrite, 2, false},
                     Scenario{"NextStepInBucket", Work::kNextStep, 2, false},
+                    Scenario{"NextStepWithoutFolderRenames", Work::kNextStep, 2, true, false, false,
+                             Renames::kFiles},
+                    Scenario{"SaveWithoutRenames", Work::kSave, 1, true, false, false,
+                             Renames::kNothing},
+                    Scenario{"OverwriteWithoutRenames", Work::kOverwrite, 1, true, false, false,
+                             Renames::kNothing},
+                    Scenario{"NextStepWithoutRenames", Work::kNextStep, 1, true, false, false,
+                             Renames::kNothing},
                     Scenario{"IncrementalStep", Work::kNextStep, 1, true, true, true},
                     Scenario{"IncrementalStepInBucket", Work::kNextStep, 2, false, true, true}),
     testing::PrintToStringParamName());

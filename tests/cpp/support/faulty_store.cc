@@ -111,6 +111,40 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
     });
   }
 
+  Renames RenamesIn(const std::string& directory) override { return inner_->RenamesIn(directory); }
+
+  // Where nothing is renamed it takes the steps that a mount with no links does, so that a fault or
+  // another host can come between them.
+  void MoveFile(const std::string& from, const std::string& to, PutMode mode) override {
+    if (RenamesIn(to) != Renames::kNothing) {
+      return Run("MoveFile", to, Space::kNotNeeded, [&] { inner_->MoveFile(from, to, mode); });
+    }
+    const std::string contents = Get(from, UINT64_MAX);
+    std::unique_ptr<FileWriter> file;
+    while (!file) {
+      Run("Create", to, Space::kNeeded, [&] {
+        if (!inner_->Stat(to)) file = inner_->OpenWriter(to, 0);
+      });
+      if (!file && mode == PutMode::kExclusive) Fail(ErrorCode::kExists, "{} already exists", to);
+      if (!file) Remove(to);
+    }
+    try {
+      Run("Copy", to, Space::kNeeded, [&] {
+        file->Append(AsBytes(contents));
+        file->Finish();
+      });
+    } catch (const Error&) {
+      Remove(to);
+      throw;
+    }
+    Remove(from);
+  }
+
+  void RemoveEmptyDirectories(const std::string& path) override {
+    Run("RemoveEmptyDirectories", path, Space::kNotNeeded,
+        [&] { inner_->RemoveEmptyDirectories(path); });
+  }
+
   void Rename(const std::string& from, const std::string& to) override {
     Run("Rename", to, Space::kNotNeeded, [&] { inner_->Rename(from, to); });
   }

@@ -94,7 +94,20 @@ class Memory final : public MemoryStore, public std::enable_shared_from_this<Mem
     if (!is_bucket()) disk_.SyncDirectory(Directory(path));
   }
 
+  Renames RenamesIn(const std::string& /*directory*/) override {
+    return is_bucket() ? Renames::kNothing : options_.renames;
+  }
+
+  void MoveFile(const std::string& from, const std::string& to, PutMode mode) override {
+    const std::lock_guard lock(mutex_);
+    const NodePtr moved = Movable(from);
+    if (!disk_.Find(ParentPath(to))) Fail(ErrorCode::kNotFound, "{} is gone", Shown(from));
+    if (mode == PutMode::kExclusive && disk_.Find(to)) FailTaken(to);
+    disk_.Change({LinkAt(from, nullptr), LinkAt(to, moved)});
+  }
+
   void Rename(const std::string& from, const std::string& to) override {
+    SK_CHECK(RenamesIn(from) == Renames::kFolders);
     const std::lock_guard lock(mutex_);
     const NodePtr moved = Movable(from);
     const NodePtr target = disk_.Find(to);
@@ -254,15 +267,17 @@ std::shared_ptr<MemoryStore> MemoryStore::Create(const MemoryStoreOptions& optio
   return std::make_shared<Memory>(options);
 }
 
-std::shared_ptr<MemoryStore> StoreKind::Create() const {
+std::shared_ptr<MemoryStore> StorageKind::Create() const {
   MemoryStoreOptions serial = options;
   serial.traits.parallelism = 1;
   return MemoryStore::Create(serial);
 }
 
-std::vector<StoreKind> StoreKinds() {
+std::vector<StorageKind> StorageKinds() {
   return {{"Disk", {}},
           {"NoExchange", {.can_exchange = false}},
+          {"RenamesFiles", {.can_exchange = false, .renames = Renames::kFiles}},
+          {"RenamesNothing", {.can_exchange = false, .renames = Renames::kNothing}},
           {"Bucket", {.traits = {.abilities = kBucketAbilities}}}};
 }
 

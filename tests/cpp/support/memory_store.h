@@ -15,6 +15,7 @@ struct MemoryStoreOptions {
   // change is durable at once.
   StoreTraits traits;
   bool can_exchange = true;
+  Renames renames = Renames::kFolders;
   Clock* clock = &Clock::System();
 };
 
@@ -34,7 +35,7 @@ class MemoryStore : public Store {
 };
 
 // A set of abilities that real storage has, for the simulations.
-struct StoreKind {
+struct StorageKind {
   std::string name;
   MemoryStoreOptions options;
 
@@ -42,8 +43,8 @@ struct StoreKind {
   std::shared_ptr<MemoryStore> Create() const;
 };
 
-inline void PrintTo(const StoreKind& kind, std::ostream* out) { *out << kind.name; }
+inline void PrintTo(const StorageKind& kind, std::ostream* out) { *out << kind.name; }
 
-std::vector<StoreKind> StoreKinds();
+std::vector<StorageKind> StorageKinds();
 
 }  // namespace shardkeep
