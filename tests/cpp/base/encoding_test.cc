@@ -82,7 +82,7 @@ TEST(Text, ReadsWellInMessages) {
   EXPECT_EQ(HumanBytes(3 * kMiB / 2), "1.5 MiB");
   EXPECT_EQ(Counted(1, "leaf", "leaves"), "1 leaf");
   EXPECT_EQ(Abridged({"a", "b", "c"}, 2), "a, b and 1 more");
-  EXPECT_EQ(EditDistance("kitten", "sitting"), 3);
+  EXPECT_EQ(LikelyMeant("kitten", {"sitting", "dog", "mitten"}, 3), (std::vector<size_t>{2, 0}));
 }
 
 }  // namespace
