@@ -72,6 +72,9 @@ struct LeafInfo {
 };
 
 // An open checkpoint, written by shardkeep or by Orbax. Its methods are thread-safe.
+//
+// All that it returns is from one save. If another process has since replaced or deleted that, and
+// an array can no longer be read, ReadArray throws kNotFound, and a new reader gets what is there.
 class CheckpointReader {
  public:
   // `path` is a checkpoint, a step, or a run, which means its newest step. This reads no array.

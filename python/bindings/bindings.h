@@ -5,6 +5,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -42,6 +43,12 @@ std::shared_ptr<T> MakeDroppable(Arguments&&... arguments) {
 
 // The class in shardkeep._errors that an Error with this code becomes.
 nb::object ErrorClass(ErrorCode code);
+
+// Runs a reader that is written in Python under one of the core's functions that may repeat it; see
+// open/attempt.h. `run` calls that function, without the GIL, and passes each call of the reader
+// through `call`. Returns what the last returned, or raises its exception with its traceback.
+using CallReader = std::function<void(const std::function<nb::object()>&)>;
+nb::object RunPythonReader(const std::function<void(const CallReader& call)>& run);
 
 // Any Python string survives the round trip, lone surrogates included; any bytes become a string.
 std::string FromPython(const nb::str& text);

@@ -11,14 +11,13 @@ void BindItems(nb::module_& module) {
   using nb::literals::operator""_a;
   const nb::call_guard<Unlocked> unlocked;
   nb::class_<Items>(module, "Items")
-      .def_static(
-          "open", [](const Location& top) { return Items(top); }, unlocked)
       .def_ro("started_ns", &Items::started_ns)
       .def_ro("committed_ns", &Items::committed_ns)
       .def_ro("handlers", &Items::handlers)
       .def_prop_ro("url", [](const Items& self) { return ToPython(self.location().Url()); })
       .def_prop_ro("metadata", [](const Items& self) { return ToPython(self.metadata); })
       .def_prop_ro("metrics", [](const Items& self) { return ToPython(self.metrics); })
+      .def("below", &Items::Below, "item"_a, unlocked)
       .def("open_tree", &Items::OpenTree, "item"_a, unlocked)
       .def(
           "read_json",
@@ -27,7 +26,16 @@ void BindItems(nb::module_& module) {
             return ToPython(json);
           },
           "item"_a, "file"_a)
-      .def("check_files", &Items::CheckFiles, "item"_a, unlocked);
+      .def("check_files", &Items::CheckFiles, "item"_a, unlocked)
+      .def("expect_direct_read", &Items::ExpectDirectRead, "item"_a, unlocked);
+  module.def(
+      "read_items",
+      [](const Location& top, const nb::typed<nb::callable, nb::object(Items)>& read) {
+        return RunPythonReader([&](const CallReader& call) {
+          ReadItems(top, [&](Items items) { call([&] { return read(std::move(items)); }); });
+        });
+      },
+      "top"_a, "read"_a);
 }
 
 }  // namespace shardkeep::python

@@ -1,6 +1,7 @@
 #include "load/load.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -85,29 +86,41 @@ std::vector<std::optional<size_t>> PairByKeys(const Checkpoint& checkpoint,
   return sources;
 }
 
-// The core's errors have become Python's by the time that they leave `read`. ReadCheckpoint is
-// shown the two that it looks for as its own, and the caller gets the original with its traceback.
-nb::object ReadWithPython(const Location& location,
-                          const nb::typed<nb::callable, nb::object(Checkpoint)>& read) {
-  nb::object result;
-  try {
-    const Unlocked unlocked;
-    ReadCheckpoint(location, [&](Checkpoint opened) {
-      const nb::gil_scoped_acquire gil;
-      try {
-        result = read(std::move(opened));
-      } catch (const nb::python_error& error) {
-        for (const ErrorCode code : {ErrorCode::kNotFound, ErrorCode::kCorrupt}) {
-          if (error.matches(ErrorClass(code))) std::throw_with_nested(Error(code, ""));
-        }
-        throw;
-      }
-    });
-  } catch (const Error& error) {
-    std::rethrow_if_nested(error);
-    throw;
+// What the core is shown in place of an exception of Python's. Only its code and number matter.
+Error StandInFor(const nb::python_error& error) {
+  int number = 0;
+  nb::try_cast(nb::getattr(error.value(), "errno", nb::none()), number);
+  for (const ErrorCode code :
+       {ErrorCode::kNotFound, ErrorCode::kCorrupt, ErrorCode::kStorage, ErrorCode::kPeer}) {
+    if (error.matches(ErrorClass(code))) return {code, "", number};
   }
-  return result;
+  return {ErrorCode::kInvalid, ""};
+}
+
+template <typename... Arguments>
+using Reader = nb::typed<nb::callable, nb::object(Arguments...)>;
+
+nb::object ReadWithPython(const Location& location, const Reader<Checkpoint>& read) {
+  return RunPythonReader([&](const CallReader& call) {
+    ReadCheckpoint(location,
+                   [&](Checkpoint opened) { call([&] { return read(std::move(opened)); }); });
+  });
+}
+
+nb::object ReadOpenedWithPython(const Checkpoint& opened, const Reader<>& read) {
+  return RunPythonReader(
+      [&](const CallReader& call) { ReadOpened(opened, [&] { call([&] { return read(); }); }); });
+}
+
+nb::object ReadNewestWithPython(const Location& step, const std::function<Location()>& find_again,
+                                const Reader<Location>& read) {
+  return RunPythonReader([&](const CallReader& call) {
+    ReadChosenSteps(
+        {step}, [&] { return std::vector{find_again()}; },
+        [&](const std::vector<Location>& steps) {
+          call([&] { return read(Location(steps[0])); });
+        });
+  });
 }
 
 using NewName = nb::typed<nb::callable, nb::str(nb::str)>;
@@ -130,6 +143,27 @@ void InitSelection(Selection* self, const std::vector<nb::str>& select,
 }
 
 }  // namespace
+
+nb::object RunPythonReader(const std::function<void(const CallReader& call)>& run) {
+  nb::object result;
+  try {
+    const Unlocked unlocked;
+    run([&](const std::function<nb::object()>& read) {
+      const nb::gil_scoped_acquire gil;
+      result.reset();  // Two trees may not fit in memory.
+      try {
+        result = read();
+      } catch (const nb::python_error& error) {
+        if (error.matches(PyExc_Exception)) std::throw_with_nested(StandInFor(error));
+        throw;
+      }
+    });
+  } catch (const Error& error) {
+    std::rethrow_if_nested(error);
+    throw;
+  }
+  return result;
+}
 
 void BindLoad(nb::module_& module) {
   nb::class_<Selection>(module, "Selection")
@@ -160,9 +194,11 @@ void BindLoad(nb::module_& module) {
                                 const std::vector<size_t>& leaves) { CheckNotLost(self, leaves); })
       .def("loader", StartLoading, "wanted"_a, "batch_bytes"_a.none(), "misalign"_a,
            nb::keep_alive<0, 1>())
+      .def("read_later", ReadOpenedWithPython, "read"_a)
       .def("warn_of_faults", WarnOfProblems)
       .def("warn_of_custom_items", WarnOfCustomItems);
   module.def("read_checkpoint", ReadWithPython, "location"_a, "read"_a);
+  module.def("read_newest", ReadNewestWithPython, "step"_a, "find_again"_a, "read"_a);
 }
 
 }  // namespace shardkeep::python

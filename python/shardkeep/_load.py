@@ -1,9 +1,10 @@
-"""`load`, and the two forms of it that `Manager` and `shardkeep.ray` use.
+"""`load`, and the forms of it that `Manager` and `shardkeep.ray` use.
 
 The core finds and opens the checkpoint, and `_loading` makes a tree of it.
 """
 
 import inspect
+from collections.abc import Callable
 from typing import Any, Literal
 
 from shardkeep import _core
@@ -112,6 +113,13 @@ def load_from(
 
     # The core calls `read` again if the checkpoint is replaced under it.
     return _core.read_checkpoint(location, read)
+
+
+def load_newest(find: Callable[[], _core.Location], like: Any, **options: Any) -> Any:
+    """`load_from` the step that `find` gives, or the one that it gives once that is deleted."""
+    if options.get("donate"):
+        options["donate"] = Donation()
+    return _core.read_newest(find(), find, lambda step: load_from(step, like, **options))
 
 
 class ResumeLoader:

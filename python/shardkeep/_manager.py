@@ -29,7 +29,7 @@ from shardkeep._arguments.checks import (
 from shardkeep._errors import ArgumentError
 from shardkeep._items import DEFAULT_ITEM, add_items
 from shardkeep._jax import distributed
-from shardkeep._load import ResumeLoader, load_from
+from shardkeep._load import ResumeLoader, load_from, load_newest
 from shardkeep._ray import worker_context
 from shardkeep._save import Compression, PendingSave, SaveStats
 from shardkeep._saving.capturing import Capture, SaveRequest, estimate_save, start_save
@@ -260,6 +260,8 @@ class Manager:
 
     def load(self, step: SupportsIndex | None = None, like: Any = None, **options: Any) -> Any:
         """Loads one step, by default the newest. `like` and `options` are as for `load`."""
+        if step is None:
+            return load_newest(lambda: self._find(None), like, **options)
         return load_from(self._find(step), like, **options)
 
     def steps(self) -> list[int]:

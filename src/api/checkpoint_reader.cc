@@ -90,7 +90,9 @@ void CheckpointReader::ReadArray(const KeyPath& keys, std::string_view dtype,
     state_->FailToRead(leaf, fmt::format("{} bytes of {}", out.size(), dtype));
   }
   const View whole = DenseView(Box::Whole(zarr.shape), out.data(), ItemSize(type));
-  ReadArrays(state_->checkpoint, std::array{ReadRequest{&leaf, {whole}, type}});
+  ReadOpened(state_->checkpoint, [&] {
+    ReadArrays(state_->checkpoint, std::array{ReadRequest{&leaf, {whole}, type}});
+  });
   state_->NoteRead();
 }
 

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/json.h"
+#include "open/attempt.h"
 #include "open/open.h"
 
 namespace shardkeep::cli {
@@ -95,9 +96,16 @@ class DiffImpl final : public Command {
   }
 
   Status Run(Console& console) override {
-    const Checkpoint a = OpenCheckpoint(console.Open(a_));
-    const Checkpoint b = OpenCheckpoint(console.Open(b_));
-    const Differences differences = Diff(a, b, console.progress());
+    const Location first = console.Open(a_);
+    const Location second = console.Open(b_);
+    Checkpoint a;
+    Checkpoint b;
+    Differences differences;
+    ReadConsistently([&](ReadAttempt& attempt) {
+      attempt.Use(a = OpenCheckpoint(first));
+      attempt.Use(b = OpenCheckpoint(second));
+      differences = Diff(a, b, console.progress());
+    });
     if (console.json()) {
       console.Print(DiffFields(a, b, differences));
     } else {

@@ -130,16 +130,16 @@ class LsImpl final : public Command {
   Status Run(Console& console) override {
     if (depth_ == 0) Fail(ErrorCode::kInvalid, "--depth must be at least 1");
     if (depth_ && keys_) Fail(ErrorCode::kInvalid, "--depth does not apply to --keys");
-    const Place place = Locate(console.Open(path_));
-    const Location& location = place.location;
+    const Location location = console.Open(path_);
+    const Place place = Locate(location);
     if (keys_) {
       const std::vector<RawKey> keys = ListRawKeys(location);
       console.json() ? console.Print(KeysFields(keys))
                      : console.Print(KeysText(keys, console.theme()));
     } else if (place.kind == PlaceKind::kRun && !depth_) {
-      const std::vector<StepSummary> steps = SummarizeSteps(location);
-      console.json() ? console.Print(RunFields(location, steps))
-                     : console.Print(RunText(location, steps, console.theme()));
+      const std::vector<StepSummary> steps = SummarizeSteps(place.location);
+      console.json() ? console.Print(RunFields(place.location, steps))
+                     : console.Print(RunText(place.location, steps, console.theme()));
     } else {
       const Checkpoint checkpoint = OpenCheckpoint(location);
       const size_t depth = depth_.value_or(kMaxTreeDepth);

@@ -10,7 +10,6 @@
 #include "cli/command.h"
 #include "cli/json.h"
 #include "load/load.h"
-#include "open/open.h"
 #include "terminal/tree_text.h"
 #include "tools/inspect/listing.h"
 #include "tools/inspect/slice.h"
@@ -131,7 +130,7 @@ std::string Heading(const Leaf& leaf, const Theme& theme) {
   return text + "\n";
 }
 
-void ShowArray(const ArraySource& source, std::string_view indices, Console& console) {
+std::string ArrayOutput(const ArraySource& source, std::string_view indices, Console& console) {
   const Leaf& leaf = *source.leaf;
   const ZarrArray& zarr = leaf.array.zarr;
   const Slice slice = ParseSlice(indices, zarr.shape);
@@ -143,28 +142,27 @@ void ShowArray(const ArraySource& source, std::string_view indices, Console& con
     fields.Add("slice_shape", JsonShape(slice.Kept(slice.box.shape)));
     fields.Add("statistics", JsonStatistics(statistics));
     fields.Add("values", statistics.corner_shape == slice.box.shape ? values : "null");
-    return console.Print(fields);
+    return fields.Object() + "\n";
   }
   std::string text = Heading(leaf, console.theme());
   if (!indices.empty()) {
     text += fmt::format("[{}] has the shape {}\n", Printable(indices),
                         ShapeText(slice.Kept(slice.box.shape)));
   }
-  console.Print(text + values + "\n" + StatisticsText(statistics, console.theme()));
+  return text + values + "\n" + StatisticsText(statistics, console.theme());
 }
 
-void ShowOther(const Leaf& leaf, Console& console) {
+std::string OtherOutput(const Leaf& leaf, const Console& console) {
   const bool is_json = leaf.kind == LeafKind::kJson;
   const bool has_text =
       is_json || leaf.kind == LeafKind::kString || leaf.kind == LeafKind::kInteger;
   if (!console.json()) {
-    return console.Print(
-        Heading(leaf, console.theme()) +
-        (has_text ? Printable(is_json ? StrictJson(leaf.text) : leaf.text) + "\n" : ""));
+    return Heading(leaf, console.theme()) +
+           (has_text ? Printable(is_json ? StrictJson(leaf.text) : leaf.text) + "\n" : "");
   }
   JsonText fields = LeafFields(leaf);
   if (has_text) fields.Add("value", is_json ? StrictJson(leaf.text) : JsonQuoted(leaf.text));
-  console.Print(fields);
+  return fields.Object() + "\n";
 }
 
 class ShowImpl final : public Command {
@@ -181,21 +179,23 @@ class ShowImpl final : public Command {
   }
 
   Status Run(Console& console) override {
-    const Checkpoint checkpoint = OpenCheckpoint(console.Open(path_));
-    const auto [name, indices] = SplitOffSlice(checkpoint);
-    const Leaf& leaf = FindLeaf(checkpoint, name);
-    CheckNotLost(checkpoint, std::array{static_cast<size_t>(&leaf - checkpoint.leaves.data())});
-    if (leaf.kind == LeafKind::kArray) {
-      ShowArray({&checkpoint, &leaf}, indices, console);
-    } else if (indices.empty()) {
-      ShowOther(leaf, console);
-    } else {
-      Fail(ErrorCode::kInvalid, "{} is {}, which has no slices", Shown(leaf.path), Describe(leaf));
-    }
+    std::string output;
+    ReadCheckpoint(console.Open(path_),
+                   [&](const Checkpoint& checkpoint) { output = Output(checkpoint, console); });
+    console.Print(output);
     return Status::kSuccess;
   }
 
  private:
+  std::string Output(const Checkpoint& checkpoint, Console& console) const {
+    const auto [name, indices] = SplitOffSlice(checkpoint);
+    const Leaf& leaf = FindLeaf(checkpoint, name);
+    CheckNotLost(checkpoint, std::array{static_cast<size_t>(&leaf - checkpoint.leaves.data())});
+    if (leaf.kind == LeafKind::kArray) return ArrayOutput({&checkpoint, &leaf}, indices, console);
+    if (indices.empty()) return OtherOutput(leaf, console);
+    Fail(ErrorCode::kInvalid, "{} is {}, which has no slices", Shown(leaf.path), Describe(leaf));
+  }
+
   // A key may end with brackets too.
   std::pair<std::string, std::string> SplitOffSlice(const Checkpoint& checkpoint) const {
     const size_t open = name_.rfind('[');

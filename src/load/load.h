@@ -8,20 +8,23 @@
 #include <functional>
 #include <span>
 
+#include "open/attempt.h"
 #include "open/open.h"
 #include "tree/contents.h"
 
 namespace shardkeep {
 
-// OpenCheckpoint, once this process's own saves there have finished. It does not mistake an
-// overwrite by another process for damage.
+// OpenCheckpoint, once this process's own saves there have finished.
 Checkpoint OpenForLoad(const Location& location, const OpenOptions& options = {});
 
 // Opens the checkpoint at `location` and has `read` read it. Meanwhile another process may
-// overwrite it, or delete the step that `location` led to, and then its files seem missing or
-// damaged. So if `read` throws kNotFound or kCorrupt and `location` now holds another checkpoint,
-// it starts again.
+// overwrite it, or delete the step that `location` led to. Then it starts again, so the last call
+// of `read` has read one whole version, and what that throws is true; see open/attempt.h.
 void ReadCheckpoint(const Location& location, const std::function<void(Checkpoint)>& read);
+
+// The same with the attempt at hand, for a reader that reports damage or publishes its result.
+void ReadCheckpoint(const Location& location, const OpenOptions& options,
+                    const std::function<void(Checkpoint, ReadAttempt&)>& read);
 
 // After a load that worked: logs one warning, with the repair command, if there were problems.
 void WarnOfProblems(const Checkpoint& checkpoint);

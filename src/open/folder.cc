@@ -66,6 +66,10 @@ bool Folder::HasDataFile(bool (*matches)(std::string_view)) const {
 
 bool Folder::HasOurData() const { return HasDataFile(IsOurDataFileName); }
 
+bool Folder::IsRestOfDeletedStep() const {
+  return HasFile(kTombstoneName) && !HasRecord() && !HasFile(orbax::kCommitFileName);
+}
+
 // A group of Zarr's own is somebody's data set, and so is the odd array among other things.
 bool Folder::HoldsMostlyZarrArrays() const {
   if (HasFile(".zgroup") || HasFile(MetadataKey(3))) return false;

@@ -30,6 +30,8 @@ class Folder {
   bool HasRecord() const;
   // Whether `d/` holds a data file of ours.
   bool HasOurData() const;
+  // Whether a deletion, file by file, has already taken what commits this step.
+  bool IsRestOfDeletedStep() const;
 
   // Whether the files of one tree are here, or enough of them to tell.
   bool HoldsTree() const;

@@ -12,7 +12,9 @@
 #include "formats/safetensors/format.h"
 #include "formats/safetensors/open.h"
 #include "ocdbt/reader.h"
+#include "open/attempt.h"
 #include "open/folder.h"
+#include "open/live_writers.h"
 #include "open/steps.h"
 #include "record/bad_file.h"
 #include "record/file_names.h"
@@ -69,8 +71,7 @@ PlaceKind IdentifyFolder(const Folder& folder) {
   if (folder.HoldsTree()) return PlaceKind::kTree;
   const Location& location = folder.location();
   if (folder.HasStepMarker()) return PlaceKind::kStep;
-  const NewestSteps steps = FindNewestSteps(location, folder.entries());
-  if (!steps.committed.empty() || !steps.skipped.empty() ||
+  if (HasSteps(location, folder.entries()) ||
       (folder.HasFolder(kRunMetadataFolder) &&
        Exists(location / kRunMetadataFolder / kRunMetadataName))) {
     return PlaceKind::kRun;
@@ -216,15 +217,7 @@ Place LocateFile(const Location& file, uint64_t size) {
                      : cause);
 }
 
-}  // namespace
-
-PlaceKind Identify(const Location& location) {
-  const std::optional<FileInfo> info = location.store->Stat(location.path);
-  if (info && !info->is_directory) return IdentifyFile(location, info->size);
-  return IdentifyFolder(Folder(location));
-}
-
-Place Locate(const Location& location) {
+Place LocateOnce(const Location& location) {
   const std::optional<FileInfo> info = location.store->Stat(location.path);
   if (info && !info->is_directory) return LocateFile(location, info->size);
   // A sharded model goes by the name that it would have as one file.
@@ -237,17 +230,43 @@ Place Locate(const Location& location) {
     Fail(ErrorCode::kNotFound, "there is no checkpoint at {}: {}", location.Shown(),
          info ? "the folder is empty" : "nothing has that name");
   }
-  if (folder.HasFile(kTombstoneName) && !folder.HasRecord() &&
-      !folder.HasFile(orbax::kCommitFileName)) {
+  if (folder.IsRestOfDeletedStep()) {
     Fail(ErrorCode::kNotFound, "there is no checkpoint at {}, only the rest of a deleted step",
          location.Shown());
   }
   if (const std::optional<Place> place = SelfOrAround(folder)) return *place;
-  if (const std::optional<Place> place = OnlyOneBelow(folder, kMaxLevelsDown)) return *place;
+  if (const std::optional<Place> place = OnlyOneBelow(folder, kMaxLevelsDown)) {
+    // The tree may be one item of a save that has committed this folder since it was listed.
+    const bool is_item = place->kind == PlaceKind::kTree && Folder(location).HasRecord();
+    return is_item ? Place{location, PlaceKind::kStep} : *place;
+  }
   RefuseLooseShards(folder);
   Fail(ErrorCode::kNotFound,
        "there is no checkpoint at {} or just below it. Name the folder of a run, a step or a tree",
        location.Shown());
+}
+
+}  // namespace
+
+PlaceKind Identify(const Location& location) {
+  const std::optional<FileInfo> info = location.store->Stat(location.path);
+  if (info && !info->is_directory) return IdentifyFile(location, info->size);
+  return IdentifyFolder(Folder(location));
+}
+
+Place Locate(const Location& location) {
+  try {
+    return LocateOnce(location);
+  } catch (const Error& error) {
+    if (!MayBeFromWriter(error)) throw;
+  }
+  // Only a failure is worth the requests that it takes to rule a writer out.
+  Place place;
+  ReadConsistently([&](ReadAttempt& attempt) {
+    attempt.Watch(AwaitSettledVersion(location));
+    place = LocateOnce(location);
+  });
+  return place;
 }
 
 Place NewestStep(const Location& run) {
@@ -268,6 +287,22 @@ Place NewestStep(const Location& run) {
   Fail(
       ErrorCode::kNotFound, "the run {} has no committed step{}{}", run.Shown(),
       names.empty() ? "" : ", only saves that did not finish: ", Abridged(names, kCandidatesShown));
+}
+
+Place LocateCheckpoint(const Location& location) {
+  const Place place = Locate(location);
+  return place.kind == PlaceKind::kRun ? NewestStep(place.location) : place;
+}
+
+StoredVersion WatchPlace(const Place& place, const Location& location, ReadAttempt& attempt) {
+  StoredVersion version = AwaitSettledVersion(place.location);
+  attempt.Watch(version);
+  if (!version.is_gone) return version;
+  // A model's name may lead to its other form by now, and a run to another step.
+  if (place.location.path != location.path || place.kind == PlaceKind::kModel) {
+    attempt.StartAgain(place.location);
+  }
+  Fail(ErrorCode::kNotFound, "there is no checkpoint at {}: it has been deleted", location.Shown());
 }
 
 }  // namespace shardkeep

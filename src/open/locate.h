@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "open/attempt.h"
 #include "store/location.h"
 
 namespace shardkeep {
@@ -29,10 +30,18 @@ struct Place {
 };
 
 // What a user means by `location`: itself, the checkpoint that it is a part of, or the only one
-// just below it. Otherwise kNotFound, which lists the candidates if there are several.
+// just below it. Otherwise kNotFound, which lists the candidates if there are several. A writer
+// that replaces the checkpoint meanwhile causes no such error.
 Place Locate(const Location& location);
 
 // The newest committed step of `run`. kNotFound if it has none, or has steps of several prefixes.
 Place NewestStep(const Location& run);
+
+// Locate, except that a run means its newest step.
+Place LocateCheckpoint(const Location& location);
+
+// The version that a reader of `place` starts from, once no live writer is halfway through changing
+// it. LocateCheckpoint gave `place` for `location`; if it has gone since, `attempt` starts again.
+StoredVersion WatchPlace(const Place& place, const Location& location, ReadAttempt& attempt);
 
 }  // namespace shardkeep

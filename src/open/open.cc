@@ -11,13 +11,18 @@
 #include "base/text.h"
 #include "formats/orbax/open_tree.h"
 #include "formats/orbax/side_files.h"
+#include "formats/safetensors/format.h"
 #include "formats/safetensors/open.h"
+#include "open/attempt.h"
 #include "open/folder.h"
+#include "open/live_writers.h"
 #include "open/locate.h"
 #include "open/steps.h"
+#include "open/version.h"
 #include "record/file_names.h"
 #include "record/problems.h"
 #include "record/record_reader.h"
+#include "record/writer_id.h"
 
 namespace shardkeep {
 namespace {
@@ -271,10 +276,13 @@ Checkpoint OpenItems(const Location& directory, Surroundings& around) {
 }
 
 // A custom handler that wraps another has saved a tree, whose record the folder's own has replaced.
+bool WrapsATree(const Checkpoint& ours) {
+  return !ours.has_items &&
+         std::ranges::count(ours.attached, orbax::kTreeMetadataName, &FileDigest::path) > 0;
+}
+
 Checkpoint Unwrapped(Checkpoint ours) {
-  const bool wraps = !ours.has_items && std::ranges::count(ours.attached, orbax::kTreeMetadataName,
-                                                           &FileDigest::path) > 0;
-  if (!wraps) return ours;
+  if (!WrapsATree(ours)) return ours;
   Checkpoint tree = orbax::OpenTree(ours.directory, {.has_bad_records = true});
   tree.committed_ns = ours.committed_ns;
   tree.metadata = std::move(ours.metadata);
@@ -316,14 +324,9 @@ void StripSoleItem(Checkpoint& step) {
   }
 }
 
-Checkpoint OpenPlace(const Place& place, const OpenOptions& options) {
+// Completes what OpenFolder gave for `place`.
+Checkpoint Presented(Checkpoint checkpoint, const Place& place) {
   const Location& location = place.location;
-  if (place.kind == PlaceKind::kFile) return orbax::OpenMsgpackFile(location);
-  if (place.kind == PlaceKind::kModel) return safetensors::OpenModel(location);
-  if (place.kind == PlaceKind::kJsonItem) {
-    return OpenJsonItem(location, JsonFileOf(Folder(location), ""));
-  }
-  Checkpoint checkpoint = OpenFolder(location, place.kind, options);
   StripSoleItem(checkpoint);
   if (IsTemporaryName(BaseName(location.path)) ||
       (place.kind == PlaceKind::kTree && IsTemporaryName(BaseName(location.Parent().path)))) {
@@ -335,29 +338,97 @@ Checkpoint OpenPlace(const Place& place, const OpenOptions& options) {
   return checkpoint;
 }
 
-// A bucket has no temporary names, so a save that has not committed shows under its final one.
+// A save in place shows under its final name before it has committed. Where saves are usually
+// staged, data files alone are damage unless their writer may still be at work.
 void RefuseUncommitted(const Location& location) {
-  const std::vector<FileInfo> files = location.store->Walk(location.path);
-  const auto is_data = [](const FileInfo& file) { return IsOurDataFileName(BaseName(file.name)); };
-  if (files.empty() || !std::ranges::all_of(files, is_data)) return;
+  Store& store = *location.store;
+  const auto is_before_commit = [](const FileInfo& file) {
+    return IsOurDataFileName(BaseName(file.name)) || IsLitter(file.name) ||
+           (file.name.starts_with(kRecordName) && file.name != kRecordName &&
+            file.name != kRecordCopyName);
+  };
+  const auto is_live = [&](const FileInfo& file) {
+    const std::optional<std::string_view> writer = WriterOfFile(file.name);
+    return writer && !IsAbandoned(*writer, file.modified_ns, store.clock());
+  };
+  const std::vector<FileInfo> files = store.Walk(location.path);
+  if (files.empty() || !std::ranges::all_of(files, is_before_commit)) return;
+  if (store.abilities().renames && std::ranges::none_of(files, is_live)) return;
   Fail(ErrorCode::kNotFound,
        "there is no checkpoint at {}, only the data of a save that is still running or stopped "
        "before its commit",
        location.Shown());
 }
 
+Checkpoint OpenPlace(const Place& place, const OpenOptions& options) {
+  const Location& location = place.location;
+  try {
+    if (place.kind == PlaceKind::kFile) return orbax::OpenMsgpackFile(location);
+    if (place.kind == PlaceKind::kModel) return safetensors::OpenModel(location);
+    if (place.kind == PlaceKind::kJsonItem) {
+      return OpenJsonItem(location, JsonFileOf(Folder(location), ""));
+    }
+    return Presented(OpenFolder(location, place.kind, options), place);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt) throw;
+    RefuseUncommitted(location);
+    throw Explained(error, fmt::format("cannot open {}: ", location.Shown()));
+  }
+}
+
+// The usual case, which takes no request to tell the version: the record is one file, so it is
+// whole by itself. Nothing if there is none, or if what is around it needs a closer look.
+std::optional<Checkpoint> OpenByRecordAlone(const Place& place, const OpenOptions& options) {
+  if (place.kind != PlaceKind::kTree && place.kind != PlaceKind::kStep) return std::nullopt;
+  std::optional<Checkpoint> ours;
+  try {
+    std::vector<Problem> found_again_later;
+    ours = OpenOurs(place.location, found_again_later, options);
+  } catch (const Error& error) {
+    if (!MayBeFromWriter(error)) throw;
+  }
+  if (!ours || WrapsATree(*ours) || std::ranges::any_of(ours->problems, &Problem::loses_data)) {
+    return std::nullopt;
+  }
+  if (!ours->problems.empty() && !IsHalfwayCommitted(place.location)) return std::nullopt;
+  ours->problems.clear();
+  ours->version = RecordedVersion(place.location, *ours);
+  return Presented(std::move(*ours), place);
+}
+
+// Opens `place` between two looks at its version.
+Checkpoint OpenWatched(const Place& place, StoredVersion version, const OpenOptions& options,
+                       ReadAttempt& attempt) {
+  Checkpoint opened = OpenPlace(place, options);
+  if (!opened.id.empty() && opened.id != version.id) attempt.StartAgain(place.location);
+  if (std::ranges::any_of(opened.problems, &Problem::loses_data)) {
+    attempt.ConfirmDamage();
+  } else if (opened.id.empty() || !opened.problems.empty()) {
+    attempt.Require(version);
+  }
+  if (place.kind == PlaceKind::kModel && safetensors::IsIndexName(BaseName(place.location.path))) {
+    std::vector<std::string> shards;
+    for (const DataFile& file : opened.files) {
+      if (StaysInside(file.path)) shards.push_back(file.path);
+    }
+    AddShards(version, std::move(shards));
+  }
+  opened.version = std::move(version);
+  return opened;
+}
+
 }  // namespace
 
 Checkpoint OpenCheckpoint(const Location& location, const OpenOptions& options) {
-  Place place = Locate(location);
-  if (place.kind == PlaceKind::kRun) place = NewestStep(place.location);
-  try {
-    return OpenPlace(place, options);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kCorrupt) throw;
-    if (!location.store->abilities().renames) RefuseUncommitted(place.location);
-    throw Explained(error, fmt::format("cannot open {}: ", place.location.Shown()));
-  }
+  Checkpoint opened;
+  ReadConsistently([&](ReadAttempt& attempt) {
+    const Place place = LocateCheckpoint(location);
+    std::optional<Checkpoint> ours =
+        options.needs_index_files ? std::nullopt : OpenByRecordAlone(place, options);
+    opened = ours ? std::move(*ours)
+                  : OpenWatched(place, WatchPlace(place, location, attempt), options, attempt);
+  });
+  return opened;
 }
 
 }  // namespace shardkeep

@@ -6,8 +6,10 @@
 #include <tuple>
 #include <utility>
 
+#include "base/error.h"
 #include "base/thread_pool.h"
 #include "formats/orbax/side_files.h"
+#include "open/attempt.h"
 #include "open/folder.h"
 #include "record/file_names.h"
 #include "record/problems.h"
@@ -22,6 +24,8 @@ constexpr std::string_view kDefaultItem = "default";
 constexpr size_t kLookBack = 8;
 // After this many names that only look like steps, a folder is taken not to be a run.
 constexpr size_t kMaxStrangers = 32;
+// One page of a bucket's listing. A longer one is made of several requests.
+constexpr size_t kListingPage = 1000;
 
 // What a step's own folder shows.
 enum class Evidence : uint8_t {
@@ -90,11 +94,11 @@ class Candidates {
       if (!name || IsLitter(entry.name) || (!entry.is_directory && name->prefix.empty())) continue;
       all_.push_back({{*name, entry.name, {}, !entry.is_directory, entry.modified_ns}, entry.size});
     }
-    std::ranges::sort(
-        all_, {}, [](const Candidate& each) { return std::tie(each.step.number, each.step.name); });
+    std::ranges::sort(all_, {}, OrderOf);
   }
 
   size_t size() const { return all_.size(); }
+  const std::string& name(size_t i) const { return all_[i].step.name; }
   const std::string& prefix(size_t i) const { return all_[i].step.prefix; }
 
   // Calls with different `i` may run at once.
@@ -102,6 +106,30 @@ class Candidates {
     std::optional<Evidence>& evidence = all_[i].evidence;
     if (!evidence) evidence = Look(all_[i]);
     return *evidence;
+  }
+
+  // Takes over what an earlier listing found in the steps that it shares with this one.
+  void Inherit(const Candidates& earlier) {
+    for (Candidate& each : all_) {
+      const auto found = std::ranges::lower_bound(earlier.all_, OrderOf(each), {}, OrderOf);
+      if (found == earlier.all_.end() || found->step.name != each.step.name) continue;
+      each.evidence = found->evidence;
+      each.state_by_earlier_steps = found->state_by_earlier_steps;
+    }
+  }
+
+  bool Has(const Step& step) const {
+    return std::ranges::binary_search(all_, std::tie(step.number, step.name), {}, OrderOf);
+  }
+
+  // Looks at a folder that was not committed once more. If it is by now, that is left to be found.
+  bool HasCommittedSince(size_t i) {
+    Candidate& candidate = all_[i];
+    if (candidate.step.is_file) return false;
+    const Folder folder(run_ / candidate.step.name);
+    if (!folder.HasRecord() && !folder.HasFile(orbax::kCommitFileName)) return false;
+    candidate.evidence.reset();
+    return true;
   }
 
   std::optional<Step> Judge(size_t i) {
@@ -116,7 +144,12 @@ class Candidates {
         step.state = StepState::kUnfinished;
         break;
       case Evidence::kFinalName:
-        if (!step.is_file) step.state = JudgeByEarlierSteps(i);
+        if (step.is_file) break;
+        if (const auto known = all_[i].state_by_earlier_steps) {
+          step.state = *known;
+        } else {
+          all_[i].state_by_earlier_steps = step.state = JudgeByEarlierSteps(i);
+        }
         break;
       case Evidence::kRecord:
       case Evidence::kCommitFile:
@@ -130,7 +163,12 @@ class Candidates {
     Step step;
     uint64_t size = 0;
     std::optional<Evidence> evidence;
+    std::optional<StepState> state_by_earlier_steps;
   };
+
+  static std::tuple<const int64_t&, const std::string&> OrderOf(const Candidate& each) {
+    return std::tie(each.step.number, each.step.name);
+  }
 
   Evidence Look(const Candidate& candidate) const {
     const Step& step = candidate.step;
@@ -157,9 +195,114 @@ class Candidates {
     return follows_commit_file ? StepState::kUnconfirmed : StepState::kCommitted;
   }
 
-  const Location run_;
+  Location run_;
   std::vector<Candidate> all_;
 };
+
+// The newest end of one listing.
+struct RunEnd {
+  NewestSteps steps;
+  // The candidates after the newest committed one, newest first, without temporary names.
+  std::vector<size_t> uncommitted;
+  std::set<std::string> names;  // Of those, and of the committed ones in `steps`.
+};
+
+RunEnd EndOf(Candidates& candidates) {
+  RunEnd end;
+  std::set<std::string> settled;
+  size_t strangers = 0;
+  for (size_t i = candidates.size(); i-- > 0 && strangers < kMaxStrangers;) {
+    if (settled.contains(candidates.prefix(i))) continue;
+    std::optional<Step> step = candidates.Judge(i);
+    const bool is_committed = step && step->state == StepState::kCommitted;
+    if (!IsTemporaryName(candidates.name(i))) {
+      end.names.insert(candidates.name(i));
+      if (!is_committed) end.uncommitted.push_back(i);
+    }
+    if (!step) {
+      ++strangers;
+    } else if (is_committed) {
+      settled.insert(step->prefix);
+      end.steps.committed.push_back(std::move(*step));
+    } else if (step->state != StepState::kEmpty) {
+      end.steps.skipped.push_back(std::move(*step));
+    }
+  }
+  return end;
+}
+
+struct RunListing {
+  std::vector<FileInfo> entries;
+  bool is_disturbed = false;  // The folder's time shows that it changed while it was being read.
+};
+
+RunListing ListRunFolder(const Location& run) {
+  Store& store = *run.store;
+  if (!store.abilities().keeps_directories) return {store.List(run.path, "")};
+  const auto time = [&] { return store.Stat(run.path).value_or(FileInfo{}).modified_ns; };
+  const int64_t before = time();
+  RunListing listing{store.List(run.path, "")};
+  const int64_t after = time();
+  // Some mounts give a folder the time of day, which shows nothing.
+  listing.is_disturbed = after != before && time() == after;
+  return listing;
+}
+
+enum class Wanted : uint8_t { kAnyStep, kNewestSteps, kAllSteps };
+
+// A listing is sure to show only the names that are there from its start to its end, and examining
+// them takes more time. So it may miss both the step that is being deleted and its successor.
+//   1. Examine the steps of a listing. One page from a bucket is the state at an instant, so it is
+//      enough if its newest step is committed.
+//   2. Look again at the steps after the newest committed one, oldest first. A step is deleted only
+//      after a later one has committed, so in this order the two cannot both be missed.
+//   3. List again, and examine what is new.
+//   4. Stop if the newest committed step has been committed since the listing before, for then it
+//      was the newest. Stop too if nothing has changed at this end of the run. Otherwise back to 2.
+Candidates ExamineRun(const Location& run, const std::vector<FileInfo>& first, Wanted wanted) {
+  const auto examine = [&](Candidates& candidates) {
+    if (wanted == Wanted::kAllSteps) {
+      ParallelFor(candidates.size(), run.store->traits().parallelism,
+                  [&](size_t i, int /*worker*/) { candidates.Examine(i); });
+    }
+    return EndOf(candidates);
+  };
+  Candidates candidates(run, first);
+  RunEnd end = examine(candidates);
+  const bool has_committed = !end.steps.committed.empty();
+  const bool is_instant = !run.store->abilities().keeps_directories && first.size() < kListingPage;
+  if (wanted == Wanted::kAnyStep && (has_committed || !end.steps.skipped.empty()))
+    return candidates;
+  if (is_instant && end.uncommitted.empty() && (has_committed || wanted == Wanted::kAnyStep)) {
+    return candidates;
+  }
+  for (int listings = 1; listings < kMaxReadAttempts; ++listings) {
+    std::set<std::string> committed_since;
+    for (size_t i = end.uncommitted.size(); i-- > 0;) {
+      if (!candidates.HasCommittedSince(end.uncommitted[i])) continue;
+      committed_since.insert(candidates.name(end.uncommitted[i]));
+    }
+    const RunListing listing = ListRunFolder(run);
+    Candidates next(run, listing.entries);
+    next.Inherit(candidates);
+    RunEnd next_end = examine(next);
+    const auto is_new = [&](const Step& step) {
+      return !candidates.Has(step) || committed_since.contains(step.name);
+    };
+    if (std::ranges::any_of(next_end.steps.committed, is_new) ||
+        (!listing.is_disturbed && committed_since.empty() && next_end.names == end.names)) {
+      return next;
+    }
+    candidates = std::move(next);
+    end = std::move(next_end);
+  }
+  // The same step in so many listings is the newest, and what keeps changing is something else.
+  if (!end.steps.committed.empty()) return candidates;
+  Fail(ErrorCode::kStorage,
+       "cannot tell which steps {} has: it changed during each of {} listings. Try again, or have "
+       "its writer keep more steps.",
+       run.Shown(), kMaxReadAttempts);
+}
 
 }  // namespace
 
@@ -177,9 +320,7 @@ std::optional<StepName> ParseStepName(std::string_view name) {
 }
 
 std::vector<Step> ListSteps(const Location& run) {
-  Candidates candidates(run, run.store->List(run.path, ""));
-  ParallelFor(candidates.size(), run.store->traits().parallelism,
-              [&](size_t i, int /*worker*/) { candidates.Examine(i); });
+  Candidates candidates = ExamineRun(run, run.store->List(run.path, ""), Wanted::kAllSteps);
   std::vector<Step> steps;
   for (size_t i = 0; i < candidates.size(); ++i) {
     if (std::optional<Step> step = candidates.Judge(i)) steps.push_back(std::move(*step));
@@ -188,23 +329,22 @@ std::vector<Step> ListSteps(const Location& run) {
 }
 
 NewestSteps FindNewestSteps(const Location& run, const std::vector<FileInfo>& listing) {
-  Candidates candidates(run, listing);
-  NewestSteps newest;
-  std::set<std::string> settled;
-  size_t strangers = 0;
-  for (size_t i = candidates.size(); i-- > 0 && strangers < kMaxStrangers;) {
-    if (settled.contains(candidates.prefix(i))) continue;
-    std::optional<Step> step = candidates.Judge(i);
-    if (!step) {
-      ++strangers;
-    } else if (step->state == StepState::kCommitted) {
-      settled.insert(step->prefix);
-      newest.committed.push_back(std::move(*step));
-    } else if (step->state != StepState::kEmpty) {
-      newest.skipped.push_back(std::move(*step));
-    }
-  }
-  return newest;
+  Candidates candidates = ExamineRun(run, listing, Wanted::kNewestSteps);
+  return EndOf(candidates).steps;
+}
+
+bool HasSteps(const Location& run, const std::vector<FileInfo>& listing) {
+  Candidates candidates = ExamineRun(run, listing, Wanted::kAnyStep);
+  const NewestSteps newest = EndOf(candidates).steps;
+  return !newest.committed.empty() || !newest.skipped.empty();
+}
+
+bool IsStillCommitted(const Location& step) {
+  const std::optional<FileInfo> info = step.store->Stat(step.path);
+  if (!info || !info->is_directory) return info.has_value();
+  const Evidence evidence = ExamineFolder(step);
+  return evidence == Evidence::kRecord || evidence == Evidence::kCommitFile ||
+         evidence == Evidence::kFinalName;
 }
 
 }  // namespace shardkeep

@@ -1,6 +1,10 @@
 // Lists the steps of a run, which is a folder of checkpoints named by their step numbers, and tells
 // which were committed, whether by shardkeep, Orbax or Flax. The manager, the tools and anything
 // that opens a run's newest step go through this.
+//
+// A trainer may commit and delete steps meanwhile. The newest committed step of a result was then
+// the newest at some instant during the call, and a run that always has one never seems to have
+// none. If the folder changes too fast to tell, that is kStorage.
 
 #pragma once
 
@@ -43,7 +47,7 @@ struct Step : StepName {
 };
 
 // The steps of `run` by ascending number, whatever their prefix. A folder that is named like a step
-// but holds something else is left out. Takes one listing, and a few requests for each step.
+// but holds something else is left out. Takes a listing or two, and a few requests for each step.
 std::vector<Step> ListSteps(const Location& run);
 
 // What it takes to open a run, found by looking at its newest steps only.
@@ -52,5 +56,11 @@ struct NewestSteps {
   std::vector<Step> skipped;    // Newer ones that are not committed, other than empty folders.
 };
 NewestSteps FindNewestSteps(const Location& run, const std::vector<FileInfo>& listing);
+
+// Whether FindNewestSteps would find any. `listing` is a recent one of `run`, here as there.
+bool HasSteps(const Location& run, const std::vector<FileInfo>& listing);
+
+// Whether a step that was listed as committed still is.
+bool IsStillCommitted(const Location& step);
 
 }  // namespace shardkeep

@@ -63,6 +63,19 @@ std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>
   Fail(ErrorCode::kCorrupt, "{}, and {}", faults[0], faults[1]);
 }
 
+std::optional<std::string> ReadIndexFile(const Location& file) {
+  try {
+    return file.store->Get(file.path, kMaxRecordBytes);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNotFound) throw;
+    return std::nullopt;
+  }
+}
+
+bool IsRecordOfItem(const Record& record) {
+  return std::ranges::count(record.index_files, orbax::kStepMetadataName, &FileDigest::path) == 0;
+}
+
 void CompareWithFiles(const Location& directory, Record& record, std::vector<Problem>& problems) {
   const std::vector<FileInfo> listing = directory.store->Walk(directory.path);
 

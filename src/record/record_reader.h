@@ -4,6 +4,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "record/record.h"
@@ -14,6 +15,12 @@ namespace shardkeep {
 // Reads the record in `directory`, or its copy if need be, and adds what was wrong to `problems`.
 // Nothing if neither file exists; kCorrupt if neither can be decoded.
 std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>& problems);
+
+// The bytes of an index or metadata file, or nothing if it is missing.
+std::optional<std::string> ReadIndexFile(const Location& file);
+
+// Whether this is the record of an item, which is one of the index files of its step.
+bool IsRecordOfItem(const Record& record);
 
 // Compares each file's size with the record: a missing or short data file loses its leaves, and a
 // missing or damaged index file is a problem that loses nothing.

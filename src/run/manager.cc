@@ -331,8 +331,8 @@ std::optional<int64_t> Manager::Best() {
   if (options_.retention.metric.empty()) {
     Fail(ErrorCode::kInvalid, "to rank its steps, the manager needs best_metric");
   }
-  Steps();
-  return BestStep(run_->Facts(options_.retention), options_.retention);
+  Wait();
+  return run_->Best(options_.retention);
 }
 
 std::vector<int64_t> Manager::WaitForSteps(int64_t after, double timeout_s) {

@@ -9,8 +9,10 @@
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "commit/commit.h"
+#include "open/attempt.h"
 #include "open/locate.h"
 #include "open/open.h"
+#include "open/version.h"
 #include "record/file_names.h"
 #include "record/problems.h"
 #include "record/record.h"
@@ -126,6 +128,19 @@ std::vector<StepFacts> RunDirectory::Facts(const Retention& retention) {
   return facts;
 }
 
+std::optional<int64_t> RunDirectory::Best(const Retention& retention) {
+  std::vector<StepFacts> facts;
+  ReadConsistently([&](ReadAttempt& attempt) {
+    Refresh();
+    facts = Facts(retention);
+    // One that was deleted before it was read may have been the best, and made way for a better.
+    for (const StepFacts& step : facts) {
+      if (step.unreadable && !IsStillCommitted(Where(step.number))) attempt.StartAgain(location_);
+    }
+  });
+  return BestStep(facts, retention);
+}
+
 std::vector<int64_t> RunDirectory::Expired(const Retention& retention) {
   if (retention.keeps_all() || ExpiredSteps(Facts(retention), retention).empty()) return {};
   // A step that somebody has removed must not count as one of those that are kept.
@@ -142,8 +157,24 @@ void RunDirectory::NoteCommitted(int64_t number) {
   if (!naming_.prefix) naming_.prefix = "";
 }
 
-Location RunDirectory::SetAsideAsDamaged(int64_t number) {
-  Location aside = SetAside(Where(number), "damaged");
+std::optional<Location> RunDirectory::SetAsideAsDamaged(int64_t number,
+                                                        const StoredVersion& damaged) {
+  const Location& step = damaged.location;
+  if (damaged.is_gone || !IsCurrent(damaged)) return std::nullopt;
+  Location aside;
+  try {
+    aside = SetAside(step, "damaged");
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNotFound) throw;
+    return std::nullopt;
+  }
+  // A new save may have taken the name between the check and the move.
+  const std::string moved_id = VersionAt(aside).id;
+  if (!moved_id.empty() && moved_id != damaged.id && step.store->abilities().renames) {
+    step.store->Rename(aside.path, step.path);
+    step.store->SyncDirectory(location_.path);
+    return std::nullopt;
+  }
   steps_.erase(number);
   return aside;
 }

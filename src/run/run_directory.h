@@ -12,6 +12,7 @@
 #include "open/steps.h"
 #include "run/retention.h"
 #include "store/location.h"
+#include "tree/contents.h"
 
 namespace shardkeep {
 
@@ -49,12 +50,17 @@ class RunDirectory {
   // By ascending number. It opens each step once, and only if `retention` needs times or scores.
   std::vector<StepFacts> Facts(const Retention& retention);
 
+  // Lists the steps again, and returns the best by the metric of `retention`, if any has a score.
+  std::optional<int64_t> Best(const Retention& retention);
+
   // The steps that `retention` does not keep, counting only those that are still there.
   std::vector<int64_t> Expired(const Retention& retention);
 
   void NoteCommitted(int64_t number);
   void NoteDeleted(int64_t number) { steps_.erase(number); }
-  Location SetAsideAsDamaged(int64_t number);
+  // Returns where the step is now. Nothing if another job has removed or replaced `damaged`, the
+  // version of it that could not be read.
+  std::optional<Location> SetAsideAsDamaged(int64_t number, const StoredVersion& damaged);
 
   // A JSON object with the run's own metadata under "custom_metadata"; empty if there is none.
   std::string ReadMetadata() const;

@@ -23,6 +23,7 @@ struct FileInfo {
   uint64_t size = 0;
   int64_t modified_ns = 0;
   std::string version;  // From a bucket's Stat, where times are coarse: it changes with the file.
+  uint64_t inode = 0;   // On a disk. It identifies the file only while somebody holds that open.
 };
 
 // What a store can do. Code above the stores asks for the one fact that it depends on, and never

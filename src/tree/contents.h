@@ -72,6 +72,18 @@ struct Problem {
   explicit operator bool() const { return !kind.empty(); }
 };
 
+// What a path held at one instant, to be compared with what it holds later; see open/version.h.
+struct StoredVersion {
+  Location location;
+  std::string id;  // From its record. Empty if it has none that can be read.
+  // The names, sizes and times that stand in for an id. Nothing if the id alone counts.
+  std::optional<std::string> marks;
+  bool is_gone = false;              // Nothing is there, or only the rest of a deleted step.
+  bool has_attached_files = false;   // An overwrite in place replaces those before the record.
+  std::vector<std::string> shards;   // The files beside a model's index that `marks` covers too.
+  std::shared_ptr<FileReader> held;  // A single file is kept open, so that its inode identifies it.
+};
+
 // A checkpoint opened for reading.
 struct Checkpoint : Contents {
   Location directory;  // What `files` are relative to.
@@ -82,6 +94,7 @@ struct Checkpoint : Contents {
   std::vector<Problem> problems;
   // The items that a custom handler wrote in a format of its own, and that have no leaves here.
   std::vector<std::string> custom_items;
+  StoredVersion version;  // The one that all the above describes.
 };
 
 }  // namespace shardkeep

@@ -4,7 +4,7 @@ The facade knows Orbax's classes, options and rules. This package knows how to g
 
 - `Processes` are those that save together, and agree on decisions.
 - `Save` stores `SaveItem`s as one checkpoint.
-- `open_items` opens a checkpoint, and `TreeReader` reads one of its trees.
+- `read_items` reads one version of a checkpoint, and `TreeReader` reads one of its trees.
 - `RunWriter` saves and deletes the steps that it is told to, and `read_only_run` lists them.
 
 The other names are the errors and the data that those take and give, and a few conversions of
@@ -13,8 +13,8 @@ values that both sides must make alike. Importing it imports JAX.
 
 from shardkeep._arguments.checks import check_choice, json_object, step_number
 from shardkeep._backend.processes import Processes
-from shardkeep._backend.reader import TreeReader, open_items, url_of
-from shardkeep._backend.runs import RunWriter, read_only_run, step_urls
+from shardkeep._backend.reader import TreeReader, read_items, read_newest, url_of
+from shardkeep._backend.runs import RunWriter, newest_step, read_only_run, step_urls
 from shardkeep._backend.saves import Save, SaveItem
 from shardkeep._core import (
     ArrayForm,

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -17,15 +17,29 @@ from shardkeep._storage.locations import PathArg, locate
 from shardkeep._trees import leaf_values
 from shardkeep._trees.flatten import Entry
 
+_T = TypeVar("_T")
+
 
 def url_of(path: PathArg) -> str:
     """The absolute path or the URL that `path` stands for."""
     return locate(path).url
 
 
-def open_items(path: PathArg | _core.Location) -> _core.Items:
-    """Opens a step, or a checkpoint that was saved on its own."""
-    return _core.Items.open(locate(path))
+def read_items(path: PathArg | _core.Location, read: Callable[[_core.Items], _T]) -> _T:
+    """Has `read` read a step, or a checkpoint that was saved on its own.
+
+    It is called again if another process replaces that meanwhile, so its result is from one save.
+    """
+    return cast("_T", _core.read_items(locate(path), read))
+
+
+def read_newest(
+    step: _core.Location,
+    find_again: Callable[[], _core.Location],
+    read: Callable[[_core.Location], _T],
+) -> _T:
+    """Has `read` read `step`, or the newer one that `find_again` gives if that has been deleted."""
+    return cast("_T", _core.read_newest(step, find_again, read))
 
 
 class TreeReader:

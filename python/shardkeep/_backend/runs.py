@@ -22,6 +22,12 @@ def read_only_run(directory: PathArg, prefix: str | None = None) -> Manager:
     return Manager(directory, prefix=prefix, read_only=True)
 
 
+def newest_step(directory: PathArg, prefix: str | None) -> _core.Location:
+    """The folder of a run's newest step, as it is now. Raises NotFoundError if there is none."""
+    with read_only_run(directory, prefix or "") as run:
+        return run._find(None)
+
+
 def step_urls(directory: PathArg) -> list[str]:
     """The folders of the committed steps of a run."""
     with read_only_run(directory) as run:

@@ -96,7 +96,7 @@ class TreeLoader:
         if not donation.checks_first:
             return finish()
         reading.check_all(self._checkpoint, plan)
-        donation.finish = finish
+        donation.finish = functools.partial(self._checkpoint.read_later, finish)
         return None
 
     def _fill(self, flat: FlatTree, plan: list[Any]) -> Any:

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 from typing import Any, ClassVar
 
-from shardkeep._backend import ArgumentError, Items, ItemStyle, open_items
+from shardkeep._backend import ArgumentError, Items, ItemStyle, read_items
 from shardkeep.orbax import _futures, _registry
 from shardkeep.orbax._job import Job, below, handler_path
 from shardkeep.orbax._registry import AsyncCheckpointHandler, CheckpointArgs
@@ -73,11 +73,11 @@ class BuiltInHandler(AsyncCheckpointHandler):
     def restore(self, directory: Any, *args: Any, **kwargs: Any) -> Any:
         """Reads the item in `directory`."""
         given = as_args(self._own_class(), args, kwargs, for_save=False)
-        return self._restore(open_items(directory), "", given)
+        return read_items(directory, lambda items: self._restore(items, "", given))
 
     def metadata(self, directory: Any) -> Any:
         """Describes the item in `directory`."""
-        return self._metadata(open_items(directory), "")
+        return read_items(directory, lambda items: self._metadata(items, ""))
 
 
 def _inherits(handler: Any, *methods: str) -> bool:
@@ -152,12 +152,18 @@ def items_of(handler: Any, args: Any, *, asynchronous: bool) -> dict[str, Item]:
     return {"": Item(style, write=write, finalize=getattr(handler, "finalize", None))}
 
 
+def folder_to_read(items: Items, name: str) -> Any:
+    """The folder of an item, for code of the program's own that is about to read it."""
+    items.expect_direct_read(name)
+    return handler_path(below(items.url, name))
+
+
 def restore_with(handler: Any, items: Items, name: str, args: Any) -> Any:
     """Reads one item. Files that a custom handler wrote are checked before it sees them."""
     items.check_files(name)
     if _inherits(handler, "restore"):
         return handler._restore(items, name, args)
-    return _call(handler.restore, handler_path(below(items.url, name)), args)
+    return _call(handler.restore, folder_to_read(items, name), args)
 
 
 def metadata_with(handler: Any, items: Items, name: str) -> Any:
@@ -165,7 +171,7 @@ def metadata_with(handler: Any, items: Items, name: str) -> Any:
     if _inherits(handler, "metadata"):
         return handler._metadata(items, name)
     describe = getattr(handler, "metadata", None)
-    return describe(handler_path(below(items.url, name))) if describe else None
+    return describe(folder_to_read(items, name)) if describe else None
 
 
 def close(handler: Any) -> None:

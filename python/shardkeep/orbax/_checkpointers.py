@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, Self
 
-from shardkeep._backend import open_items
+from shardkeep._backend import Items, read_items
 from shardkeep.orbax import _built_in
 from shardkeep.orbax._errors import Lacking
 from shardkeep.orbax._handlers import (
@@ -74,13 +74,13 @@ class Checkpointer:
     def restore(self, directory: Any, *args: Any, **kwargs: Any) -> Any:
         """Restores by `args=`, or by the target and the handler's options."""
         given = _built_in.as_args(self._handler, args, kwargs, for_save=False)
-        return _built_in.restore_with(self._handler, open_items(directory), "", given)
+        return read_items(
+            directory, lambda items: _built_in.restore_with(self._handler, items, "", given)
+        )
 
     def metadata(self, directory: Any) -> StepMetadata:
         """Describes a checkpoint. The result has `item_metadata`, and can be indexed like it."""
-        items = open_items(directory)
-        described = _built_in.metadata_with(self._handler, items, "")
-        return described if isinstance(described, StepMetadata) else step_metadata(items, described)
+        return read_items(directory, self._describe)
 
     def close(self) -> None:
         """Closes the handler."""
@@ -93,6 +93,10 @@ class Checkpointer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _describe(self, items: Items) -> StepMetadata:
+        described = _built_in.metadata_with(self._handler, items, "")
+        return described if isinstance(described, StepMetadata) else step_metadata(items, described)
 
     def _request(
         self, args: Any, kwargs: Any, force: bool, metadata: Any, background: bool

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shardkeep._backend import ArgumentError, Items, NotFoundError, open_items, printable
+from shardkeep._backend import ArgumentError, Items, NotFoundError, printable
 from shardkeep.orbax import _built_in, _registry
 from shardkeep.orbax._built_in import BuiltInHandler
 from shardkeep.orbax._errors import MissingItemError, unsupported
 from shardkeep.orbax._handlers import JsonCheckpointHandler, PyTreeCheckpointHandler
-from shardkeep.orbax._job import Job, below
+from shardkeep.orbax._job import Job
 from shardkeep.orbax._metadata import StepMetadata, step_metadata
 from shardkeep.orbax._options import CompositeOptions, check_storage_options
 from shardkeep.orbax._registry import CheckpointArgs, register_with_handler
@@ -117,7 +117,7 @@ class CompositeCheckpointHandler(BuiltInHandler):
 
     def _restore(self, items: Items, name: str, args: Any) -> "Composite":
         if name:
-            items = open_items(below(items.url, name))
+            items = items.below(name)
         wanted = dict(_checked(args).items()) or dict.fromkeys(filter(None, items.handlers))
         return Composite(**{k: self._restore_item(items, k, v) for k, v in sorted(wanted.items())})
 
@@ -142,7 +142,7 @@ class CompositeCheckpointHandler(BuiltInHandler):
 
     def _metadata(self, items: Items, name: str) -> StepMetadata:
         if name:
-            items = open_items(below(items.url, name))
+            items = items.below(name)
         described = {}
         for item in filter(None, items.handlers):
             handler = self._handler_of_stored(items, item)
@@ -208,7 +208,7 @@ def _checked(args: Any) -> Any:
 def _added(items: Items, name: str) -> Items | None:
     """What a checkpointer has saved into a step's folder, after the step."""
     try:
-        added = open_items(below(items.url, name))
+        added = items.below(name)
     except NotFoundError:
         return None
     return added if "" in added.handlers else None

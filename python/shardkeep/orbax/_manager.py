@@ -1,6 +1,7 @@
 """`CheckpointManager`: turns each form of its calls into items by name, for a `Run`."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, SupportsIndex
@@ -10,9 +11,11 @@ from shardkeep._backend import (
     ArgumentError,
     Items,
     NotFoundError,
-    open_items,
+    Location,
+    newest_step,
+    read_items,
+    read_newest,
     printable,
-    read_only_run,
     step_number,
     to_json,
     url_of,
@@ -169,36 +172,37 @@ class CheckpointManager:
         args: Any = None,
     ) -> Any:
         """Restores a step; None means the latest. Several items come as a `Composite`."""
-        if step is None and directory is not None:
-            with read_only_run(directory, self._run.names.step_prefix or "") as other:
-                step = other.latest_step()
-        elif step is None:
-            step = self.latest_step()
-        if step is None:
-            raise NotFoundError(f"{directory or self.directory} has no step yet")
-        number = _stored_step(step)
-        if directory is None:
-            stored = open_items(self._run.where(number))
-        else:
-            stored = open_items(below(url_of(directory), self._run.names.build_name(number)))
-        if "" in stored.handlers:
-            raise NotFoundError(
-                f"{printable(stored.url)} is a checkpoint with no items, as a checkpointer "
-                "saves them. Restore it with one, or with shardkeep.load."
-            )
-        given, lone = self._composite(args, items, restore_kwargs, stored)
-        restored = self._handler._restore(stored, "", given)
-        return restored[DEFAULT_ITEM] if lone else restored
+
+        def restore_items(stored: Items) -> Any:
+            if "" in stored.handlers:
+                raise NotFoundError(
+                    f"{printable(stored.url)} is a checkpoint with no items, as a checkpointer "
+                    "saves them. Restore it with one, or with shardkeep.load."
+                )
+            given, lone = self._composite(args, items, restore_kwargs, stored)
+            restored = self._handler._restore(stored, "", given)
+            return restored[DEFAULT_ITEM] if lone else restored
+
+        def read(folder: Location | str) -> Any:
+            return read_items(folder, restore_items)
+
+        names = self._run.names
+        if step is not None and directory is not None:
+            return read(below(url_of(directory), names.build_name(_stored_step(step))))
+        if step is not None:
+            return read(self._run.where(_stored_step(step)))
+        if directory is not None:
+            find = functools.partial(newest_step, directory, names.step_prefix)
+            return read_newest(find(), find, read)
+        if (latest := self.latest_step()) is None:
+            raise NotFoundError(f"{self.directory} has no step yet")
+        return self._run.read_latest(latest, read)
 
     def metadata(self, step: SupportsIndex | None = None) -> RootMetadata | StepMetadata:
         """Of a step, or else of the run."""
         if step is None:
             return RootMetadata(custom_metadata=self._run.metadata())
-        stored = open_items(self._run.where(_stored_step(step)))
-        described = self._handler._metadata(stored, "")
-        if not self._is_lone(stored):
-            return described
-        return dataclasses.replace(described, item_metadata=described.item_metadata[DEFAULT_ITEM])
+        return read_items(self._run.where(_stored_step(step)), self._describe)
 
     def item_metadata(self, step: SupportsIndex) -> Any:
         """The `item_metadata` of a step's metadata."""
@@ -241,6 +245,12 @@ class CheckpointManager:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _describe(self, stored: Items) -> StepMetadata:
+        described = self._handler._metadata(stored, "")
+        if not self._is_lone(stored):
+            return described
+        return dataclasses.replace(described, item_metadata=described.item_metadata[DEFAULT_ITEM])
 
     def _is_lone(self, stored: Items | None) -> bool:
         if self._lone is not None:

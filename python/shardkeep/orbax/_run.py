@@ -5,9 +5,10 @@ times and metrics. That list is kept here. The backend saves and deletes what th
 """
 
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from shardkeep._backend import ArgumentError, Location, RunWriter, printable
+from shardkeep._backend import ArgumentError, Location, RunWriter, newest_step, printable, read_newest
 from shardkeep.orbax._errors import StepAlreadyExistsError, refuse_given
 from shardkeep.orbax._job import Job, process_count
 from shardkeep.orbax._options import AsyncOptions, CheckpointManagerOptions, check_storage_options
@@ -15,6 +16,8 @@ from shardkeep.orbax._preservation import PreservationContext, preservation_of
 from shardkeep.orbax._saving import Request, StartedSave, orbax_errors
 from shardkeep.orbax._schedule import DecisionContext, schedule_of, steady_rules
 from shardkeep.orbax._steps import NewStep, StoredStep, captured, names_of
+
+_T = TypeVar("_T")
 
 
 class Run:
@@ -78,6 +81,11 @@ class Run:
         """The folder of a step, whether or not it is there."""
         with self._lock:
             return self._writer.where(step)
+
+    def read_latest(self, step: int, read: Callable[[Location], _T]) -> _T:
+        """Has `read` read `step`, the latest that is known here, or the newest if it has gone."""
+        prefix = self.names.step_prefix
+        return read_newest(self.where(step), lambda: newest_step(self.url, prefix), read)
 
     def metadata(self) -> dict[str, Any]:
         """The run's own."""

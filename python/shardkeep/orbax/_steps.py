@@ -1,5 +1,6 @@
 """The names of steps, and looking at a run without a manager."""
 
+import contextlib
 import copy
 import dataclasses
 import datetime as dt
@@ -19,7 +20,7 @@ from shardkeep._backend import (
     NotFoundError,
     from_json,
     on_host,
-    open_items,
+    read_items,
     read_only_run,
     step_urls,
     url_of,
@@ -75,17 +76,17 @@ class StoredStep:
     @functools.cached_property
     def _facts(self) -> tuple[int, str]:
         try:
-            items = open_items(self._location)
+            return read_items(self._location, lambda items: (items.committed_ns, items.metrics))
         except NotFoundError:  # Somebody has deleted it.
             return 0, ""
-        return items.committed_ns, items.metrics
 
     @functools.cached_property
     def time(self) -> dt.datetime:
         """When it was committed."""
         seconds, location = self._facts[0] / 1e9, self._location
-        if not seconds and os.path.exists(location.url):  # noqa: PTH110
-            seconds = os.path.getmtime(location.url)  # noqa: PTH204
+        if not seconds:
+            with contextlib.suppress(OSError):
+                seconds = os.path.getmtime(location.url)  # noqa: PTH204
         return dt.datetime.fromtimestamp(seconds, dt.UTC)
 
     @functools.cached_property
@@ -159,10 +160,10 @@ def get_save_directory(
 
 def is_checkpoint_finalized(path: Any) -> bool:
     """Whether the save of the checkpoint at `path`, which must exist, has committed."""
-    items = open_items(path)
-    if TMP_DIR_SUFFIX in items.url.rpartition("/")[2]:
+    url, committed_ns = read_items(path, lambda items: (items.url, items.committed_ns))
+    if TMP_DIR_SUFFIX in url.rpartition("/")[2]:
         return False
-    return "://" not in items.url or items.committed_ns != 0
+    return "://" not in url or committed_ns != 0
 
 
 def checkpoints_iterator(

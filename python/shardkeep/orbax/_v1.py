@@ -17,14 +17,15 @@ from shardkeep._backend import (
     NotFoundError,
     collector_paused,
     from_json,
-    open_items,
+    read_items,
     printable,
 )
 from shardkeep.orbax import _futures
+from shardkeep.orbax._built_in import folder_to_read
 from shardkeep.orbax._errors import InvalidLayoutError, MissingItemError
 from shardkeep.orbax._flat import Texts
 from shardkeep.orbax._handlers import JsonCheckpointHandler, args_for_target
-from shardkeep.orbax._job import Job, as_path, below, handler_path
+from shardkeep.orbax._job import Job, as_path, below
 from shardkeep.orbax._leaf_args import ArrayRestoreArgs, RestoreArgs
 from shardkeep.orbax._metadata import ScalarMetadata, StringMetadata
 from shardkeep.orbax._saving import Item, Request, StartedSave
@@ -183,9 +184,11 @@ def save_async(
     return save_checkpointables_async(path, {checkpointable_name: state}, **options)
 
 
-def _open(path: Any) -> Items:
+def _read(path: Any, read: Callable[[Items], _T]) -> _T:
     try:
-        return open_items(path)
+        return read_items(path, read)
+    except InvalidLayoutError:
+        raise
     except NotFoundError as error:
         raise InvalidLayoutError(str(error)) from None
 
@@ -233,7 +236,7 @@ def _target(given: Any) -> Any:
 def _load_item(items: Items, name: str, target: Any) -> Any:
     items.check_files(name)
     if _is_stateful(target):
-        _futures.run(_futures.run(target.load(handler_path(below(items.url, name)))))
+        _futures.run(_futures.run(target.load(folder_to_read(items, name))))
         return target
     if _is_json(items, name):
         is_v1 = items.handlers[name].endswith(".JsonHandler")
@@ -249,17 +252,23 @@ def _load_item(items: Items, name: str, target: Any) -> Any:
 
 def load(path: Any, abstract_state: Any = None, *, checkpointable_name: str | None = _AUTO) -> Any:
     """Loads one tree: like `abstract_state`, or else in lists and dicts."""
-    items = _open(path)
-    return _load_item(items, _tree_name(items, checkpointable_name), _target(abstract_state))
+
+    def read(items: Items) -> Any:
+        return _load_item(items, _tree_name(items, checkpointable_name), _target(abstract_state))
+
+    return _read(path, read)
 
 
 def load_checkpointables(path: Any, abstract_checkpointables: Any = None) -> dict[str, Any]:
     """Loads the items that are named, each like its value, or else all of them."""
-    items = _open(path)
-    if "" in items.handlers:
-        raise InvalidLayoutError(f"{printable(items.url)} is a single tree. Use `load`.")
-    targets = _target(abstract_checkpointables) or dict.fromkeys(_names(items))
-    return {name: _load_item(items, _checked(items, name), each) for name, each in targets.items()}
+
+    def read(items: Items) -> dict[str, Any]:
+        if "" in items.handlers:
+            raise InvalidLayoutError(f"{printable(items.url)} is a single tree. Use `load`.")
+        targets = _target(abstract_checkpointables) or dict.fromkeys(_names(items))
+        return {name: _load_item(items, _checked(items, name), x) for name, x in targets.items()}
+
+    return _read(path, read)
 
 
 def load_async(path: Any, abstract_state: Any = None, **options: Any) -> AsyncResponse[Any]:
@@ -294,20 +303,26 @@ def _metadata(items: Items, described: Any) -> CheckpointMetadata:
 
 def metadata(path: Any, checkpointable_name: str | None = _AUTO) -> CheckpointMetadata:
     """Describes one tree, in a form that can be the target of `load`."""
-    items = _open(path)
-    return _metadata(items, _described(items, _tree_name(items, checkpointable_name)))
+
+    def read(items: Items) -> CheckpointMetadata:
+        return _metadata(items, _described(items, _tree_name(items, checkpointable_name)))
+
+    return _read(path, read)
 
 
 def checkpointables_metadata(path: Any) -> CheckpointMetadata:
     """Describes every item."""
-    items = _open(path)
-    return _metadata(items, {name: _described(items, name) for name in _names(items)})
+
+    def read(items: Items) -> CheckpointMetadata:
+        return _metadata(items, {name: _described(items, name) for name in _names(items)})
+
+    return _read(path, read)
 
 
 def is_orbax_checkpoint(path: Any) -> bool:
     """Whether there is a checkpoint at `path`."""
     try:
-        return any(_open(path).handlers.values())
+        return _read(path, lambda items: any(items.handlers.values()))
     except InvalidLayoutError:
         return False
 

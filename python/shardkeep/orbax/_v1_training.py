@@ -2,9 +2,10 @@
 
 import dataclasses
 import datetime as dt
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
-from shardkeep._backend import step_number, to_json
+from shardkeep._backend import Location, step_number, to_json
 from shardkeep.orbax import _v1
 from shardkeep.orbax._errors import Lacking, StepAlreadyExistsError, StepNotFoundError, refuse_given
 from shardkeep.orbax._job import as_path, below
@@ -13,7 +14,10 @@ from shardkeep.orbax._preservation import AnyPreservationPolicy, EveryNSteps, La
 from shardkeep.orbax._run import Run
 from shardkeep.orbax._saving import StartedSave
 from shardkeep.orbax._schedule import ContinuousCheckpointingPolicy
+from shardkeep.orbax._steps import StoredStep, step_from_checkpoint_name
 from shardkeep.orbax._v1 import STATE, AsyncResponse, also_spelt
+
+_T = TypeVar("_T")
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -127,21 +131,21 @@ class Checkpointer:
         self, step: Any = None, abstract_state: Any = None, *, checkpointable_name: str = "AUTO"
     ) -> Any:
         """Loads the tree of a step, by default the latest."""
-        return _v1.load(self._url(step), abstract_state, checkpointable_name=checkpointable_name)
+        return self._read(step, lambda folder: _v1.load(folder, abstract_state, checkpointable_name=checkpointable_name))
 
     def load_checkpointables(
         self, step: Any = None, abstract_checkpointables: Any = None
     ) -> dict[str, Any]:
         """Loads the items of a step, by default the latest."""
-        return _v1.load_checkpointables(self._url(step), abstract_checkpointables)
+        return self._read(step, lambda folder: _v1.load_checkpointables(folder, abstract_checkpointables))
 
     def metadata(self, step: Any = None) -> CheckpointMetadata:
         """Describes the tree of a step."""
-        return self._with_step(step, _v1.metadata(self._url(step)))
+        return self._read(step, lambda folder: self._with_step(folder, _v1.metadata(folder)))
 
     def checkpointables_metadata(self, step: Any = None) -> CheckpointMetadata:
         """Describes every item of a step."""
-        return self._with_step(step, _v1.checkpointables_metadata(self._url(step)))
+        return self._read(step, lambda folder: self._with_step(folder, _v1.checkpointables_metadata(folder)))
 
     def root_metadata(self) -> RootMetadata:
         """Describes the run."""
@@ -219,8 +223,11 @@ class Checkpointer:
             )
         return max(found, key=lambda each: each.step)
 
-    def _url(self, step: Any) -> str:
-        return self._run.where(self._find(step).step).url
+    def _read(self, step: Any, read: Callable[[Location], _T]) -> _T:
+        number = self._find(step).step
+        if step is None:
+            return self._run.read_latest(number, read)
+        return read(self._run.where(number))
 
     def _summary(self, info: Any) -> CheckpointMetadata:
         return CheckpointMetadata(
@@ -230,8 +237,10 @@ class Checkpointer:
             metrics=info.metrics,
         )
 
-    def _with_step(self, step: Any, described: _v1.CheckpointMetadata) -> CheckpointMetadata:
-        info = self._find(step)
+    def _with_step(self, folder: Location, described: _v1.CheckpointMetadata) -> CheckpointMetadata:
+        number = step_from_checkpoint_name(folder.url.rpartition("/")[2])
+        known = (each for each in self._run.steps if each.step == number)
+        info = next(known, None) or StoredStep(number, folder)
         return CheckpointMetadata(**vars(described), step=info.step, metrics=info.metrics)
 
 

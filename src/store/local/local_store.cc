@@ -82,9 +82,12 @@ std::optional<FileInfo> StatAt(int directory, const char* name, const std::strin
   }
   const bool is_directory = S_ISDIR(status.st_mode);
   if (!is_directory && !S_ISREG(status.st_mode)) return std::nullopt;
-  return FileInfo{std::string(BaseName(name)), is_directory,
+  return FileInfo{std::string(BaseName(name)),
+                  is_directory,
                   is_directory ? 0 : static_cast<uint64_t>(status.st_size),
-                  status.st_mtim.tv_sec * kNanosPerSecond + status.st_mtim.tv_nsec};
+                  status.st_mtim.tv_sec * kNanosPerSecond + status.st_mtim.tv_nsec,
+                  "",
+                  status.st_ino};
 }
 
 // Keeps a walk from following symbolic links round a loop, up to a folder that holds the whole

@@ -30,8 +30,14 @@ std::vector<Location> LastSteps(const std::vector<Location>& sources, uint64_t c
   }
   NewestStep(run.location);  // Refuses a run with no step, or with steps of several prefixes.
   std::vector<Location> steps;
-  for (const Step& step : ListSteps(run.location)) {
-    if (step.state == StepState::kCommitted) steps.push_back(run.location / step.name);
+  // A listing is exact only about its newest step. Two that agree are about the others too.
+  for (int listings = 0; listings < kMaxReadAttempts; ++listings) {
+    const std::vector<Location> before = std::exchange(steps, {});
+    for (const Step& step : ListSteps(run.location)) {
+      if (step.state == StepState::kCommitted) steps.push_back(run.location / step.name);
+    }
+    const bool agree = std::ranges::equal(steps, before, {}, &Location::path, &Location::path);
+    if (steps.size() >= count || agree) break;
   }
   if (steps.size() < count) {
     Fail(ErrorCode::kNotFound, "the run {} has only {}, so there are no last {}",
@@ -135,21 +141,14 @@ std::vector<const Leaf*> Counterparts(const Checkpoint& newest, const Checkpoint
        Abridged(lines, kMostListed, "\n  "));
 }
 
-}  // namespace
-
-ConvertReport Average(std::vector<Location> sources, const Location& out,
-                      const AverageOptions& options) {
-  if (options.last) {
-    sources = LastSteps(sources, *options.last);
-  } else if (sources.size() < 2) {
-    Fail(ErrorCode::kInvalid,
-         "an average needs two or more checkpoints, or a run and how many of its last steps");
-  }
+ConvertReport AverageOnce(const std::vector<Location>& sources, const Location& out,
+                          const AverageOptions& options, ReadAttempt& attempt) {
   const std::vector<double> weights = CheckedWeights(options.weights, sources.size());
   ConvertReport report;
   std::vector<Checkpoint> opened;
   opened.reserve(sources.size());
-  for (const Location& source : sources) opened.push_back(OpenSource(source, out, options, report));
+  for (const Location& source : sources)
+    opened.push_back(OpenSource(source, out, options, attempt, report));
   const Checkpoint& newest = opened[Newest(opened)];
 
   Contents contents = PlanOutput(newest, out, options);
@@ -168,7 +167,24 @@ ConvertReport Average(std::vector<Location> sources, const Location& out,
         means[i].terms.push_back({{&opened[k], leaves[i]}, weights[k]});
     }
   }
-  WriteOutput(std::move(contents), *MeanProducer(std::move(means)), out, options, report);
+  WriteOutput(std::move(contents), *MeanProducer(std::move(means)), out, options, attempt, report);
+  return report;
+}
+
+}  // namespace
+
+ConvertReport Average(const std::vector<Location>& sources, const Location& out,
+                      const AverageOptions& options) {
+  if (!options.last && sources.size() < 2) {
+    Fail(ErrorCode::kInvalid,
+         "an average needs two or more checkpoints, or a run and how many of its last steps");
+  }
+  const auto choose = [&] { return options.last ? LastSteps(sources, *options.last) : sources; };
+  ConvertReport report;
+  ReadChosenSteps(choose(), choose, [&](const std::vector<Location>& chosen) {
+    ReadConsistently(
+        [&](ReadAttempt& attempt) { report = AverageOnce(chosen, out, options, attempt); });
+  });
   return report;
 }
 

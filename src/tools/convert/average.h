@@ -24,7 +24,7 @@ struct AverageOptions : ConvertOptions {
 //
 // All else comes from the newest source: the highest step if they are steps of one run, and
 // otherwise the last to be saved. kMismatch names the leaves in which the sources' trees differ.
-ConvertReport Average(std::vector<Location> sources, const Location& out,
+ConvertReport Average(const std::vector<Location>& sources, const Location& out,
                       const AverageOptions& options);
 
 // Where one leaf of an average comes from.

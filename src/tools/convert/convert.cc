@@ -90,6 +90,35 @@ bool HoldsOtherValue(const Leaf& leaf) {
          leaf.kind == LeafKind::kJson;
 }
 
+// Confirms the sources once they have been read. An export finishes its producer after each shard,
+// and only the last of those calls comes before anything is published.
+class ConfirmingProducer final : public ArrayProducer {
+ public:
+  ConfirmingProducer(ArrayProducer& inner, const Contents& contents, ReadAttempt& attempt)
+      : inner_(inner), attempt_(attempt) {
+    for (const Leaf& leaf : contents.leaves) {
+      if (leaf.kind == LeafKind::kArray) elements_left_ += Volume(leaf.array.zarr.shape);
+    }
+  }
+
+  uint64_t window_bytes() const override { return inner_.window_bytes(); }
+
+  void Fill(std::span<const LeafPart> parts) override {
+    inner_.Fill(parts);
+    for (const LeafPart& part : parts) elements_left_ -= Volume(part.into.box.shape);
+  }
+
+  void Finish() override {
+    inner_.Finish();
+    if (elements_left_ <= 0) attempt_.ConfirmSuccess();
+  }
+
+ private:
+  ArrayProducer& inner_;
+  ReadAttempt& attempt_;
+  int64_t elements_left_ = 0;
+};
+
 void Export(const Contents& contents, ArrayProducer& producer, const Location& out,
             const ConvertOptions& options, ConvertReport& report) {
   report.leaves = std::ranges::count(contents.leaves, LeafKind::kArray, &Leaf::kind);
@@ -109,9 +138,10 @@ void Export(const Contents& contents, ArrayProducer& producer, const Location& o
 }  // namespace
 
 Checkpoint OpenSource(const Location& source, const Location& out, const ConvertOptions& options,
-                      ConvertReport& report) {
+                      ReadAttempt& attempt, ConvertReport& report) {
   CheckOptions(out, options);
   Checkpoint checkpoint = OpenForLoad(source);
+  attempt.Use(checkpoint);
   CheckUnharmed(checkpoint, out);
   report.sources.push_back(checkpoint.location);
   if (options.selection.select.empty()) report.other_items = OtherItems(checkpoint);
@@ -139,25 +169,29 @@ Contents PlanOutput(const Checkpoint& source, const Location& out, const Convert
 }
 
 void WriteOutput(Contents contents, ArrayProducer& producer, const Location& out,
-                 const ConvertOptions& options, ConvertReport& report) {
+                 const ConvertOptions& options, ReadAttempt& attempt, ConvertReport& report) {
+  ConfirmingProducer confirming(producer, contents, attempt);
   report.out = out;
   report.leaves = contents.leaves.size();
   report.bytes = ArrayBytes(contents.leaves);
   SaveOptions save{.overwrite = options.overwrite, .compression = options.compression};
   if (out.store->traits().part_bytes > 0) save.memory_limit = kBucketSaveBytes;
-  if (IsSafetensors(out)) return Export(contents, producer, out, options, report);
-  SaveFrom(out, std::move(contents), producer, save, options.on_progress);
+  if (IsSafetensors(out)) return Export(contents, confirming, out, options, report);
+  SaveFrom(out, std::move(contents), confirming, save, options.on_progress);
 }
 
 ConvertReport Convert(const Location& source, const Location& out, const ConvertOptions& options) {
   ConvertReport report;
-  const Checkpoint checkpoint = OpenSource(source, out, options, report);
-  Contents contents = PlanOutput(checkpoint, out, options);
-  CopyProducer producer;
-  for (size_t i = 0; i < contents.leaves.size(); ++i) {
-    producer.Add({&checkpoint, &checkpoint.leaves[i]}, contents.leaves[i].array.zarr.dtype);
-  }
-  WriteOutput(std::move(contents), producer, out, options, report);
+  ReadConsistently([&](ReadAttempt& attempt) {
+    report = {};
+    const Checkpoint checkpoint = OpenSource(source, out, options, attempt, report);
+    Contents contents = PlanOutput(checkpoint, out, options);
+    CopyProducer producer;
+    for (size_t i = 0; i < contents.leaves.size(); ++i) {
+      producer.Add({&checkpoint, &checkpoint.leaves[i]}, contents.leaves[i].array.zarr.dtype);
+    }
+    WriteOutput(std::move(contents), producer, out, options, attempt, report);
+  });
   return report;
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "open/attempt.h"
 #include "tools/convert/array_producer.h"
 #include "tree/selection.h"
 
@@ -46,15 +47,16 @@ std::vector<std::string> Omissions(const ConvertReport& report);
 
 // The rest are the stages of Convert, for tools that put something between them.
 
-// Opens `source` with only the selected leaves, and notes it in `report`. kInvalid if the options
-// do not suit `out`, or if writing there would harm the source.
+// Opens `source` with only the selected leaves, and notes it in `attempt` and `report`. kInvalid if
+// the options do not suit `out`, or if writing there would harm the source.
 Checkpoint OpenSource(const Location& source, const Location& out, const ConvertOptions& options,
-                      ConvertReport& report);
+                      ReadAttempt& attempt, ConvertReport& report);
 
 // The leaves of `source`, one for one and with their new dtypes, in a tree or a step to suit `out`.
 Contents PlanOutput(const Checkpoint& source, const Location& out, const ConvertOptions& options);
 
+// Publishes nothing unless all that `producer` read is from the versions that `attempt` opened.
 void WriteOutput(Contents contents, ArrayProducer& producer, const Location& out,
-                 const ConvertOptions& options, ConvertReport& report);
+                 const ConvertOptions& options, ReadAttempt& attempt, ConvertReport& report);
 
 }  // namespace shardkeep

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <mutex>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "base/thread_pool.h"
 #include "formats/orbax/key_space.h"
+#include "open/attempt.h"
+#include "open/every_step.h"
 #include "open/folder.h"
 #include "open/locate.h"
 #include "open/open.h"
@@ -19,7 +23,7 @@ constexpr size_t kNamesShown = 5;
 // The names of leaves are long, so they may have one more slip than a single word.
 constexpr size_t kMaxTypos = 3;
 
-StepSummary Summarize(const Location& run, const Step& step) {
+StepSummary SummaryOfFiles(const Location& run, const Step& step) {
   const Location location = run / step.name;
   StepSummary summary{.step = step, .time_ns = step.modified_ns};
   const std::vector<FileInfo> files =
@@ -29,14 +33,22 @@ StepSummary Summarize(const Location& run, const Step& step) {
     summary.stored_bytes += file.size;
     summary.time_ns = std::max(summary.time_ns, file.modified_ns);
   }
+  return summary;
+}
+
+StepSummary Summarize(const Location& run, const Step& step) {
+  StepSummary summary = SummaryOfFiles(run, step);
   if (step.state != StepState::kCommitted) return summary;
   try {
-    Checkpoint checkpoint = OpenCheckpoint(location);
+    Checkpoint checkpoint = OpenCheckpoint(run / step.name);
     if (checkpoint.committed_ns != 0) summary.time_ns = checkpoint.committed_ns;
     summary.metrics = std::move(checkpoint.metrics);
     summary.has_problems = !checkpoint.problems.empty();
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::kStorage || error.code() == ErrorCode::kCancelled) throw;
+    if (error.code() == ErrorCode::kStorage || error.code() == ErrorCode::kCancelled ||
+        error.code() == ErrorCode::kNotFound) {
+      throw;
+    }
     summary.has_problems = true;
   }
   return summary;
@@ -53,25 +65,7 @@ void AddRawKeys(const Location& directory, const std::string& item, std::vector<
   }
 }
 
-}  // namespace
-
-std::string_view NameOf(StepState state) {
-  constexpr std::array<std::string_view, 4> kNames = {"committed", "unfinished", "empty",
-                                                      "unconfirmed"};
-  return kNames[static_cast<size_t>(state)];
-}
-
-std::vector<StepSummary> SummarizeSteps(const Location& run) {
-  const std::vector<Step> steps = ListSteps(run);
-  std::vector<StepSummary> summaries(steps.size());
-  ParallelFor(steps.size(), run.store->traits().parallelism,
-              [&](size_t i, int /*worker*/) { summaries[i] = Summarize(run, steps[i]); });
-  return summaries;
-}
-
-std::vector<RawKey> ListRawKeys(const Location& location) {
-  Place place = Locate(location);
-  if (place.kind == PlaceKind::kRun) place = NewestStep(place.location);
+std::vector<RawKey> RawKeysAt(const Place& place) {
   if (place.kind == PlaceKind::kFile || place.kind == PlaceKind::kModel) {
     Fail(ErrorCode::kInvalid, "{} is a single file, which has no store keys",
          place.location.Shown());
@@ -85,6 +79,45 @@ std::vector<RawKey> ListRawKeys(const Location& location) {
   for (const FileInfo& entry : step.entries()) {
     if (entry.is_directory) AddRawKeys(place.location, entry.name, keys);
   }
+  return keys;
+}
+
+}  // namespace
+
+std::string_view NameOf(StepState state) {
+  constexpr std::array<std::string_view, 4> kNames = {"committed", "unfinished", "empty",
+                                                      "unconfirmed"};
+  return kNames[static_cast<size_t>(state)];
+}
+
+std::vector<StepSummary> SummarizeSteps(const Location& run) {
+  std::mutex mutex;
+  std::map<std::string, StepSummary> by_name;
+  const auto note = [&](StepSummary summary) {
+    const std::lock_guard lock(mutex);
+    StepSummary& noted = by_name[summary.step.name];
+    noted = std::move(summary);
+  };
+  const std::vector<Step> steps = ReadEveryStep(
+      run, run.store->traits().parallelism, [&](const Step& step) { note(Summarize(run, step)); },
+      [&](const Step& step, const Error& /*error*/) {
+        StepSummary summary = SummaryOfFiles(run, step);
+        summary.has_problems = true;
+        note(std::move(summary));
+      });
+  std::vector<StepSummary> summaries;
+  summaries.reserve(steps.size());
+  for (const Step& step : steps) summaries.push_back(by_name.at(step.name));
+  return summaries;
+}
+
+std::vector<RawKey> ListRawKeys(const Location& location) {
+  std::vector<RawKey> keys;
+  ReadConsistently([&](ReadAttempt& attempt) {
+    const Place place = LocateCheckpoint(location);
+    attempt.Require(WatchPlace(place, location, attempt));
+    keys = RawKeysAt(place);
+  });
   return keys;
 }
 

@@ -14,7 +14,6 @@
 #include "record/file_names.h"
 #include "record/record_reader.h"
 #include "record/writer_id.h"
-#include "tools/verify/index_check.h"
 #include "tree/paths.h"
 
 namespace shardkeep {

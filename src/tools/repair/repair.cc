@@ -1,5 +1,7 @@
 #include "tools/repair/repair.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "commit/commit.h"
@@ -92,22 +94,27 @@ RepairReport Repair(const Location& location, const RepairOptions& options) {
   if (options.out) report.mode = RepairMode::kOut;
   if (options.in_place) report.mode = RepairMode::kInPlace;
 
-  Checkpoint source = OpenForLoad(location);
-  if (options.out) CheckDestination(source, *options.out);
+  Checkpoint source;
   std::optional<Checkpoint> donor;
-  if (options.fill_from) {
-    donor = OpenDonor(*options.fill_from, source);
-    report.fill_from = donor->location;
-    if (options.out) CheckApart(donor->location, *options.out);
-  }
-  report.found = Examine(source, {.on_progress = options.on_progress});
+  ReadCheckpoint(location, {.needs_index_files = true},
+                 [&](Checkpoint opened, ReadAttempt& attempt) {
+                   source = std::move(opened);
+                   if (options.out) CheckDestination(source, *options.out);
+                   if (options.fill_from) {
+                     donor = OpenDonor(*options.fill_from, source);
+                     report.fill_from = donor->location;
+                     if (options.out) CheckApart(donor->location, *options.out);
+                   }
+                   report.found = Examine(source, {.on_progress = options.on_progress});
+                   if (report.found.state != Health::kHealthy) attempt.ConfirmDamage();
+                 });
 
   const bool is_undecided = report.mode == RepairMode::kUnchosen;
   if (options.in_place || (is_undecided && report.found.lost.empty())) {
     RepairInPlace(source, options, report);
   }
   if (options.out || (is_undecided && (!report.found.lost.empty() || !report.obstacle.empty()))) {
-    RepairToNewFolder(source, donor, options, report);
+    ReadOpened(source, [&] { RepairToNewFolder(source, donor, options, report); });
   }
   return report;
 }

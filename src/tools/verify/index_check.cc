@@ -32,19 +32,6 @@ bool HasChanged(const Location& directory, const FileDigest& written) {
 
 }  // namespace
 
-std::optional<std::string> ReadIndexFile(const Location& file) {
-  try {
-    return file.store->Get(file.path, kMaxRecordBytes);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kNotFound) throw;
-    return std::nullopt;
-  }
-}
-
-bool IsRecordOfItem(const Record& record) {
-  return std::ranges::count(record.index_files, orbax::kStepMetadataName, &FileDigest::path) == 0;
-}
-
 void CheckCustomFiles(Checkpoint& checkpoint) {
   for (const FileDigest& file : CustomFiles(checkpoint)) {
     const Location location = checkpoint.directory / file.path;

@@ -12,6 +12,7 @@
 #include "commit/pending.h"
 #include "load/load.h"
 #include "load/read.h"
+#include "open/every_step.h"
 #include "open/locate.h"
 #include "tools/verify/index_check.h"
 #include "tools/verify/other_items.h"
@@ -129,43 +130,41 @@ Verdict Unreadable(const Location& location, const Error& error, const VerifyOpt
 
 Verdict VerifyOne(const Location& location, const VerifyOptions& options) {
   try {
-    Checkpoint checkpoint = OpenForLoad(location);
-    return Examine(checkpoint, options);
+    Verdict verdict;
+    ReadCheckpoint(location, {.needs_index_files = true},
+                   [&](Checkpoint checkpoint, ReadAttempt& attempt) {
+                     verdict = Examine(checkpoint, options);
+                     if (verdict.state != Health::kHealthy) attempt.ConfirmDamage();
+                   });
+    return verdict;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCorrupt) throw;
     return Unreadable(location, error, options);
   }
 }
 
-// Nothing if the step was deleted meanwhile, as a training job that is still running does.
-std::optional<Verdict> VerifyStep(const Location& step, const VerifyOptions& options) {
-  Verdict verdict;
-  try {
-    verdict = VerifyOne(step, options);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kNotFound) throw;
-    verdict = Unreadable(step, error, options);
-  }
-  const bool is_gone = verdict.state != Health::kHealthy && !step.store->Stat(step.path) &&
-                       step.store->List(step.path, "").empty();
-  return is_gone ? std::nullopt : std::optional(std::move(verdict));
-}
-
 Verification VerifyRun(const Location& run, const VerifyOptions& options) {
+  std::map<std::string, Verdict> verdicts;
+  std::vector<Step> steps = ReadEveryStep(
+      run, /*threads=*/1,
+      [&](const Step& step) {
+        if (step.state != StepState::kCommitted) return;
+        verdicts[step.name] = VerifyOne(run / step.name, options);
+      },
+      [&](const Step& step, const Error& error) {
+        verdicts[step.name] = Unreadable(run / step.name, error, options);
+      });
   Verification result;
   result.run = run;
-  for (Step& step : ListSteps(run)) {
+  for (Step& step : steps) {
     std::optional<Verdict> verdict;
     if (step.state == StepState::kCommitted) {
-      verdict = VerifyStep(run / step.name, options);
-      if (!verdict) continue;
-      static_cast<Verdict&>(result) = *verdict;
+      verdict = static_cast<Verdict&>(result) = verdicts.at(step.name);
     }
     result.steps.push_back({std::move(step), std::move(verdict)});
   }
-  if (!result.location.store) {
-    static_cast<Verdict&>(result) = VerifyOne(NewestStep(run).location, options);
-  }
+  // This throws unless a first step has just been committed.
+  if (!result.location.store) static_cast<Verdict&>(result) = VerifyOne(run, options);
   return result;
 }
 
@@ -239,7 +238,10 @@ Verification Verify(const Location& location, const VerifyOptions& options) {
   WaitForSavesAt(location);
   const Place place = Locate(location);
   if (place.kind == PlaceKind::kRun) return VerifyRun(place.location, options);
-  return {VerifyOne(place.location, options)};
+  // By the caller's path, since a model may be published again under another name.
+  Verdict verdict = VerifyOne(location, options);
+  if (verdict.format.empty()) verdict.location = place.location;
+  return {std::move(verdict)};
 }
 
 std::vector<Path> PathsOf(const std::vector<LostLeaf>& leaves) {

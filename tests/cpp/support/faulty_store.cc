@@ -20,6 +20,7 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
   template <typename Body>
   std::invoke_result_t<Body> Run(std::string_view name, const std::string& path, Space space,
                                  const Body& body) {
+    if (plan_.on_pause) plan_.on_pause();
     if (!Strikes(operations_++, space)) return body();
     NoteVictim(name, path);
     if (plan_.fault == Fault::kFailAfter) body();
@@ -29,7 +30,8 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
   }
 
  public:
-  Faulty(std::shared_ptr<Store> inner, FaultPlan plan) : inner_(std::move(inner)), plan_(plan) {}
+  Faulty(std::shared_ptr<Store> inner, FaultPlan plan)
+      : inner_(std::move(inner)), plan_(std::move(plan)) {}
 
   int64_t operations() const override { return operations_; }
   int64_t syncs() const override { return syncs_; }
@@ -48,8 +50,13 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
   }
 
   std::vector<FileInfo> List(const std::string& directory, std::string_view prefix) override {
-    return Run("List", directory, Space::kNotNeeded,
-               [&] { return inner_->List(directory, prefix); });
+    std::vector<FileInfo> entries =
+        Run("List", directory, Space::kNotNeeded, [&] { return inner_->List(directory, prefix); });
+    if (!plan_.on_pause || !abilities().keeps_directories) return entries;
+    plan_.on_pause();
+    std::erase_if(entries,
+                  [&](auto& each) { return !inner_->Stat(JoinPath(directory, each.name)); });
+    return entries;
   }
 
   std::vector<FileInfo> Walk(const std::string& directory) override {
@@ -202,7 +209,7 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
 }  // namespace
 
 std::shared_ptr<FaultyStore> FaultyStore::Create(std::shared_ptr<Store> inner, FaultPlan plan) {
-  return std::make_shared<Faulty>(std::move(inner), plan);
+  return std::make_shared<Faulty>(std::move(inner), std::move(plan));
 }
 
 }  // namespace shardkeep

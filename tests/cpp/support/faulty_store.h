@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -21,6 +22,9 @@ struct FaultPlan {
   Fault fault = Fault::kNone;
   // The operation to strike, counted from 0. For kSkipSync only syncs count.
   int64_t at = 0;
+  // Called before each operation, and within each listing of a disk, which then lacks what has
+  // gone.
+  std::function<void()> on_pause;
 };
 
 // Passes operations to another store, counts them, and injects one kind of kStorage failure.

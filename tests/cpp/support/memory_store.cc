@@ -175,7 +175,12 @@ class Memory final : public MemoryStore, public std::enable_shared_from_this<Mem
   };
 
   static FileInfo InfoOf(std::string_view name, const MemoryDisk::Node& node) {
-    return {std::string(name), node.is_directory, node.contents.size(), node.modified_ns};
+    return {std::string(name),
+            node.is_directory,
+            node.contents.size(),
+            node.modified_ns,
+            "",
+            reinterpret_cast<uintptr_t>(&node)};
   }
 
   bool is_bucket() const { return !options_.traits.abilities.keeps_directories; }
