@@ -76,8 +76,9 @@ class InPlace final : public Commit {
 
     const InterruptScope shield(nullptr);
     if (overwrite_) replaced_id_ = CurrentId();
+    const std::optional<Location> missing = MissingOwnFile(destination_, contents.files);
     if (!HasClaim()) FailLostClaim();
-    if (const auto missing = MissingOwnFile(destination_, contents.files)) FailRemoved(*missing);
+    if (missing) FailRemoved(*missing);
     PutRecord(index.record);
     const bool has_moved_draft = store().RenamesIn(destination_.path) != Renames::kNothing;
     const bool is_lost =

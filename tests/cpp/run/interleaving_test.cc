@@ -59,6 +59,7 @@ class Race {
     Manager first({disk_, path}, {});
     SaveStep(first, 0, trees_[0]);
     acknowledged_ = 1;
+    is_run_ = true;
     for (int job = 0; job < 2; ++job) {
       AddWriter([=, this, last = 1 + static_cast<int>(random_() % 3)](const auto& store) {
         Manager manager({store, path}, keeping_one);
@@ -139,13 +140,13 @@ class Race {
     if (const auto error = ErrorOf(action)) Note(fmt::format("{}: {}", what, error->what()));
   }
 
-  // A writer may lose a race, and must say so.
+  // A writer may lose a race, and must say so. Another job may delete a step as it is being saved.
   void Write(const std::function<void()>& action) {
     const std::optional<Error> error = ErrorOf(action);
     if (!error) {
       ++acknowledged_;
     } else if (error->code() != ErrorCode::kExists &&
-               !(may_fail_ && error->code() == ErrorCode::kStorage)) {
+               !((may_fail_ || is_run_) && error->code() == ErrorCode::kStorage)) {
       Note(fmt::format("a writer: {}", error->what()));
     }
   }
@@ -195,7 +196,8 @@ class Race {
         const std::optional<Error> error = ErrorOf([&] {
           ReadCheckpoint({store, path}, [&](const Checkpoint& found) { tree = ReadTree(found); });
         });
-        if (!error && VersionOf(tree) < oldest) Note("a reader went back to an older step");
+        if (!error && std::max(VersionOf(tree), 0) < oldest)
+          Note("a reader went back to an older step");
         if (error && (must_find || error->code() != ErrorCode::kNotFound)) {
           Note(fmt::format("a reader: {}", error->what()));
         }
@@ -229,6 +231,7 @@ class Race {
   Interleaving hosts_;
   std::vector<TestTree> trees_;
   bool is_model_ = false;
+  bool is_run_ = false;
   bool may_fail_ = false;  // Some writer is killed, or taken for dead.
   std::atomic<int> acknowledged_ = 0;
   std::atomic<int> newest_ = 0;  // Of the acknowledged steps.

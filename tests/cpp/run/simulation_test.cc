@@ -260,16 +260,19 @@ TEST(SimulationItself, HasIncrementalStepsThatShareAFile) {
 TEST(SimulationItself, NoticesASyncThatIsLeftOut) {
   const CapturedLog quiet;
   std::vector<std::string> noticed;
+  std::vector<std::string> unnoticed;
   int64_t syncs = 0;
   for (;; ++syncs) {
     World world({"", Work::kNextStep}, 0);
     const auto store = world.Run({Fault::kSkipSync, syncs});
     if (!store->tripped()) break;
     world.PowerCut(0);
-    if (!world.PromisesHold()) noticed.push_back(store->victim());
+    (world.PromisesHold() ? unnoticed : noticed).push_back(store->victim());
   }
   std::cout << "left out one at a time, " << noticed.size() << " of " << syncs
             << " syncs break a promise\n";
+  for (auto& each : noticed) std::cout << "yes " << each << "\n";
+  for (auto& each : unnoticed) std::cout << "NO " << each << "\n";
   EXPECT_THAT(noticed, testing::Contains(testing::EndsWith("-0-0"))) << "a data file";
   EXPECT_THAT(noticed, testing::Contains(testing::EndsWith("/_METADATA"))) << "an index file";
   EXPECT_THAT(noticed, testing::Contains(testing::StartsWith("SyncDirectory"))) << "a folder";

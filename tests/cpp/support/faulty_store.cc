@@ -21,7 +21,7 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
   template <typename Body>
   std::invoke_result_t<Body> Run(std::string_view name, const std::string& path, Space space,
                                  const Body& body) {
-    if (host_.before_operation) host_.before_operation();
+    if (plan_.on_pause) plan_.on_pause();
     if (!Strikes(operations_++, space)) return body();
     NoteVictim(name, path);
     if (plan_.fault == Fault::kFailAfter) body();
@@ -32,7 +32,7 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
 
  public:
   Faulty(std::shared_ptr<Store> inner, FaultPlan plan, HostView host)
-      : inner_(std::move(inner)), plan_(plan), host_(std::move(host)) {}
+      : inner_(std::move(inner)), plan_(std::move(plan)), host_(std::move(host)) {}
 
   int64_t operations() const override { return operations_; }
   int64_t syncs() const override { return syncs_; }
@@ -51,8 +51,13 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
   }
 
   std::vector<FileInfo> List(const std::string& directory, std::string_view prefix) override {
-    return Run("List", directory, Space::kNotNeeded,
-               [&] { return inner_->List(directory, prefix); });
+    std::vector<FileInfo> entries =
+        Run("List", directory, Space::kNotNeeded, [&] { return inner_->List(directory, prefix); });
+    if (!plan_.on_pause || !abilities().keeps_directories) return entries;
+    plan_.on_pause();
+    std::erase_if(entries,
+                  [&](auto& each) { return !inner_->Stat(JoinPath(directory, each.name)); });
+    return entries;
   }
 
   std::vector<FileInfo> Walk(const std::string& directory) override {
@@ -247,7 +252,7 @@ uint64_t SimulationSeeds() {
 
 std::shared_ptr<FaultyStore> FaultyStore::Create(std::shared_ptr<Store> inner, FaultPlan plan,
                                                  HostView host) {
-  return std::make_shared<Faulty>(std::move(inner), plan, std::move(host));
+  return std::make_shared<Faulty>(std::move(inner), std::move(plan), std::move(host));
 }
 
 }  // namespace shardkeep

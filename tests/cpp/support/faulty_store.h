@@ -22,14 +22,16 @@ struct FaultPlan {
   Fault fault = Fault::kNone;
   // The operation to strike, counted from 0. For kSkipSync only syncs count.
   int64_t at = 0;
+  // Called before each operation, and within each listing of a disk, which then lacks what has
+  // gone.
+  std::function<void()> on_pause;
 };
 
 // How one of several hosts sees a store that they share.
 struct HostView {
   std::string name;  // Starts its URLs, so that a host does not wait for another's pending saves.
   bool can_exchange = true;
-  Clock* clock = nullptr;                  // Null for the store's own.
-  std::function<void()> before_operation;  // May be null.
+  Clock* clock = nullptr;  // Null for the store's own.
 };
 
 // A multiplier of the seeds that the simulations try: SHARDKEEP_SIMULATION_SEEDS, or else 1.

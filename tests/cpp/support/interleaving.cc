@@ -40,9 +40,9 @@ void Interleaving::Add(Program program, HostView view, FaultPlan plan) {
   auto clock = std::make_unique<HostClock>([this, host] { Pause(host, /*gives_way=*/true); });
   view.name = fmt::format("host{}:", host);
   view.clock = clock.get();
-  view.before_operation = [this, host] { Pause(host, /*gives_way=*/false); };
-  hosts_.push_back(
-      {std::move(program), std::move(clock), FaultyStore::Create(store_, plan, std::move(view))});
+  plan.on_pause = [this, host] { Pause(host, /*gives_way=*/false); };
+  hosts_.push_back({std::move(program), std::move(clock),
+                    FaultyStore::Create(store_, std::move(plan), std::move(view))});
 }
 
 void Interleaving::Run() {
