@@ -123,7 +123,8 @@ void RemoveLeftoversAt(const Location& destination, const DestinationState& foun
   };
   TryCleanUp(destination, [&] {
     sweep_up(StagingPrefix(destination), {});
-    RemoveDeadDrafts(parent, std::string(kTrialName));
+    for (const Location& each : {parent, destination})
+      RemoveDeadDrafts(each, std::string(kTrialName));
     const std::string& folder =
         found.kind == DestinationState::Kind::kAbsent ? parent.path : destination.path;
     if (store.FreeBytes(folder).value_or(bytes) < bytes) sweep_up("", {.needs_room = true});

@@ -126,13 +126,26 @@ bool IsHalfwayPublished(const Location& folder, std::string_view prefix) {
   });
 }
 
+// On some mounts a file of a model is cut short while the holder of the model's lease moves it.
+bool IsLeaseHeld(const Location& folder, std::string_view stem) {
+  Store& store = *folder.store;
+  if (!store.abilities().keeps_directories) return false;
+  const Location lease =
+      folder / fmt::format("{}{}{}-{}", stem, safetensors::kSuffix, kTemporaryMark, kLeaseId);
+  return std::ranges::any_of(store.List(lease.path, ""), [&](const FileInfo& holder) {
+    return IsRecent(lease, holder.modified_ns) && IsWriterAlive(holder.name) != false;
+  });
+}
+
 bool IsVersionHalfway(const StoredVersion& version) {
   const Location& location = version.location;
   const std::string_view name = BaseName(location.path);
   const bool names_model = name.ends_with(safetensors::kSuffix) || safetensors::IsIndexName(name);
-  if (version.is_gone && names_model) {
+  if (names_model) {
     const std::string_view stem = name.substr(0, name.rfind(safetensors::kSuffix));
-    return FalseIfDenied([&] { return IsHalfwayPublished(location.Parent(), stem); });
+    const Location folder = location.Parent();
+    if (version.is_gone) return FalseIfDenied([&] { return IsHalfwayPublished(folder, stem); });
+    if (FalseIfDenied([&] { return IsLeaseHeld(folder, stem); })) return true;
   }
   if (version.is_gone || version.held) return false;
   const bool holds_model =

@@ -428,8 +428,17 @@ Checkpoint OpenCheckpoint(const Location& location, const OpenOptions& options) 
     const Place place = LocateCheckpoint(location);
     std::optional<Checkpoint> ours =
         options.needs_index_files ? std::nullopt : OpenByRecordAlone(place, options);
-    opened = ours ? std::move(*ours)
-                  : OpenWatched(place, WatchPlace(place, location, attempt), options, attempt);
+    try {
+      opened = ours ? std::move(*ours)
+                    : OpenWatched(place, WatchPlace(place, location, attempt), options, attempt);
+    } catch (const Error& error) {
+      // One job may have deleted the step that a run led to, and another begun to save it again.
+      if (MayBeFromWriter(error) && place.location.path != location.path &&
+          LocateCheckpoint(location).location.path != place.location.path) {
+        attempt.StartAgain(place.location);
+      }
+      throw;
+    }
   });
   return opened;
 }

@@ -34,8 +34,10 @@ namespace {
 class Stage final : public Clock {
  public:
   Stage(bool is_bucket, bool can_exchange)
-      : disk_(MemoryStore::Create(
-            {{.abilities = AbilitiesOf(is_bucket), .parallelism = 1}, can_exchange, this})) {}
+      : disk_(MemoryStore::Create({{.abilities = AbilitiesOf(is_bucket), .parallelism = 1},
+                                   can_exchange,
+                                   Renames::kFolders,
+                                   this})) {}
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
   ~Stage() override { FinishWriter(); }

@@ -107,7 +107,6 @@ class Race {
     is_model_ = may_fail_ = true;
     if (overwrite && random_() % 2 == 0) exporter(0)(disk_);
     exporter(1)(FaultyStore::Create(disk_, {Fault::kDie, static_cast<int64_t>(random_() % 60)}));
-    // Shards that replace shards of the same names leave no index for a moment, or after a kill.
     may_fail_ = false;
     acknowledged_ = 0;
     for (const int version : {2, 3}) hosts_.Add(exporter(version));
@@ -220,6 +219,9 @@ class Race {
     disk_->PowerCut(random_() % 2 == 0 ? 0 : random_());
     if (acknowledged_ == 0) return;
     Expect("in the end", [&] {
+      // An export that is stopped while its shards replace those of the same names leaves no index.
+      if (is_model_ && may_fail_ && !disk_->Stat(path) && !disk_->Stat(path + ".index.json"))
+        return;
       const Checkpoint last = OpenCheckpoint({disk_, path});
       if (VersionOf(ReadTree(last)) < newest_) Note("the newest step is lost");
       if (!may_fail_ && !last.problems.empty()) Note("in the end: " + last.problems[0].message);

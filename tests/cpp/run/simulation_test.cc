@@ -66,7 +66,7 @@ class World {
   }
 
   std::shared_ptr<FaultyStore> Run(FaultPlan plan) {
-    auto faulty = FaultyStore::Create(disk_, plan);
+    auto faulty = FaultyStore::Create(disk_, std::move(plan));
     const JobResult job = RunJob(scenario_.processes, [&](Group group) {
       DoWork({faulty, kPath}, std::move(group));
       ++acknowledged_;
@@ -150,6 +150,10 @@ class World {
     if (const auto problems = OpenCheckpoint(place).problems;
         acknowledged_ > 0 && !problems.empty()) {
       return AssertionFailure() << problems[0].message;
+    }
+    const auto read = [&](std::string_view name) { return disk_->Get((place / name).path, kMiB); };
+    if (acknowledged_ > 0 && read(kRecordName) != read(kRecordCopyName)) {
+      return AssertionFailure() << "the record's copy differs";
     }
     return SameTree(LoadTree(place), trees_[1]);
   }
@@ -255,27 +259,63 @@ TEST(SimulationItself, HasIncrementalStepsThatShareAFile) {
   }
 }
 
-// Shows that the simulation can fail. Not every sync is needed in every run: some cover folders
-// that happen to be durable already.
-TEST(SimulationItself, NoticesASyncThatIsLeftOut) {
+// The syncs of a scenario that can be left out, one at a time, with no broken promise. The power is
+// cut at the end, in several ways, or with `cuts_early` at each later operation too.
+std::vector<std::string> UnneededSyncs(const Scenario& scenario, int64_t most_syncs,
+                                       bool cuts_early) {
+  constexpr int kWays = 12;
   const CapturedLog quiet;
-  std::vector<std::string> noticed;
-  std::vector<std::string> unnoticed;
-  int64_t syncs = 0;
-  for (;; ++syncs) {
-    World world({"", Work::kNextStep}, 0);
-    const auto store = world.Run({Fault::kSkipSync, syncs});
-    if (!store->tripped()) break;
-    world.PowerCut(0);
-    (world.PromisesHold() ? unnoticed : noticed).push_back(store->victim());
+  std::vector<std::string> unneeded;
+  for (int64_t sync = 0; sync < most_syncs; ++sync) {
+    bool is_needed = false;
+    std::string victim;
+    for (int64_t attempt = 0; !is_needed; ++attempt) {
+      int64_t operations = 0;
+      FaultPlan plan{Fault::kSkipSync, sync};
+      if (cuts_early) {
+        plan.on_pause = [&] {
+          if (operations++ >= attempt) Fail(ErrorCode::kStorage, "there is no power");
+        };
+      }
+      World world(scenario, 0);
+      const auto store = world.Run(std::move(plan));
+      if (world.acknowledged() > 0 && !store->tripped()) return unneeded;
+      victim = store->victim();
+      if (const size_t mark = victim.find(kTemporaryMark); mark != std::string::npos) {
+        victim.replace(mark, kTemporaryMark.size() + 1 + kWriterIdDigits, ".staging");
+      }
+      world.PowerCut(cuts_early ? 0 : attempt);
+      is_needed = !world.PromisesHold();
+      if (cuts_early ? operations < attempt : attempt == kWays) break;
+    }
+    if (!is_needed) unneeded.push_back(victim);
   }
-  std::cout << "left out one at a time, " << noticed.size() << " of " << syncs
-            << " syncs break a promise\n";
-  for (auto& each : noticed) std::cout << "yes " << each << "\n";
-  for (auto& each : unnoticed) std::cout << "NO " << each << "\n";
-  EXPECT_THAT(noticed, testing::Contains(testing::EndsWith("-0-0"))) << "a data file";
-  EXPECT_THAT(noticed, testing::Contains(testing::EndsWith("/_METADATA"))) << "an index file";
-  EXPECT_THAT(noticed, testing::Contains(testing::StartsWith("SyncDirectory"))) << "a folder";
+  return unneeded;
+}
+
+// These show that the simulation can fail, and that each sync is needed by some save.
+TEST(SimulationItself, NoticesASyncThatIsLeftOutOfAFirstSave) {
+  // Process 0 syncs its data folder as every process does, and again once it has added an index
+  // file.
+  EXPECT_THAT(UnneededSyncs({"", Work::kSave}, INT64_MAX, /*cuts_early=*/false),
+              testing::ElementsAre("SyncDirectory jobs/a.staging/d"));
+}
+
+TEST(SimulationItself, NoticesASyncThatIsLeftOutOfAStep) {
+  // The folders above the run are durable already. The run itself is synced after the commit, and
+  // again after the old step has been renamed; one of these does for both here.
+  EXPECT_THAT(UnneededSyncs({"", Work::kNextStep}, INT64_MAX, /*cuts_early=*/false),
+              testing::ElementsAre("SyncDirectory jobs/a/1.staging/state/d",
+                                   "SyncDirectory jobs/a/1.staging/state", "SyncDirectory jobs/a",
+                                   "SyncDirectory jobs", "SyncDirectory "));
+}
+
+TEST(SimulationItself, NoticesThatTheDataFoldersOfAStepInPlaceAreNotSynced) {
+  // The first four are of the claim, the data file and those two folders. Nothing rests on a claim
+  // after a power cut, which has ended its writer.
+  const Scenario in_place{"", Work::kNextStep, 1, true, false, false, Renames::kFiles};
+  EXPECT_THAT(UnneededSyncs(in_place, 4, /*cuts_early=*/true),
+              testing::ElementsAre(testing::HasSubstr(std::string(kClaimPrefix))));
 }
 
 }  // namespace

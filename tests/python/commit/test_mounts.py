@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import shardkeep as sk
+import shardkeep.orbax as ocp
 from support import cluster, mounts
 from support.helpers import assert_same, files_in, names_in, run_script, start_script
 
@@ -111,8 +112,8 @@ def test_a_folder_that_is_replaced_keeps_its_mode_group_and_access_lists(tmp_pat
     if kind == "checkpoint":
         sk.save(path, {"w": np.ones(3)}, overwrite=True)
     else:
-        with sk.Manager(tmp_path) as run:
-            run.save(7, {"w": np.ones(3)})
+        items = ocp.args.Composite(state=ocp.args.PyTreeSave({"w": np.ones(3)}))
+        ocp.Checkpointer(ocp.CompositeCheckpointHandler()).save(path, items)
     after = path.stat()
     assert after.st_ino != before.st_ino
     assert (stat.S_IMODE(after.st_mode), after.st_gid) == (0o2750, group)
