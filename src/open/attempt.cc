@@ -75,7 +75,9 @@ void ReadConsistently(const std::function<void(ReadAttempt&)>& read, int attempt
       read(*attempt);
       if (!attempt->changed_) return attempt->ConfirmSuccess();
     } catch (const Error& error) {
-      if (MayBeFromWriter(error)) attempt->NoteAnyChange(error.code() == ErrorCode::kCorrupt);
+      const bool seems_damaged =
+          error.code() == ErrorCode::kCorrupt || error.code() == ErrorCode::kNotFound;
+      if (MayBeFromWriter(error)) attempt->NoteAnyChange(seems_damaged);
       if (!attempt->changed_ || error.code() == ErrorCode::kCancelled) throw;
     }
     if (number >= attempts) throw Overtaken(*attempt->changed_, attempts);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/clock.h"
@@ -20,14 +21,17 @@ namespace {
 
 // Only a bound on how long a writer may take over the few operations in question.
 constexpr int64_t kSettlingSeconds = 60;
+// A save to a disk writes a block far more often than this.
+constexpr double kWritePeriodSeconds = 2;
 // A disk settles within milliseconds, and a bucket takes a few requests.
 constexpr double kFirstPauseSeconds = 0.001;
 constexpr double kLongestPauseSeconds = 0.25;
 
-void WaitWhile(const Location& location, const std::function<bool()>& is_unsettled) {
+void WaitWhile(const Location& location, const std::function<bool()>& is_unsettled,
+               double limit_s = kSettlingSeconds) {
   Clock& clock = location.store->clock();
   const Stopwatch waited(clock);
-  for (double pause_s = kFirstPauseSeconds; is_unsettled() && waited.Seconds() < kSettlingSeconds;
+  for (double pause_s = kFirstPauseSeconds; is_unsettled() && waited.Seconds() < limit_s;
        pause_s = std::min(pause_s * 1.5, kLongestPauseSeconds)) {
     clock.Sleep(pause_s);
   }
@@ -138,6 +142,24 @@ StoredVersion AwaitSettledVersion(const Location& location) {
   // The version comes first, so that a change which begins after the look makes it out of date.
   WaitWhile(location, [&] { return IsVersionHalfway(version = VersionAt(location)); });
   return version;
+}
+
+bool IsStillBeingWritten(const Location& folder, const std::vector<FileInfo>& files) {
+  const auto may_be_live = [&](const FileInfo& file) {
+    const std::optional<std::string_view> writer = WriterOfFile(file.name);
+    return writer && IsRecent(folder, file.modified_ns) && IsWriterAlive(*writer) != false;
+  };
+  if (std::ranges::none_of(files, may_be_live)) return false;
+  const auto state = [](const FileInfo& file) {
+    return std::tie(file.name, file.size, file.modified_ns);
+  };
+  bool is_same = true;
+  const auto look = [&] {
+    is_same = std::ranges::equal(folder.store->Walk(folder.path), files, {}, state, state);
+    return is_same;
+  };
+  WaitWhile(folder, look, kWritePeriodSeconds);
+  return !is_same;
 }
 
 bool HasSaveUnderWay(const Location& location) {

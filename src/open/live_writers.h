@@ -5,6 +5,8 @@
 
 #pragma once
 
+#include <vector>
+
 #include "store/location.h"
 #include "tree/contents.h"
 
@@ -19,6 +21,10 @@ bool IsHalfwayCommitted(const Location& folder);
 // The version at `location`, at a moment when it is not halfway committed, and is no model that is
 // halfway published: one with shards but no index, or with both a single file and an index.
 StoredVersion AwaitSettledVersion(const Location& location);
+
+// Whether a live writer changes `files`, which are all that `folder` holds, within a few seconds.
+// That its process runs is not enough, since the save may have ended long before.
+bool IsStillBeingWritten(const Location& folder, const std::vector<FileInfo>& files);
 
 // Whether a save to `location`, or to the step that it is an item of, has a staging folder.
 bool HasSaveUnderWay(const Location& location);

@@ -22,7 +22,6 @@
 #include "record/file_names.h"
 #include "record/problems.h"
 #include "record/record_reader.h"
-#include "record/writer_id.h"
 
 namespace shardkeep {
 namespace {
@@ -339,7 +338,7 @@ Checkpoint Presented(Checkpoint checkpoint, const Place& place) {
 }
 
 // A save in place shows under its final name before it has committed. Where saves are usually
-// staged, data files alone are damage unless their writer may still be at work.
+// staged, data files alone are damage unless their writer is still at work.
 void RefuseUncommitted(const Location& location) {
   Store& store = *location.store;
   const auto is_before_commit = [](const FileInfo& file) {
@@ -347,13 +346,9 @@ void RefuseUncommitted(const Location& location) {
            (file.name.starts_with(kRecordName) && file.name != kRecordName &&
             file.name != kRecordCopyName);
   };
-  const auto is_live = [&](const FileInfo& file) {
-    const std::optional<std::string_view> writer = WriterOfFile(file.name);
-    return writer && !IsAbandoned(*writer, file.modified_ns, store.clock());
-  };
   const std::vector<FileInfo> files = store.Walk(location.path);
   if (files.empty() || !std::ranges::all_of(files, is_before_commit)) return;
-  if (store.abilities().renames && std::ranges::none_of(files, is_live)) return;
+  if (store.abilities().renames && !IsStillBeingWritten(location, files)) return;
   Fail(ErrorCode::kNotFound,
        "there is no checkpoint at {}, only the data of a save that is still running or stopped "
        "before its commit",

@@ -8,7 +8,14 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from shardkeep._backend import ArgumentError, Location, RunWriter, newest_step, printable, read_newest
+from shardkeep._backend import (
+    ArgumentError,
+    Location,
+    RunWriter,
+    newest_step,
+    printable,
+    read_newest,
+)
 from shardkeep.orbax._errors import StepAlreadyExistsError, refuse_given
 from shardkeep.orbax._job import Job, process_count
 from shardkeep.orbax._options import AsyncOptions, CheckpointManagerOptions, check_storage_options

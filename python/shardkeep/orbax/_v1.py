@@ -17,8 +17,8 @@ from shardkeep._backend import (
     NotFoundError,
     collector_paused,
     from_json,
-    read_items,
     printable,
+    read_items,
 )
 from shardkeep.orbax import _futures
 from shardkeep.orbax._built_in import folder_to_read

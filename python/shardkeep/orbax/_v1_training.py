@@ -131,13 +131,20 @@ class Checkpointer:
         self, step: Any = None, abstract_state: Any = None, *, checkpointable_name: str = "AUTO"
     ) -> Any:
         """Loads the tree of a step, by default the latest."""
-        return self._read(step, lambda folder: _v1.load(folder, abstract_state, checkpointable_name=checkpointable_name))
+        return self._read(
+            step,
+            lambda folder: _v1.load(
+                folder, abstract_state, checkpointable_name=checkpointable_name
+            ),
+        )
 
     def load_checkpointables(
         self, step: Any = None, abstract_checkpointables: Any = None
     ) -> dict[str, Any]:
         """Loads the items of a step, by default the latest."""
-        return self._read(step, lambda folder: _v1.load_checkpointables(folder, abstract_checkpointables))
+        return self._read(
+            step, lambda folder: _v1.load_checkpointables(folder, abstract_checkpointables)
+        )
 
     def metadata(self, step: Any = None) -> CheckpointMetadata:
         """Describes the tree of a step."""
@@ -145,7 +152,9 @@ class Checkpointer:
 
     def checkpointables_metadata(self, step: Any = None) -> CheckpointMetadata:
         """Describes every item of a step."""
-        return self._read(step, lambda folder: self._with_step(folder, _v1.checkpointables_metadata(folder)))
+        return self._read(
+            step, lambda folder: self._with_step(folder, _v1.checkpointables_metadata(folder))
+        )
 
     def root_metadata(self) -> RootMetadata:
         """Describes the run."""

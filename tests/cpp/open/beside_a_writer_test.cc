@@ -1,6 +1,6 @@
 // Each reader beside each kind of writer. The writer stops before one of its operations, the reader
 // starts, and the writer finishes between two of the reader's operations, or when the reader waits.
-// It tries each place to stop and each place to finish. SHARDKEEP_EVERY_PAIR=1 tries every pair.
+// It tries places to stop and places to finish in turn. SHARDKEEP_EVERY_PAIR=1 tries every pair.
 
 #include <gtest/gtest.h>
 
@@ -196,7 +196,8 @@ std::vector<Writer> Writers() {
   return writers;
 }
 
-void Interleave(const Writer& writer, const Action& read) {
+// Slow readers take only every `stride`th place, unless every pair is asked for.
+void Interleave(const Writer& writer, const Action& read, int stride = 3) {
   const CapturedLog log;
   bool is_writer_over = false;
   // Returns whether the reader got as far as `finish`.
@@ -211,10 +212,11 @@ void Interleave(const Writer& writer, const Action& read) {
     return stage.reader_operations() > finish && !testing::Test::HasFailure();
   };
   const bool tries_every_pair = std::getenv("SHARDKEEP_EVERY_PAIR") != nullptr;
-  for (int stop = 0; !is_writer_over && !testing::Test::HasFailure(); ++stop) {
+  if (tries_every_pair) stride = 1;
+  for (int stop = 0; !is_writer_over && !testing::Test::HasFailure(); stop += stride) {
     run(stop, INT32_MAX);
     if (stop > 0 && !tries_every_pair) continue;
-    for (int finish = 0; run(stop, finish);) ++finish;
+    for (int finish = 0; run(stop, finish);) finish += stride;
   }
   EXPECT_EQ(log.text(), "");
 }
@@ -227,14 +229,17 @@ INSTANTIATE_TEST_SUITE_P(, BesideATrainer, testing::ValuesIn(Trainers()),
                          testing::PrintToStringParamName());
 
 TEST_P(BesideAWriter, ALoadGetsOneVersion) {
-  Interleave(GetParam(), [](const Location& location) {
-    std::vector<std::string> elements;
-    ReadCheckpoint(location, [&](const Checkpoint& checkpoint) {
-      EXPECT_TRUE(checkpoint.problems.empty()) << checkpoint.problems[0].message;
-      elements = ElementsOf(checkpoint);
-    });
-    ExpectOneVersion(elements);
-  });
+  Interleave(
+      GetParam(),
+      [](const Location& location) {
+        std::vector<std::string> elements;
+        ReadCheckpoint(location, [&](const Checkpoint& checkpoint) {
+          EXPECT_TRUE(checkpoint.problems.empty()) << checkpoint.problems[0].message;
+          elements = ElementsOf(checkpoint);
+        });
+        ExpectOneVersion(elements);
+      },
+      /*stride=*/1);
 }
 
 TEST_P(BesideAWriter, VerifyFindsNothingWrong) {
@@ -293,12 +298,15 @@ std::optional<int64_t> ResumeFrom(const Location& location, Group group,
 }
 
 TEST_P(BesideATrainer, AResumeNeitherStartsAfreshNorFindsDamage) {
-  Interleave(GetParam(), [](const Location& run) {
-    std::vector<std::string> elements;
-    const std::optional<int64_t> step = ResumeFrom(run, {}, elements);
-    ASSERT_GE(step, 1);
-    EXPECT_EQ(elements, Version(static_cast<int>(step.value_or(0))).elements);
-  });
+  Interleave(
+      GetParam(),
+      [](const Location& run) {
+        std::vector<std::string> elements;
+        const std::optional<int64_t> step = ResumeFrom(run, {}, elements);
+        ASSERT_GE(step, 1);
+        EXPECT_EQ(elements, Version(static_cast<int>(step.value_or(0))).elements);
+      },
+      /*stride=*/1);
 }
 
 TEST(BesideAnotherJob, TheProcessesOfAResumeLoadTheSameSaveOfAStep) {

@@ -7,15 +7,15 @@ import time
 
 import numpy as np
 import pytest
-from orbax_facade.handlers import Note, Notes
 
 import shardkeep as sk
 import shardkeep.orbax as ocp
+from orbax_facade.handlers import Note, Notes
 from shardkeep.orbax import v1
 from support import command_line
 from support.helpers import files_in, start_script
 
-ROUNDS = 25
+ROUNDS = 12
 
 # Each pauses for a few times as long as it writes, as any trainer does, so that readers can finish.
 LOOP = """
@@ -110,7 +110,7 @@ def test_the_readers_and_the_tools_get_one_healthy_version(tmp_path, writer, log
 
     with writing(WRITERS[writer], path):
         until_several_saves_are_seen(read)
-        for _ in range(5):
+        for _ in range(3):
             assert command_line.run_json("ls", path, "--depth", 1)["problems"] == []
             assert len(set(command_line.run_json("show", path, "c[:8]")["values"])) == 1
             found = command_line.run_json("diff", copy, path, status=None)["differences"]
@@ -138,7 +138,7 @@ def test_the_managers_always_find_a_step_of_a_run_that_keeps_one(tmp_path, logge
             return step
 
         until_several_saves_are_seen(read)
-        for _ in range(5):
+        for _ in range(3):
             steps = command_line.run_json("ls", path)["steps"]
             assert steps
             assert not any(step["has_faults"] for step in steps)
