@@ -1,11 +1,8 @@
 """Every reader, while a real process overwrites its checkpoint or trains on in its run."""
 
-import contextlib
 import os
 import shutil
-import time
 
-import numpy as np
 import pytest
 
 import shardkeep as sk
@@ -13,45 +10,9 @@ import shardkeep.orbax as ocp
 from orbax_facade.handlers import Note, Notes
 from shardkeep.orbax import v1
 from support import command_line
-from support.helpers import files_in, start_script
+from support.beside_a_writer import WRITERS, number_of, tree, until_several_saves_are_seen, writing
+from support.helpers import files_in
 
-ROUNDS = 12
-
-# Each pauses for a few times as long as it writes, as any trainer does, so that readers can finish.
-LOOP = """
-    import itertools, sys, time
-    import numpy as np, shardkeep as sk
-    path = sys.argv[1]
-    def tree(number):
-        return {name: np.full(2000, float(number)) for name in "abc"}
-    def forever(save):
-        for number in itertools.count(1):
-            started = time.monotonic()
-            save(number)
-            if number == 2:
-                print(flush=True)
-            time.sleep(min(3 * (time.monotonic() - started), 0.05))
-"""
-WRITERS = {
-    "swapped": """
-    forever(lambda number: sk.save(path, tree(number), overwrite=True))
-    """,
-    "in place": """
-    sk.save(path, tree(0))
-    open(path + "/notes.txt", "w").close()
-    forever(lambda number: sk.save(path, tree(number), overwrite=True))
-    """,
-    "model.safetensors": """
-    def export(number):
-        sk.save(path + ".source", tree(number), overwrite=True)
-        sk.convert(path + ".source", path, max_shard_size=1 if number % 4 else None, overwrite=True)
-    forever(export)
-    """,
-    "run": """
-    run = sk.Manager(path, keep=1)
-    forever(lambda number: (run.save(number, tree(number), metrics={"loss": -number}), run.wait()))
-    """,
-}
 COMPOSITE = """
     import shardkeep.orbax as ocp
     from orbax_facade.handlers import Note
@@ -65,37 +26,6 @@ COMPOSITE = """
             open(path + "/notes.txt", "w").close()
     forever(save)
 """
-
-
-@contextlib.contextmanager
-def writing(source, *arguments):
-    writer = start_script(LOOP + source, *arguments)
-    try:
-        assert writer.stdout.readline(), writer.stderr.read()
-        yield
-        assert writer.poll() is None, writer.stderr.read()
-    finally:
-        writer.kill()
-        writer.communicate()
-
-
-def tree(number):
-    return {name: np.full(2000, float(number)) for name in "abc"}
-
-
-def number_of(loaded):
-    """Of the one save that all of it is from."""
-    (number,) = {value for array in loaded.values() for value in np.unique(array)}
-    assert sorted(loaded) == ["a", "b", "c"]
-    return int(number)
-
-
-def until_several_saves_are_seen(read):
-    seen, deadline = [], time.monotonic() + 60
-    while len(seen) < ROUNDS or len(set(seen)) < 3:
-        seen.append(read())
-        assert time.monotonic() < deadline
-    assert seen == sorted(seen)
 
 
 @pytest.mark.parametrize("writer", WRITERS)
