@@ -23,7 +23,6 @@
 #include "record/file_names.h"
 #include "record/problems.h"
 #include "record/record_reader.h"
-#include "store/writer_id.h"
 
 namespace shardkeep {
 namespace {
@@ -340,7 +339,7 @@ Checkpoint Presented(Checkpoint checkpoint, const Place& place) {
 }
 
 // A save in place shows under its final name before it has committed. On a disk, data files with
-// no claim beside them are damage, unless their writer may still be at work.
+// no claim beside them are damage, unless their writer is still at work.
 void RefuseUncommitted(const Location& location) {
   Store& store = *location.store;
   const auto is_before_commit = [](const FileInfo& file) {
@@ -348,14 +347,10 @@ void RefuseUncommitted(const Location& location) {
            (file.name.starts_with(kRecordName) && file.name != kRecordName &&
             file.name != kRecordCopyName);
   };
-  const auto is_live = [&](const FileInfo& file) {
-    const std::optional<std::string_view> writer = WriterOfFile(file.name);
-    return writer && !IsAbandoned(*writer, file.modified_ns, store.clock());
-  };
   const std::vector<FileInfo> files = store.Walk(location.path);
   const bool has_only_data =
       !files.empty() && std::ranges::all_of(files, is_before_commit) &&
-      (!store.abilities().keeps_directories || std::ranges::any_of(files, is_live));
+      (!store.abilities().keeps_directories || IsStillBeingWritten(location, files));
   if (!has_only_data && !HoldsUnfinishedSave(location)) return;
   Fail(ErrorCode::kNotFound,
        "there is no checkpoint at {}, only the data of a save that is still running or stopped "
