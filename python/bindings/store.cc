@@ -23,9 +23,8 @@ ObjectInfo ToInfo(const ObjectTuple& object) {
   return {key, size, modified_ns, version};
 }
 
-// A memoryview that keeps `bytes` alive, or None.
+// A memoryview that keeps `bytes` alive.
 nb::object Lend(SharedBytes bytes) {
-  if (!bytes) return nb::none();
   const Bytes view = *bytes;
   if (view.empty()) return nb::bytes("");
   const nb::capsule owner(new SharedBytes(std::move(bytes)),
@@ -70,6 +69,18 @@ class PythonClient final : public ObjectClient {
     return listing;
   }
 
+  bool HasObjects(const std::string& folder) override {
+    return Run([&] { return nb::cast<bool>(client_.attr("has_objects")(folder)); });
+  }
+
+  bool KeepsEmptyFolders(const std::string& folder) override {
+    return Run([&] { return nb::cast<bool>(client_.attr("keeps_empty_folders")(folder)); });
+  }
+
+  void RemoveEmptyFolders(const std::string& folder) override {
+    Run([&] { client_.attr("remove_empty_folders")(folder); });
+  }
+
   SharedBytes Get(const std::string& key, uint64_t max_bytes) override {
     return Run([&] { return Borrow(client_.attr("get")(key, max_bytes)); });
   }
@@ -83,22 +94,30 @@ class PythonClient final : public ObjectClient {
     Run([&] { client_.attr("put")(key, Lend(std::move(body)), if_version); });
   }
 
-  void Upload(const std::string& key, uint64_t part_bytes, const PartSource& next) override {
-    Run([&] {
-      const nb::object next_part = nb::cpp_function([next] {
-        SharedBytes part;
-        {
-          const nb::gil_scoped_release release;
-          part = next();
-        }
-        return Lend(std::move(part));
-      });
-      client_.attr("upload")(key, part_bytes, next_part);
+  std::string BeginUpload(const std::string& key) override {
+    return Run([&] { return nb::cast<std::string>(client_.attr("begin_upload")(key)); });
+  }
+
+  std::string PutPart(const std::string& key, const std::string& upload, int number,
+                      SharedBytes body) override {
+    return Run([&] {
+      const nb::object part = Lend(std::move(body));
+      return nb::cast<std::string>(client_.attr("put_part")(key, upload, number, part));
     });
   }
 
-  void AbortUploads(const std::string& key) override {
-    Run([&] { client_.attr("abort_uploads")(key); });
+  void CompleteUpload(const std::string& key, const std::string& upload,
+                      const std::vector<std::string>& receipts) override {
+    Run([&] { client_.attr("complete_upload")(key, upload, receipts); });
+  }
+
+  void AbortUpload(const std::string& key, const std::string& upload) override {
+    Run([&] { client_.attr("abort_upload")(key, upload); });
+  }
+
+  std::vector<std::string> ListUploads(const std::string& key) override {
+    return Run(
+        [&] { return nb::cast<std::vector<std::string>>(client_.attr("list_uploads")(key)); });
   }
 
   void Copy(const std::string& from, const std::string& to) override {
@@ -159,25 +178,34 @@ void BindStore(nb::module_& module) {
   nb::class_<RetryPolicy>(module, "RetryPolicy")
       .def(nb::init<>())
       .def_rw("retries", &RetryPolicy::retries)
-      .def_rw("first_pause_s", &RetryPolicy::first_pause_s)
-      .def_ro("longest_pause_s", &RetryPolicy::longest_pause_s)
-      .def_ro("patience_s", &RetryPolicy::patience_s);
+      .def_rw("first_pause_s", &RetryPolicy::first_pause_s);
+  nb::class_<TransferSettings>(module, "TransferSettings")
+      .def_static("for_this_host", &TransferSettings::ForThisHost)
+      .def_rw("concurrency", &TransferSettings::concurrency)
+      .def_rw("part_bytes", &TransferSettings::part_bytes)
+      .def_rw("multipart", &TransferSettings::multipart)
+      .def_rw("client_copies", &TransferSettings::client_copies);
+  module.attr("MIN_PART_BYTES") = kMinPartBytes;
+  module.attr("MAX_PART_BYTES") = kMaxPartBytes;
+  module.attr("MAX_CONCURRENCY") = kMaxConcurrency;
   module.def(
       "open_bucket",
-      [](const BucketUrl& url, nb::object client, const RetryPolicy& policy) {
+      [](const BucketUrl& url, nb::object client, const RetryPolicy& policy,
+         const TransferSettings& transfers) {
         return Location{BucketStore(std::make_shared<PythonClient>(std::move(client)),
-                                    url.scheme + "://" + url.bucket, policy),
+                                    url.scheme + "://" + url.bucket, policy, transfers),
                         url.path};
       },
-      "url"_a, "client"_a, "policy"_a);
+      "url"_a, "client"_a, "policy"_a, "transfers"_a);
   module.def(
       "open_objects",
-      [](const std::string& root_url, const std::string& path, nb::object client) {
-        return Location{
-            BucketStore(std::make_shared<PythonClient>(std::move(client)), root_url, RetryPolicy()),
-            path};
+      [](const std::string& root_url, const std::string& path, nb::object client,
+         const TransferSettings& transfers) {
+        return Location{BucketStore(std::make_shared<PythonClient>(std::move(client)), root_url,
+                                    RetryPolicy(), transfers),
+                        path};
       },
-      "root_url"_a, "path"_a, "client"_a);
+      "root_url"_a, "path"_a, "client"_a, "transfers"_a);
 }
 
 }  // namespace shardkeep::python

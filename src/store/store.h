@@ -63,6 +63,7 @@ struct StoreTraits {
   // If not 0, a writer copies its blocks into parts of this size. It holds one for each Append that
   // is running and one more, except that a file of one block takes only that block's size.
   uint64_t part_bytes = 0;
+  int part_copies = 1;  // How many times over a part is in memory while it is sent.
 };
 
 // One file opened for reading. Thread-safe.

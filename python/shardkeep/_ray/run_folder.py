@@ -8,7 +8,6 @@ import collections
 import inspect
 import json
 import logging
-import posixpath
 import re
 import threading
 from typing import Any
@@ -96,13 +95,10 @@ class RunFolder:
         A whole checkpoint goes only if it is newer than all that Ray knew, and Ray knew some: the
         others may be those of a run whose list has been lost.
         """
-        from pyarrow import fs
-
         filesystem = self.storage.storage_filesystem
         newest = max(filter(_DATED.match, registered), default=None)
         try:
-            for folder in filesystem.get_file_info(fs.FileSelector(self._path(""))):
-                name = posixpath.basename(folder.path.rstrip("/"))
+            for name in arrow_client.names_in(filesystem, self._path("")):
                 ours = _OURS.match(name)
                 if not ours or ours[0] in registered or ours[0] in self.own_names:
                     continue

@@ -86,18 +86,24 @@ MemoryPlan DivideWithParts(std::optional<uint64_t> limit, bool background, bool 
   constexpr uint64_t kSpareParts = 2;
   // With room for fewer writers than this, files of one block are used in place of parts.
   constexpr uint64_t kFewestWriters = 3;
-  const uint64_t ample = (traits.parallelism + kSpareParts) * traits.part_bytes;
+  const uint64_t requests = traits.parallelism;
+  const uint64_t in_flight = (requests + kSpareParts) * traits.part_bytes;
+  const uint64_t ample = in_flight * traits.part_copies;
   const uint64_t copy_bytes = limit ? std::min(*limit / 3, ample) : ample;
   if (limit) *limit -= copy_bytes;
-  MemoryPlan plan = Divide(limit, 2 * ample, background, encodes, transfers, traits);
-  const uint64_t parts = copy_bytes / traits.part_bytes;
-  if (parts >= kFewestWriters + kSpareParts) {
+  // However few the requests, Divide must not shrink the blocks unless there is a limit.
+  const uint64_t usual = std::max(2 * in_flight, 15 * traits.block_bytes);
+  MemoryPlan plan = Divide(limit, usual, background, encodes, transfers, traits);
+  const uint64_t parts = copy_bytes / (traits.part_bytes * traits.part_copies);
+  if (traits.file_bytes > traits.block_bytes &&
+      parts >= std::min(kFewestWriters, requests) + kSpareParts) {
     plan.most_writers = static_cast<int>(parts - kSpareParts);
   } else {
     // Parts cannot be made smaller, but a file of one block is sent without them.
     plan.file_bytes = plan.block_bytes;
     // BlockPacker lets a block run 1/32 over, for checksums and padding.
-    plan.most_writers = static_cast<int>(copy_bytes / (plan.block_bytes + plan.block_bytes / 32));
+    const uint64_t each = (plan.block_bytes + plan.block_bytes / 32) * traits.part_copies;
+    plan.most_writers = static_cast<int>(std::min(copy_bytes / each, requests));
   }
   return plan;
 }

@@ -1,6 +1,7 @@
 #include "store/bucket/bucket.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <optional>
 #include <random>
@@ -17,8 +18,9 @@ namespace {
 
 // Services fail now and then. Only a request that keeps failing is worth a warning.
 constexpr int kFailuresToWarn = 5;
-// An endpoint that has never answered is more likely wrong than down.
-constexpr int kRetriesIfUnreached = 5;
+// An endpoint that has never answered is more likely wrong than down. And whoever supplies
+// credentials may be seconds late with the next ones, but if it is more they will not come.
+constexpr int kRetriesIfHopeless = 5;
 // For this long after a request was given up, the service counts as down.
 constexpr int64_t kOutageNanos = 15 * kNanosPerSecond;
 constexpr int kRetriesInOutage = 1;
@@ -29,8 +31,15 @@ constexpr size_t kMinSecretBytes = 4;
 constexpr size_t kMaxDescriptionBytes = 600;
 
 bool IsDenied(const RequestError& error) {
-  return error.status() == 401 || error.status() == 403 || error.code() == "InvalidToken" ||
-         error.code() == "ExpiredToken";
+  return error.status() == 401 || error.status() == 403 || error.code() == "InvalidToken";
+}
+
+// GCS has no code for the refusals of a zonal bucket, only these words.
+bool IsFromZonalBucket(const RequestError& error) {
+  const std::string_view text = error.what();
+  return error.status() == 400 &&
+         std::ranges::any_of(std::array{"appendable objects", "Zonal ", "zonal bucket"},
+                             [&](const char* words) { return text.find(words) != text.npos; });
 }
 
 void Pause(double longest_s) {
@@ -47,11 +56,13 @@ bool IsMissing(const RequestError& error) {
 
 bool IsTransient(const RequestError& error) {
   // 408 is a timeout, 409 a conflict with another write, and 429 throttling. Of the server's own
-  // errors only 501, "not implemented", is permanent.
+  // errors only 501, "not implemented", is permanent. The codes are for a body that stalled,
+  // or was cut or changed on its way.
   const int status = error.status();
   return status == RequestError::kNoAnswer || status == 408 || status == 409 || status == 429 ||
          (status >= 500 && status != 501) || error.code() == "RequestTimeout" ||
-         error.code() == "IncompleteBody";
+         error.code() == "IncompleteBody" || error.code() == "BadDigest" ||
+         error.code() == "XAmzContentSHA256Mismatch" || error.code() == RequestError::kExpired;
 }
 
 Bucket::Bucket(std::shared_ptr<ObjectClient> client, std::string url, const RetryPolicy& policy)
@@ -91,9 +102,12 @@ void Bucket::RetryUpTo(int retries, std::string_view action, const std::string& 
       const Error failure = Explain(action, key, error);
       if (!IsTransient(error)) throw Error(failure);
       if (!failing) failing.emplace();
-      if (error.code() == RequestError::kUnreached)
-        retries = std::min(retries, kRetriesIfUnreached);
+      const bool expired = error.code() == RequestError::kExpired;
+      if (expired || error.code() == RequestError::kUnreached) {
+        retries = std::min(retries, kRetriesIfHopeless);
+      }
       if (attempts > retries || failing->Seconds() + pause_s > policy_.patience_s) {
+        if (expired) throw Error(failure);
         throw Explained(
             failure, "",
             fmt::format(". Gave up after {}: check the endpoint, the network and the service",
@@ -118,6 +132,18 @@ Error Bucket::Explain(std::string_view action, const std::string& key,
     return failure(ENXIO, fmt::format("the bucket {} does not exist. Check its name and the "
                                       "endpoint, or create it",
                                       Printable(url_)));
+  }
+  if (url_.starts_with("gs:") && IsFromZonalBucket(error)) {
+    return failure(ENOTSUP, fmt::format("{} is a zonal bucket (Rapid Storage), which needs gRPC, "
+                                        "and shardkeep uses HTTP ({}). Use a regional bucket, or "
+                                        "mount this one with gcsfuse",
+                                        Printable(url_), Describe(error)));
+  }
+  if (error.code() == RequestError::kExpired) {
+    return failure(EACCES, fmt::format("access is denied, since the credentials have expired and "
+                                       "no newer ones were found ({}). Renew them, or use a kind "
+                                       "that renews itself, such as a profile or an identity",
+                                       Describe(error)));
   }
   if (IsDenied(error)) {
     return failure(EACCES, fmt::format("access is denied ({}). Check the credentials and what "

@@ -13,6 +13,7 @@
 
 #include "shardkeep/error.h"
 #include "store/bucket/object_client.h"
+#include "store/bucket/transfer_settings.h"
 #include "store/store.h"
 
 namespace shardkeep {
@@ -42,7 +43,8 @@ class Bucket {
              const std::function<void()>& request) const;
 
   // kNotFound for a missing object. All else is kStorage, with an error number: EACCES for denied
-  // access, ENXIO for a missing bucket, ETIMEDOUT if the request may yet take effect, or EIO.
+  // access, ENXIO for a missing bucket, ENOTSUP for a zonal one, ETIMEDOUT if the request may yet
+  // take effect, or EIO.
   Error Explain(std::string_view action, const std::string& key, const RequestError& error) const;
 
  private:
@@ -65,6 +67,7 @@ bool IsTransient(const RequestError& error);
 
 // The bucket at `url`, such as "s3://name", as a Store. Bucket::Explain tells its errors apart.
 std::shared_ptr<Store> BucketStore(std::shared_ptr<ObjectClient> client, std::string url,
-                                   const RetryPolicy& policy = {});
+                                   const RetryPolicy& policy = {},
+                                   const TransferSettings& transfers = {});
 
 }  // namespace shardkeep

@@ -19,18 +19,6 @@ namespace {
 // S3's limit on the parts of one multipart upload.
 constexpr uint64_t kMaxParts = 10'000;
 
-// A request takes far longer than a disk access, so reads are larger than on a disk, span wider
-// gaps, and more of them are in flight. Parts must be above S3's minimum of 5 MiB.
-constexpr StoreTraits kTraits = {
-    .abilities = kBucketAbilities,
-    .block_bytes = 8 * kMiB,
-    .read_bytes = 8 * kMiB,
-    .read_gap_bytes = 128 * kKiB,
-    .parallelism = 16,
-    // A block may be a little above its round size.
-    .part_bytes = 8 * kMiB + 256 * kKiB,
-};
-
 // Nothing in place of the error for a missing object.
 template <typename Request>
 auto IfPresent(Request request) -> std::optional<decltype(request())> {
@@ -88,9 +76,10 @@ class BucketReader final : public FileReader {
 
 class Objects final : public Store {
  public:
-  explicit Objects(Bucket bucket) : bucket_(std::move(bucket)) {}
+  Objects(Bucket bucket, const TransferSettings& transfers)
+      : bucket_(std::move(bucket)), transfers_(transfers) {}
 
-  StoreTraits traits() const override { return kTraits; }
+  StoreTraits traits() const override { return transfers_.Traits(); }
   std::string Url(const std::string& path) const override { return bucket_.Url(path); }
 
   std::optional<FileInfo> Stat(const std::string& path) override {
@@ -106,7 +95,7 @@ class Objects final : public Store {
     }
     // An empty object may stand for a folder. The listing also tells a missing bucket from a
     // missing object, which the answer to HEAD does not.
-    if ((!object || object->size == 0) && !List(path, "").empty()) return folder;
+    if ((!object || object->size == 0) && HasObjects(path)) return folder;
     if (!object) return std::nullopt;
     return FileInfo{folder.name, false, object->size, object->modified_ns, object->version};
   }
@@ -116,6 +105,7 @@ class Objects final : public Store {
     std::erase_if(entries, [&](const FileInfo& entry) {
       return entry.name.empty() || !entry.name.starts_with(prefix);
     });
+    HideEmptyFolders(directory, entries);
     // Of a folder and an object with one name, the folder comes first and is the one to keep.
     const auto twins = [](const FileInfo& a, const FileInfo& b) { return a.name == b.name; };
     entries.erase(std::unique(entries.begin(), entries.end(), twins), entries.end());
@@ -131,7 +121,7 @@ class Objects final : public Store {
       }
     }
     // A listing shows the object that stands for a folder like an empty file of the same name.
-    ParallelFor(files.size(), kTraits.parallelism, [&](size_t i, int /*worker*/) {
+    ParallelFor(files.size(), transfers_.concurrency, [&](size_t i, int /*worker*/) {
       FileInfo& file = files[i];
       if (file.size > 0 || file.name.ends_with(kUploadSuffix)) return;
       file.is_directory = folders.contains(file.name) || !Head(JoinPath(directory, file.name));
@@ -166,8 +156,9 @@ class Objects final : public Store {
     const std::lock_guard lock(mutex_);
     std::shared_ptr<PartPool> pool = pool_.lock();
     if (!pool) pool_ = pool = std::make_shared<PartPool>();
-    const uint64_t part_bytes = std::max(kTraits.part_bytes, expected_bytes / kMaxParts + 1);
-    return OpenBucketWriter(bucket_, path, part_bytes, std::move(pool));
+    const uint64_t part_bytes = std::max(transfers_.part_bytes, expected_bytes / kMaxParts + 1);
+    return OpenBucketWriter(bucket_, path, transfers_.multipart ? part_bytes : kWholeFile,
+                            std::move(pool));
   }
 
   bool Link(const std::string& from, const std::string& to) override {
@@ -192,15 +183,10 @@ class Objects final : public Store {
 
   void RemoveAll(const std::string& path) override {
     SK_CHECK(!path.empty());
-    const std::vector<FileInfo> files = Entries(path, /*recursive=*/true);
-    if (files.empty()) return Remove(path);
-    ParallelFor(files.size(), kTraits.parallelism,
-                [&](size_t i, int /*worker*/) { Remove(JoinPath(path, files[i].name)); });
-    if (std::ranges::all_of(files, [](const FileInfo& file) { return file.size > 0; })) return;
-    // The empty objects that are still there stand for folders.
-    for (const FileInfo& file : Entries(path, /*recursive=*/true)) {
-      if (file.size == 0) Delete(JoinPath(path, file.name) + "/");
-    }
+    if (!IsObjectKey(path)) return;
+    RemoveObjects(path);
+    Tidy("remove the empty folders of", path, "They hold nothing, and are not shown",
+         [&] { client().RemoveEmptyFolders(path); });
   }
 
   void MakeDirectory(const std::string& /*path*/) override {}
@@ -218,19 +204,42 @@ class Objects final : public Store {
     return object;
   }
 
-  // By name, folders first. An object that stands for `directory` itself has the empty name.
-  std::vector<FileInfo> Entries(const std::string& directory, bool recursive) const {
-    if (!directory.empty() && !IsObjectKey(directory)) return {};
-    ObjectListing listing;
+  void RetryListing(const std::string& directory, const std::function<void()>& request) const {
     bucket_.Retry("list", directory, [&] {
       try {
-        listing = client().List(directory, recursive);
+        request();
       } catch (const RequestError& error) {
         // A folder cannot be missing, only empty.
         if (error.status() != 404) throw;
         throw RequestError(error.status(), "NoSuchBucket", error.what());
       }
     });
+  }
+
+  bool HasObjects(const std::string& directory) const {
+    bool found = false;
+    RetryListing(directory, [&] { found = client().HasObjects(directory); });
+    return found;
+  }
+
+  // Callers count on a folder to go with its last file, so that is how every bucket is shown.
+  void HideEmptyFolders(const std::string& directory, std::vector<FileInfo>& entries) const {
+    if (std::ranges::none_of(entries, &FileInfo::is_directory)) return;
+    bool keeps = false;
+    bucket_.Retry("list", directory, [&] { keeps = client().KeepsEmptyFolders(directory); });
+    if (!keeps) return;
+    ParallelFor(entries.size(), transfers_.concurrency, [&](size_t i, int /*worker*/) {
+      FileInfo& entry = entries[i];
+      if (entry.is_directory && !HasObjects(JoinPath(directory, entry.name))) entry.name.clear();
+    });
+    std::erase_if(entries, [](const FileInfo& entry) { return entry.name.empty(); });
+  }
+
+  // By name, folders first. An object that stands for `directory` itself has the empty name.
+  std::vector<FileInfo> Entries(const std::string& directory, bool recursive) const {
+    if (!directory.empty() && !IsObjectKey(directory)) return {};
+    ObjectListing listing;
+    RetryListing(directory, [&] { listing = client().List(directory, recursive); });
     const size_t skip = directory.empty() ? 0 : directory.size() + 1;
     const auto name = [&](const std::string& key) {
       return key.substr(std::min(skip, key.size()));
@@ -248,7 +257,7 @@ class Objects final : public Store {
   // For when HEAD is refused, which gives no reason. A listing either gives one, or shows that the
   // credentials are good for what is below `path` and not for that name itself.
   std::optional<FileInfo> StatByListing(const std::string& path, const FileInfo& folder) {
-    if (!List(path, "").empty()) return folder;
+    if (HasObjects(path)) return folder;
     try {
       for (FileInfo& entry : List(std::string(ParentPath(path)), folder.name)) {
         if (entry.name == folder.name) return entry;
@@ -317,18 +326,44 @@ class Objects final : public Store {
     }
   }
 
+  void RemoveObjects(const std::string& path) {
+    const std::vector<FileInfo> files = Entries(path, /*recursive=*/true);
+    if (files.empty()) return Remove(path);
+    ParallelFor(files.size(), transfers_.concurrency,
+                [&](size_t i, int /*worker*/) { Remove(JoinPath(path, files[i].name)); });
+    if (std::ranges::all_of(files, [](const FileInfo& file) { return file.size > 0; })) return;
+    // The empty objects that are still there stand for folders.
+    for (const FileInfo& file : Entries(path, /*recursive=*/true)) {
+      if (file.size == 0) Delete(JoinPath(path, file.name) + "/");
+    }
+  }
+
   void AbortUploads(const std::string& key) const {
+    Tidy("abort the upload of", key,
+         "Its parts are billed until a lifecycle rule of the bucket aborts it", [&] {
+           for (const std::string& upload : client().ListUploads(key)) {
+             try {
+               client().AbortUpload(key, upload);
+             } catch (const RequestError& error) {
+               if (error.status() != 404) throw;
+             }
+           }
+         });
+  }
+
+  // For a clean-up that takes rights of its own. A refusal is only a warning, with `consequence`.
+  void Tidy(std::string_view action, const std::string& key, std::string_view consequence,
+            const std::function<void()>& request) const {
     try {
-      bucket_.Retry("abort the upload of", key, [&] { client().AbortUploads(key); });
+      bucket_.Retry(action, key, request);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kCancelled || error.error_number() == ETIMEDOUT) throw;
-      Log(LogLevel::kWarning,
-          fmt::format("{}. Its parts are billed until a lifecycle rule of the bucket aborts it",
-                      error.what()));
+      Log(LogLevel::kWarning, fmt::format("{}. {}", error.what(), consequence));
     }
   }
 
   const Bucket bucket_;
+  const TransferSettings transfers_;
   std::mutex mutex_;
   std::weak_ptr<PartPool> pool_;
 };
@@ -336,8 +371,8 @@ class Objects final : public Store {
 }  // namespace
 
 std::shared_ptr<Store> BucketStore(std::shared_ptr<ObjectClient> client, std::string url,
-                                   const RetryPolicy& policy) {
-  return std::make_shared<Objects>(Bucket(std::move(client), std::move(url), policy));
+                                   const RetryPolicy& policy, const TransferSettings& transfers) {
+  return std::make_shared<Objects>(Bucket(std::move(client), std::move(url), policy), transfers);
 }
 
 }  // namespace shardkeep

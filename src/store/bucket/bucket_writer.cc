@@ -1,54 +1,32 @@
 #include "store/bucket/bucket_writer.h"
 
 #include <algorithm>
-#include <chrono>
-#include <condition_variable>
+#include <cerrno>
 #include <cstring>
-#include <deque>
+#include <exception>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/thread_pool.h"
 
 namespace shardkeep {
 namespace {
 
-// Bounds how long an abandoned upload waits for its parts in flight before it is aborted.
-constexpr std::chrono::seconds kLongestDrain{10};
-constexpr size_t kPartsInFlight = 4;  // Of one block that is larger than a part.
-
-// What passes between a writer, the thread of its upload, and parts that may outlive both.
-// A part is never dropped, nor the client called, with `mutex` held.
-struct Channel {
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::deque<SharedBytes> queue;  // Null ends the upload.
-  int live_parts = 0;
-  bool abandoned = false;
-  bool ended = false;
-
-  template <typename Change>
-  void Update(Change change) {
-    const std::lock_guard lock(mutex);
-    change();
-    changed.notify_all();
-  }
-};
+// Of one block that is larger than a part, and so must not be copied all at once.
+constexpr size_t kPartsInFlight = 4;
 
 // Writes one object:
 //   1. Append copies blocks into the part that is being filled. If the file never outgrows that
 //      part, Finish sends it with one Put, and that is all.
-//   2. Otherwise the first full part starts the uploader thread, which writes the marker (see
-//      kUploadSuffix) and begins a multipart upload.
-//   3. Append queues each full part on the Channel, and waits until the client has let go of it,
-//      which bounds memory. The client sends the parts and retries each by itself.
-//   4. Finish queues the last part and a null, and waits for the client to complete the upload.
-//   5. The uploader removes the marker.
+//   2. Otherwise whoever has the first full part writes the marker (see kUploadSuffix) and begins a
+//      multipart upload.
+//   3. Each Append sends the parts that it has filled. It keeps a part until the service has given
+//      its receipt, so one that is lost is sent again like any other request.
+//   4. Finish sends the last part, completes the upload and removes the marker.
 //
-// If the upload fails, or the writer is destroyed unfinished, the uploader tries once to abort the
-// upload and remove the marker. An upload can be started again only while it has taken no part.
+// A writer that is destroyed unfinished tries once to abort the upload and remove the marker.
 class BucketWriter final : public FileWriter {
  public:
   BucketWriter(Bucket bucket, std::string key, uint64_t part_bytes, std::shared_ptr<PartPool> pool)
@@ -58,54 +36,51 @@ class BucketWriter final : public FileWriter {
         pool_(std::move(pool)) {}
 
   ~BucketWriter() override {
-    // Parts refer to the channel, so any that stayed in it would never be freed.
-    std::deque<SharedBytes> unsent;
-    channel_->Update([&] {
-      channel_->abandoned = true;
-      unsent.swap(channel_->queue);
-    });
+    if (has_marker_) TryToAbort();
   }
 
   uint64_t Append(Bytes block) override {
-    std::deque<std::shared_ptr<const bool>> sent;
+    std::vector<Part> full;
     std::unique_lock lock(filling_mutex_);
     const uint64_t offset = size_;
     while (!block.empty()) {
       // Only now is it known that the full part is not the whole file.
       if (filled_ == part_bytes_) {
-        // A block of many parts must not be copied all at once.
-        if (sent.size() == kPartsInFlight) {
-          AwaitRelease(*sent.front());
-          sent.pop_front();
-        }
-        sent.push_back(SendPart());
+        if (full.size() == kPartsInFlight) SendAll(std::exchange(full, {}));
+        full.push_back(TakeFilled());
       }
       const uint64_t count = std::min<uint64_t>(block.size(), part_bytes_ - filled_);
       Fill(block.first(count));
       block = block.subspan(count);
     }
     lock.unlock();
-    for (const auto& released : sent) AwaitRelease(*released);
+    SendAll(full);
     return offset;
   }
 
   void Finish() override {
-    if (!is_multipart_) {
-      const SharedBytes body = TakeFilled(std::make_shared<bool>());
-      return bucket_.Retry("write", key_, [&] { bucket_.client().Put(key_, body, std::nullopt); });
-    }
-    SendPart();
-    channel_->Update([&] { channel_->queue.emplace_back(); });
-    uploader_.Wait();
+    const Part last = TakeFilled();
+    if (last.number == 1) return Write([&] { client().Put(key_, last.body, std::nullopt); });
+    Send(last);
+    Complete();
+    has_marker_ = false;
+    RemoveMarker();
   }
 
  private:
+  struct Part {
+    int number = 0;
+    SharedBytes body;
+  };
+
+  ObjectClient& client() const { return bucket_.client(); }
   std::string MarkerKey() const { return key_ + std::string(kUploadSuffix); }
 
   void Fill(Bytes bytes) {
-    if (filling_.size() < filled_ + bytes.size()) {
+    if (const uint64_t needed = filled_ + bytes.size(); filling_.size() < needed) {
+      const uint64_t ample = part_bytes_ == kWholeFile ? 2 * needed : part_bytes_;
       // A file of one block needs no more memory than that.
-      Buffer larger = pool_->Take(size_ == 0 ? bytes.size() : part_bytes_);
+      Buffer larger = pool_->Take(size_ == 0 ? needed : ample);
       std::copy_n(filling_.data(), filled_, larger.data());
       filling_ = std::move(larger);
     }
@@ -114,98 +89,87 @@ class BucketWriter final : public FileWriter {
     size_ += bytes.size();
   }
 
-  // `released` is set, under the channel's mutex, when the last holder of the result lets go.
-  SharedBytes TakeFilled(std::shared_ptr<bool> released) {
+  // The memory goes back to the pool when the last holder of the body lets go.
+  Part TakeFilled() {
     const auto buffer = std::make_shared<Buffer>(std::exchange(filling_, {}));
-    channel_->Update([&] { ++channel_->live_parts; });
-    return {new Bytes(buffer->data(), std::exchange(filled_, 0)),
-            [buffer, released = std::move(released), pool = pool_,
-             channel = channel_](const Bytes* bytes) {
-              delete bytes;
-              pool->Return(std::move(*buffer));
-              channel->Update([&] {
-                *released = true;
-                --channel->live_parts;
-              });
-            }};
+    const auto give_back = [buffer, pool = pool_](const Bytes* bytes) {
+      delete bytes;
+      pool->Return(std::move(*buffer));
+    };
+    return {++parts_, {new Bytes(buffer->data(), std::exchange(filled_, 0)), give_back}};
   }
 
-  std::shared_ptr<const bool> SendPart() {
-    if (!std::exchange(is_multipart_, true)) uploader_.Submit([this] { RunUpload(); });
-    auto released = std::make_shared<bool>();
-    SharedBytes part = TakeFilled(released);
-    channel_->Update([&] { channel_->queue.push_back(std::move(part)); });
-    return released;
-  }
-
-  void AwaitRelease(const bool& released) {
-    std::unique_lock lock(channel_->mutex);
-    WaitUntil(channel_->changed, lock, [&] { return released || channel_->ended; });
-    if (!channel_->ended) return;
-    lock.unlock();
-    uploader_.Wait();
-  }
-
-  // The rest runs on the uploader's thread.
-
-  void RunUpload() {
+  // Retries a request. No file is missing for the caller, whatever the service has lost.
+  void Write(const std::function<void()>& request) const {
     try {
-      const auto empty = std::make_shared<const Bytes>();
-      bucket_.Retry("write", key_, [&] { bucket_.client().Put(MarkerKey(), empty, std::nullopt); });
-      bucket_.Retry("write", key_, [&] { Upload(); });
-    } catch (...) {
-      channel_->Update([&] { channel_->ended = true; });
-      TryToAbort();
-      throw;
-    }
-    RemoveMarker();
-  }
-
-  void Upload() {
-    try {
-      bucket_.client().Upload(key_, part_bytes_, [this] { return NextPart(); });
-    } catch (const RequestError& error) {
-      // The client has already retried the answers that ask for it.
-      if (!took_any_ && error.status() != 429 && error.status() < 500) throw;
-      if (took_all_ && IsComplete()) return;
-      // The parts are gone, so it cannot start again. Nor is a file missing if its upload is.
-      const Error failure = bucket_.Explain("write", key_, error);
-      throw Error(ErrorCode::kStorage, failure.what(), failure.error_number());
-    }
-  }
-
-  SharedBytes NextPart() {
-    std::unique_lock lock(channel_->mutex);
-    channel_->changed.wait(lock, [&] { return channel_->abandoned || !channel_->queue.empty(); });
-    if (channel_->abandoned) {
-      // A service may keep a part that it is still storing when the upload is aborted.
-      channel_->changed.wait_for(lock, kLongestDrain, [&] { return channel_->live_parts == 0; });
-      Fail(ErrorCode::kCancelled, "the upload was abandoned");
-    }
-    SharedBytes part = std::move(channel_->queue.front());
-    channel_->queue.pop_front();
-    took_any_ = true;
-    took_all_ = part == nullptr;
-    return part;
-  }
-
-  // A request to complete the upload fails if it is sent again after its own success.
-  bool IsComplete() const {
-    bool complete = false;
-    try {
-      bucket_.Retry("write", key_, [&] { complete = bucket_.client().Head(key_).size == size_; });
+      bucket_.Retry("write", key_, request);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kNotFound) throw;
+      throw Explained(Error(ErrorCode::kStorage, error.what(), EIO),
+                      "the service has dropped an upload: ");
     }
-    return complete;
+  }
+
+  void SendAll(const std::vector<Part>& parts) {
+    ParallelFor(parts.size(), kPartsInFlight, [&](size_t i, int /*worker*/) { Send(parts[i]); });
+  }
+
+  void Send(const Part& part) {
+    BeginOnce();
+    std::string receipt;
+    Write([&] { receipt = client().PutPart(key_, upload_, part.number, part.body); });
+    const std::lock_guard lock(upload_mutex_);
+    receipts_.resize(std::max<size_t>(receipts_.size(), part.number));
+    receipts_[part.number - 1] = std::move(receipt);
+  }
+
+  // Those who have waited for a beginning that failed share its failure, and do not try again.
+  void BeginOnce() {
+    const std::lock_guard lock(upload_mutex_);
+    if (failure_to_begin_) std::rethrow_exception(failure_to_begin_);
+    if (std::exchange(has_marker_, true)) return;
+    try {
+      Write([&] { client().Put(MarkerKey(), SharedCopy(""), std::nullopt); });
+      Write([&] { upload_ = client().BeginUpload(key_); });
+    } catch (...) {
+      failure_to_begin_ = std::current_exception();
+      throw;
+    }
+  }
+
+  void Complete() const {
+    bool in_doubt = false;
+    Write([&] {
+      try {
+        client().CompleteUpload(key_, upload_, receipts_);
+      } catch (const RequestError& error) {
+        // The request fails if it is sent again after its own success.
+        if (in_doubt && !IsTransient(error) && IsInPlace()) return;
+        in_doubt = true;
+        throw;
+      }
+    });
+  }
+
+  bool IsInPlace() const {
+    try {
+      return client().Head(key_).size == size_;
+    } catch (const RequestError& error) {
+      if (!IsMissing(error)) throw;
+      return false;
+    }
   }
 
   // Discards the parts of a failed upload. It tries only once, so as not to wait for a service that
   // has just failed; the marker then stays for a later clean-up.
   void TryToAbort() const {
     try {
-      bucket_.client().AbortUploads(key_);
-      bucket_.client().Delete(MarkerKey());
+      try {
+        if (!upload_.empty()) client().AbortUpload(key_, upload_);
+      } catch (const RequestError& error) {
+        if (error.status() != 404) throw;
+      }
+      client().Delete(MarkerKey());
     } catch (const RequestError& error) {
       Log(LogLevel::kInfo, bucket_.Explain("abort the upload of", key_, error).what());
     }
@@ -215,7 +179,7 @@ class BucketWriter final : public FileWriter {
   // not delete, is only worth a warning.
   void RemoveMarker() const {
     try {
-      bucket_.Retry("remove", MarkerKey(), [&] { bucket_.client().Delete(MarkerKey()); });
+      bucket_.Retry("remove", MarkerKey(), [&] { client().Delete(MarkerKey()); });
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kStorage) Log(LogLevel::kWarning, error.what());
     }
@@ -225,17 +189,18 @@ class BucketWriter final : public FileWriter {
   const std::string key_;
   const uint64_t part_bytes_;
   const std::shared_ptr<PartPool> pool_;
-  const std::shared_ptr<Channel> channel_ = std::make_shared<Channel>();
 
   std::mutex filling_mutex_;
   Buffer filling_;
   uint64_t filled_ = 0;
   uint64_t size_ = 0;
-  bool is_multipart_ = false;
+  int parts_ = 0;
 
-  bool took_any_ = false;
-  bool took_all_ = false;
-  ThreadPool uploader_{1};  // Last, so that its thread stops before anything else is destroyed.
+  std::mutex upload_mutex_;
+  bool has_marker_ = false;
+  std::exception_ptr failure_to_begin_;
+  std::string upload_;  // It does not change once a part is on its way.
+  std::vector<std::string> receipts_;
 };
 
 }  // namespace

@@ -33,6 +33,9 @@ class PartPool {
   std::vector<Buffer> idle_;
 };
 
+// For `part_bytes`, if the client has no multipart uploads.
+inline constexpr uint64_t kWholeFile = UINT64_MAX;
+
 // Writes a file of up to one part with a single request, and a larger one as a multipart upload.
 // Append copies its block, and returns when the parts that it has filled are sent. So the writer
 // holds one part for each caller, and the one that it is filling.

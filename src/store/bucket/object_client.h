@@ -5,7 +5,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -46,6 +45,8 @@ class RequestError : public std::runtime_error {
   static constexpr int kNoAnswer = 0;  // A lost connection, a timeout, or half an answer.
   // The code for no connection to an endpoint that has never answered.
   static constexpr std::string_view kUnreached = "Unreached";
+  // The code for credentials that have expired, and that the client has not yet been able to renew.
+  static constexpr std::string_view kExpired = "ExpiredToken";
 
   RequestError(int status, std::string code, const std::string& text)
       : std::runtime_error(text), status_(status), code_(std::move(code)) {}
@@ -60,7 +61,7 @@ class RequestError : public std::runtime_error {
 };
 
 // The requests that one bucket takes. Methods block, are thread-safe and throw RequestError. They
-// try only once, other than Upload.
+// never repeat a request as it was, but may send it to another region or with renewed credentials.
 class ObjectClient {
  public:
   virtual ~ObjectClient() = default;
@@ -70,6 +71,16 @@ class ObjectClient {
   // What is directly in `folder`, or every object below it, in any order. The empty objects that
   // some tools make to stand for folders may be listed without the slash that ends their keys.
   virtual ObjectListing List(const std::string& folder, bool recursive) = 0;
+
+  // Whether any object is below `folder`, other than one that stands for `folder` itself.
+  virtual bool HasObjects(const std::string& folder) = 0;
+
+  // Whether a folder outlives its last object, and so may be listed with nothing in it, as in a
+  // hierarchical bucket of GCS. `folder` is one that the credentials are good for.
+  virtual bool KeepsEmptyFolders(const std::string& folder) = 0;
+
+  // Removes those of `folder` and the folders below it that are kept with no object in them.
+  virtual void RemoveEmptyFolders(const std::string& folder) = 0;
 
   // The whole object, or null if it has more than `max_bytes`.
   virtual SharedBytes Get(const std::string& key, uint64_t max_bytes) = 0;
@@ -81,15 +92,22 @@ class ObjectClient {
   virtual void Put(const std::string& key, SharedBytes body,
                    const std::optional<std::string>& if_version) = 0;
 
-  // Gives each part in turn, and then null. It may block, and throws to abort the upload.
-  using PartSource = std::function<SharedBytes()>;
+  // Begins a multipart upload of `key`, and returns its id.
+  virtual std::string BeginUpload(const std::string& key) = 0;
 
-  // Writes an object whose parts, other than the last, have `part_bytes`. It sends several at once,
-  // retries each, and lets go of each as soon as it is done with it.
-  virtual void Upload(const std::string& key, uint64_t part_bytes, const PartSource& next) = 0;
+  // Stores the part `number`, counting from 1, in place of any earlier one. Returns its receipt.
+  virtual std::string PutPart(const std::string& key, const std::string& upload, int number,
+                              SharedBytes body) = 0;
 
-  // Discards the parts of every unfinished Upload of `key`, whoever began it.
-  virtual void AbortUploads(const std::string& key) = 0;
+  // Makes the object from the parts, given the receipt of each in order, and ends the upload.
+  virtual void CompleteUpload(const std::string& key, const std::string& upload,
+                              const std::vector<std::string>& receipts) = 0;
+
+  // Discards the parts. Status 404 if the upload has ended.
+  virtual void AbortUpload(const std::string& key, const std::string& upload) = 0;
+
+  // The ids of the unfinished uploads of `key`, whoever began them.
+  virtual std::vector<std::string> ListUploads(const std::string& key) = 0;
 
   // On the server, replacing any object `to`. Status 501 if this client cannot ask for that.
   virtual void Copy(const std::string& from, const std::string& to) = 0;

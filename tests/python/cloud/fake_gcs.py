@@ -1,12 +1,14 @@
 """As much of the XML API of Google Cloud Storage as shardkeep uses, from its documentation.
 
-The emulators that exist lack XML multipart uploads or preconditions.
+The emulators that exist lack XML multipart uploads or preconditions. Of the JSON API, this has
+the requests for a bucket's layout and folders; fake_gcs_json.py has those for objects.
 """
 
 import dataclasses
 import datetime as dt
 import email.utils
 import itertools
+import json
 import re
 import threading
 import time
@@ -47,8 +49,13 @@ def _iso(seconds):
 
 
 class FakeGcs(Server):
+    min_part_bytes = MIN_PART_BYTES
+
     def __init__(self):
         super().__init__()
+        self.token = GCS_TOKEN
+        self.location_type = "region"
+        self.folders = None  # A set makes the buckets hierarchical. Each name ends in a slash.
         self.buckets = {}
         self.uploads = {}  # The bucket, key and parts of each, by id.
         self.write_interval = 0  # The real service allows one write a second to each name.
@@ -61,16 +68,38 @@ class FakeGcs(Server):
         bucket, _, key = unquote(url.path[1:]).partition("/")
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         try:
-            if request.headers["Authorization"] != f"Bearer {GCS_TOKEN}":
+            if request.headers["Authorization"] != f"Bearer {self.token}":
                 raise RefusedError(401, "AuthenticationRequired")
+            route = self._route
+            if bucket == "storage":
+                route, (bucket, _, key) = self._route_json, key.removeprefix("v1/b/").partition("/")
             if bucket not in self.buckets:
                 raise RefusedError(404, "NoSuchBucket")
             with self._lock:
-                status, body, headers = self._route(request, bucket, key, query)
+                status, body, headers = route(request, bucket, key, query)
         except RefusedError as error:
             request.refuse(*error.args)
         else:
             request.reply(status, body.encode() if isinstance(body, str) else body, headers)
+
+    def _route_json(self, request, bucket, resource, query):
+        if resource == "storageLayout":
+            layout = {"bucket": bucket, "locationType": self.location_type}
+            if self.folders is not None:
+                layout["hierarchicalNamespace"] = {"enabled": True}
+            return 200, json.dumps(layout), {}
+        if request.command == "GET":
+            start = query.get("pageToken", "")
+            names = sorted(n for n in self.folders if n.startswith(query["prefix"]) and n > start)
+            more = {"nextPageToken": names[1]} if len(names) > 2 else {}
+            return 200, json.dumps({"items": [{"name": name} for name in names[:2]]} | more), {}
+        folder = resource.removeprefix("folders/")
+        if folder not in self.folders:
+            raise RefusedError(404, "notFound")
+        if any(n.startswith(folder) for n in {*self.buckets[bucket], *self.folders} - {folder}):
+            raise RefusedError(409, "conflict")
+        self.folders.remove(folder)
+        return 204, b"", {}
 
     def _route(self, request, bucket, key, query):
         if not key:
@@ -114,6 +143,8 @@ class FakeGcs(Server):
     def _store(self, bucket, key, data):
         self._count_write(bucket, key)
         blob = self.buckets[bucket][key] = Blob(data)
+        if self.folders is not None:
+            self.folders.update(key[: slash.end()] for slash in re.finditer("/", key))
         return blob
 
     @staticmethod
@@ -121,7 +152,7 @@ class FakeGcs(Server):
         if wanted is None:
             return 200, blob.data, blob.headers()
         first, last = map(int, wanted.removeprefix("bytes=").split("-"))
-        data = blob.data[first : last + 1]
+        data = memoryview(blob.data)[first : last + 1]
         if not data:
             raise RefusedError(416, "InvalidRange")
         given = f"bytes {first}-{first + len(data) - 1}/{len(blob.data)}"
@@ -138,7 +169,7 @@ class FakeGcs(Server):
             del self.uploads[query["uploadId"]]
             return 204, b"", {}
         chosen = [parts[int(number)] for number in re.findall(rb"<PartNumber>(\d+)", request.body)]
-        if any(len(part) < MIN_PART_BYTES for part in chosen[:-1]):
+        if any(len(part) < self.min_part_bytes for part in chosen[:-1]):
             raise RefusedError(400, "EntityTooSmall")
         headers = self._store(bucket, key, b"".join(chosen)).headers()
         del self.uploads[query["uploadId"]]
@@ -163,6 +194,10 @@ class FakeGcs(Server):
             else:
                 modified = _iso(blob.time)
                 entries[key] = _xml("Contents", Key=key, Size=len(blob.data), LastModified=modified)
+        # The worse of the two things that a hierarchical bucket may do with its empty folders.
+        for folder in self.folders if delimiter and self.folders else ():
+            if re.fullmatch(f"{re.escape(prefix)}[^/]+/", folder):
+                entries[folder] = _xml("CommonPrefixes", Prefix=folder)
         names = sorted(name for name in entries if name > query.get("continuation-token", ""))
         more = {"NextContinuationToken": names[PAGE - 1]} if len(names) > PAGE else {}
         page = (entries[name] for name in names[:PAGE])

@@ -97,6 +97,17 @@ def passed_on(proxy, request):
     request.reply(*proxy.forward(request))
 
 
+def together(count):
+    """Holds requests back until `count` of them have come."""
+    barrier = threading.Barrier(count, timeout=60)
+
+    def fault(server, request):
+        barrier.wait()
+        passed_on(server, request)
+
+    return fault
+
+
 def refusal(status, code, message="", headers=None):
     return lambda _, request: request.refuse(status, code, message, headers)
 

@@ -7,6 +7,7 @@ import os
 import pathlib
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -15,6 +16,8 @@ import time
 ACCESS_KEY = "test-access-key"
 SECRET_KEY = "test-secret-0f3a9c71"
 GCS_TOKEN = "test-token-5be20d44"
+# Below this name MinIO takes the bucket from the host. It is reached through a proxy.
+VIRTUAL_HOST = "s3.localhost"
 CLOUD_PREFIXES = ("AWS_", "BOTO_", "CLOUDSDK_", "GCE_", "GOOGLE_", "STORAGE_EMULATOR_")
 
 
@@ -30,6 +33,9 @@ def isolated_environment(metadata_address):
         if not name.startswith(CLOUD_PREFIXES) and not name.lower().endswith("_proxy")
     }
     return kept | {
+        # The tests count requests and parts, whatever the size of this machine.
+        "SHARDKEEP_BUCKET_CONCURRENCY": "16",
+        "SHARDKEEP_BUCKET_PART_SIZE": str(33 << 18),
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "BOTO_CONFIG": os.devnull,
@@ -127,17 +133,22 @@ def free_address():
 
 
 @contextlib.contextmanager
-def s3_server(folder, minio, environment):
-    """Runs the program `minio`, or moto's server if that is None, and gives its address."""
+def s3_server(folder, minio, environment, authority=None):
+    """Runs the program `minio`, or moto's server if that is None, and gives its address.
+
+    MinIO speaks TLS if `folder / "certs"` has a certificate, which `authority` has then signed.
+    """
     address = free_address()
     host, port = address.split(":")
     command = [sys.executable, "-m", "moto.server", "--host", host, "--port", port]
     if minio:
         command = [minio, "server", "--quiet", "--address", address, folder / "data"]
+        command += ["--certs-dir", folder / "certs"]
     settings = {
         "HOME": str(folder),
         "MINIO_ROOT_USER": ACCESS_KEY,
         "MINIO_ROOT_PASSWORD": SECRET_KEY,
+        "MINIO_DOMAIN": VIRTUAL_HOST,
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
         "MINIO_CALLHOME_ENABLE": "off",
@@ -148,7 +159,7 @@ def s3_server(folder, minio, environment):
         server = subprocess.Popen(command, env=environment | settings, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + 60
-        while not _is_ready(address, "/minio/health/cluster" if minio else "/"):
+        while not _is_ready(address, "/minio/health/cluster" if minio else "/", authority):
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"the S3 server did not start:\n{log.read_text()}")
             time.sleep(0.05)
@@ -158,8 +169,12 @@ def s3_server(folder, minio, environment):
         server.wait()
 
 
-def _is_ready(address, path):
-    with contextlib.closing(http.client.HTTPConnection(address, timeout=5)) as connection:
+def _is_ready(address, path, authority):
+    connection = http.client.HTTPConnection(address, timeout=5)
+    if authority:
+        context = ssl.create_default_context(cafile=authority)
+        connection = http.client.HTTPSConnection(address, timeout=5, context=context)
+    with contextlib.closing(connection):
         try:
             connection.request("GET", path)
             return connection.getresponse().status == 200

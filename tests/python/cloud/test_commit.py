@@ -1,7 +1,6 @@
 """Whatever happens to a save, a reader finds the old checkpoint or the new one."""
 
 import signal
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,17 +19,6 @@ def writers_in(bucket):
     return {key.rpartition("/")[2][:32] for key in bucket.names() if "/d/" in key}
 
 
-def together(count):
-    """Holds requests back until `count` of them have come."""
-    barrier = threading.Barrier(count, timeout=60)
-
-    def fault(server, request):
-        barrier.wait()
-        proxy.passed_on(server, request)
-
-    return fault
-
-
 def test_marker_is_written_last_and_removed_first(bucket):
     sk.save(bucket / "a", small(1))
     assert bucket.proxy.lines("^PUT")[-1].endswith("/a/commit_success.txt")
@@ -47,7 +35,7 @@ def test_marker_is_written_last_and_removed_first(bucket):
 @pytest.mark.parametrize("kind", ["minio", "gcs"])
 def test_one_of_racing_writers_wins_whole(request, kind, overwrite, logged):
     bucket = request.getfixturevalue(kind)
-    bucket.proxy.inject(RECORD, together(3), times=3)
+    bucket.proxy.inject(RECORD, proxy.together(3), times=3)
     with ThreadPoolExecutor(3) as pool:
         saves = [pool.submit(sk.save, bucket / "a", small(i), overwrite) for i in range(3)]
     winners = [

@@ -1,18 +1,23 @@
 """Where credentials come from, and that they go nowhere else."""
 
+import errno
 import json
 import logging
 import os
+import re
 import traceback
 
 import pytest
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 
 import shardkeep as sk
 from support.helpers import assert_same, run_script
 
 from . import proxy
 from .servers import ACCESS_KEY, GCS_TOKEN, SECRET_KEY
-from .trees import QUICK, small
+from .trees import QUICK, large, small
 
 KEYS = f"aws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"
 # google-auth reads the address of the metadata service when it is imported.
@@ -129,6 +134,88 @@ def test_google_instance_identity(gcs, metadata_service):
     }
     run_script(SAVE, gcs / "a", env={"NO_GCE_CHECK": "false"})
     assert "a/commit_success.txt" in gcs.names()
+
+
+@pytest.mark.parametrize(
+    "moment", ["partNumber=2", "^POST.*uploadId", "^HEAD", "^PUT.*_SHARDKEEP$"]
+)
+def test_aws_keys_that_expire_in_flight_are_looked_up_again(s3, tmp_path, moment):
+    def write_keys(token):
+        (tmp_path / "new").write_text(f"[default]\n{KEYS}aws_session_token = {token}\n")
+        (tmp_path / "new").replace(tmp_path / "keys")
+
+    def check(server, request):
+        token = request.headers["x-amz-security-token"]
+        if not expired and re.search(moment, request.exchange.line):
+            write_keys("")
+            expired.append(token)
+        if token in expired:
+            return request.refuse(400, "ExpiredToken")
+        # The server knows no tokens, so the request is signed again without one.
+        signed = AWSRequest(request.command, server.url + request.path, data=request.body)
+        S3SigV4Auth(Credentials(ACCESS_KEY, SECRET_KEY), "s3", "us-east-1").add_auth(signed)
+        request.headers = dict(signed.headers, Host=server.address)
+        return proxy.passed_on(server, request)
+
+    expired = []
+    forget(s3, keep=["AWS_ENDPOINT_URL"])
+    write_keys("first-token")
+    os.environ["AWS_SHARED_CREDENTIALS_FILE"] = str(tmp_path / "keys")
+    s3.proxy.inject("", check, times=1000)
+    sk.save(s3 / "a", large(), storage_options={"retries": 0})
+    assert expired == ["first-token"]
+    s3.proxy.heal()
+    assert_same(sk.load(s3 / "a"), large())
+
+
+class RenewedToken:
+    """As google-auth's credentials, which count as valid until a time that the service ignores."""
+
+    valid = True
+
+    def __init__(self, server, failures=0):
+        self.server, self.token, self.failures, self.renewals = server, server.token, failures, 0
+
+    def refresh(self, _):
+        self.renewals += 1
+        if self.renewals <= self.failures:
+            raise ConnectionError("the token service is busy")
+        self.token = self.server.token
+
+
+def expire_token(gcs, moment):
+    def expire(server, request):
+        gcs.server.token += "-next"
+        proxy.passed_on(server, request)
+
+    gcs.proxy.inject(moment, expire)
+
+
+@pytest.mark.parametrize("failures", [0, 2])
+def test_a_google_token_that_expires_in_flight_is_renewed_once_for_all_requests(gcs, failures):
+    credentials = RenewedToken(gcs.server, failures)
+    options = QUICK | {"credentials": credentials}
+    expire_token(gcs, "partNumber=2")
+    expire_token(gcs, r"^GET.*-0-0$")
+    sk.save(gcs / "a", large(mib=36), storage_options=options)
+    assert_same(sk.load(gcs / "a", storage_options=options), large(mib=36))
+    assert credentials.renewals == failures + 2
+
+
+def test_a_wrong_token_that_cannot_be_renewed_is_denied_at_once(gcs):
+    credentials = RenewedToken(gcs.server, failures=1000)
+    credentials.token = "wrong"
+    with pytest.raises(sk.StorageError, match=r"access is denied \(HTTP 401"):
+        sk.load(gcs / "a", storage_options={"credentials": credentials})
+    assert len(gcs.proxy.log) == 2
+
+
+def test_credentials_that_nobody_renews_are_said_to_have_expired(gcs):
+    expire_token(gcs, "partNumber=1")
+    with pytest.raises(sk.StorageError, match=r"credentials have expired.*Renew them") as caught:
+        sk.save(gcs / "a", large(mib=12), storage_options={"retry_pause": 0.001})
+    assert caught.value.errno == errno.EACCES
+    assert len(gcs.proxy.lines("partNumber=1")) == 6
 
 
 def test_no_credentials_say_what_to_set(bucket):

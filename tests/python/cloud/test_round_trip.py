@@ -68,7 +68,8 @@ def test_memory_limit_holds(gcs):
         sk.save(sys.argv[1] + "/warm", {"w": tree["w"][:100]})
         before = mib("VmRSS")
         for limit in (32, 128):
-            sk.save_async(f"{sys.argv[1]}/{limit}", tree, memory_limit=limit << 20).wait()
+            options = {"memory_limit": limit << 20, "storage_options": {"concurrency": 64}}
+            sk.save_async(f"{sys.argv[1]}/{limit}", tree, **options).wait()
             assert mib("VmHWM") - before <= limit, (limit, mib("VmHWM") - before)
     """
     run_script(script, gcs.url)

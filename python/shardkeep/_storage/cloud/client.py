@@ -1,12 +1,11 @@
-"""The core's requests, made with obstore."""
+"""The core's requests to S3 or GCS, each sent to the right region with current credentials."""
 
-import contextlib
 import functools
 import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,9 +13,10 @@ from obstore.exceptions import BaseError, UnknownConfigurationKeyError
 from obstore.store import GCSStore, S3Store
 
 from shardkeep._errors import ArgumentError
-from shardkeep._storage.cloud import failures
-from shardkeep._storage.cloud.service import Service
-from shardkeep._storage.object_client import NO_ANSWER, UNREACHED, ObjectInfo
+from shardkeep._storage.cloud import failures, xml_api
+from shardkeep._storage.cloud.connections import StatusError
+from shardkeep._storage.cloud.service import Access, RenewalError, Service
+from shardkeep._storage.object_client import EXPIRED, NO_ANSWER, UNREACHED, ObjectInfo
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -24,12 +24,13 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 
-# The core bounds the parts in flight, so this only needs to be no lower.
-_MOST_PARTS_AT_ONCE = 16
 # An answer that trickles in may take this many times `timeout` in all.
 _SLOWEST_ANSWER = 10
-# What `IsObjectKey` in the core refuses.
-_UNUSABLE_KEY = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f]")
+# For one request: of the region, and of the credentials.
+_MOST_CHANGES = 2
+# The codes with which the services turn away credentials that were good once.
+_EXPIRED_CODES = (EXPIRED, "TokenRefreshRequired")
+_STALE_CODES = (*_EXPIRED_CODES, "InvalidToken", "InvalidTokenId", "InvalidAccessKeyId")
 
 # The buckets that have answered this process, each with its endpoint.
 _reached: set[tuple[str | None, str]] = set()
@@ -48,17 +49,18 @@ def _first_process() -> int:
     return os.getpid()
 
 
-class ObstoreClient:
-    """An `ObjectClient`."""
+class BucketClient:
+    """A `MultipartClient`."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
         self._address = (service.endpoint, service.bucket)
         self._lock = threading.Lock()
-        self._botocore_client: Any = None
-        self._uploads: S3Store | GCSStore | None = None
+        self._store: tuple[Access, S3Store | GCSStore] | None = None
+        self._was_let_in = False
+        self._has_narrow_rights = False
         try:
-            self._store = self._new_store(retries=0)
+            self._store_for(Access(service.region, None))
         except UnknownConfigurationKeyError as error:
             name = re.findall("'(.*?)'", str(error))[0]
             raise ArgumentError(f"{name!r} is not one of this bucket's storage_options") from None
@@ -68,125 +70,158 @@ class ObstoreClient:
                 f"a value cannot be used, in storage_options ({names}) or in the environment"
             ) from None
 
-    def _new_store(self, retries: int) -> S3Store | GCSStore:
-        options = self._service.options
-        policy, timeout = options.policy, timedelta(seconds=options.timeout)
-        return self._service.new_store(
-            client_options={"read_timeout": timeout, "timeout": _SLOWEST_ANSWER * timeout}
-            | options.http,
-            retry_config={
-                "max_retries": retries,
-                "retry_timeout": timedelta(seconds=policy.patience_s),
-                "backoff": {
-                    "init_backoff": timedelta(seconds=policy.first_pause_s),
-                    "max_backoff": timedelta(seconds=policy.longest_pause_s),
-                    # obstore draws each pause from up to this many times the last.
-                    "base": 4,
-                },
-            },
-        )
+    def _store_for(self, access: Access) -> S3Store | GCSStore:
+        """obstore would go on using credentials for minutes, so each set has its own client."""
+        with self._lock:
+            if self._store is None or self._store[0] != access:
+                options = self._service.options
+                timeout = timedelta(seconds=options.timeout)
+                http = {"read_timeout": timeout, "timeout": _SLOWEST_ANSWER * timeout}
+                store = self._service.new_store(
+                    access, client_options=http | options.http, retry_config={"max_retries": 0}
+                )
+                self._store = access, store
+            return self._store[1]
 
-    def _prepare(self) -> None:
+    def _send(self, request: Callable[[Access], _T]) -> _T:
+        """Sends a request again if it was refused, and the region or the credentials then change.
+
+        A refused request has had no effect.
+        """
         # obstore's threads start with the first request, and a child would wait for them for ever.
         if _first_process() != os.getpid():
             raise RuntimeError(
                 "this process was forked from one that had used a bucket, and so cannot. Start it "
                 'with the "spawn" or "forkserver" method of multiprocessing'
             )
-        self._service.sign_in()
+        access, changes = self._service.access(), 0
+        while True:
+            try:
+                return request(access)
+            except (BaseError, StatusError) as error:
+                better = self._after_refusal(access, error, changes)
+                if better == access:
+                    raise
+                access, changes = better, changes + 1
 
-    def _send(self, request: Callable[[S3Store | GCSStore], _T]) -> _T:
-        self._prepare()
+    def _after_refusal(self, access: Access, error: Exception, changes: int) -> Access:
+        text = failures.answer_text(error)
+        if text is None or changes == _MOST_CHANGES:
+            return access
+        status, code, _ = failures.explain(error)
+        if status in (301, 307, 400) and code not in (*_STALE_CODES, "RequestTimeout"):
+            self._service.diagnose(access, status, text)
+            if self._service.region != access.region:
+                return self._service.access()
+        if status == 401 or code in _STALE_CODES:
+            return self._renewed(access, must=self._was_let_in)
+        if code or status not in (400, 403):
+            return access
+        # The answer to HEAD has no code. Rights for one prefix often get 403 for it, so that is
+        # taken for an expiry only until new credentials have once been of no help.
+        if status == 400:
+            return self._renewed(access, must=False)
+        in_vain = self._has_narrow_rights or changes > 0
+        better = access if in_vain else self._renewed(access, must=False)
+        self._has_narrow_rights = better == access
+        return better
+
+    def _renewed(self, refused: Access, *, must: bool) -> Access:
+        """Unless they `must` be renewed, the refusal says more than a failure to renew them."""
         try:
-            answer = request(self._store)
-        except BaseError as error:
-            if not failures.is_redirect(error) or not self._service.follow_redirect():
+            return self._service.access(refused)
+        except RenewalError:
+            if must:
                 raise
-            self._store = self._new_store(retries=0)
-            self._uploads = self._botocore_client = None
-            answer = request(self._store)
+            return refused
+
+    def _by_obstore(self, request: Callable[[S3Store | GCSStore], _T]) -> _T:
+        answer = self._send(lambda access: request(self._store_for(access)))
+        self._was_let_in = True
         _reached.add(self._address)
         return answer
 
-    def _botocore(self) -> Any:
-        self._prepare()
-        with self._lock:
-            self._botocore_client = self._botocore_client or self._service.new_botocore_client()
-            return self._botocore_client
+    def _by_xml_api(self, request: Callable[..., _T], *arguments: Any) -> _T:
+        return self._send(lambda access: request(self._service, access, *arguments))
 
     def head(self, key: str) -> ObjectInfo:
-        meta = self._send(lambda store: store.head(key))
+        meta = self._by_obstore(lambda store: store.head(key))
         names = {"e_tag": meta["e_tag"], "version": meta["version"]}
         return _info(meta, json.dumps({name: value for name, value in names.items() if value}))
 
     def listing(self, folder: str, recursive: bool) -> tuple[list[ObjectInfo], list[str]]:
         try:
             if recursive:
-                return list(map(_info, self._send(lambda store: store.list(folder).collect()))), []
-            found = self._send(lambda store: store.list_with_delimiter(folder))
+                return list(
+                    map(_info, self._by_obstore(lambda store: store.list(folder).collect()))
+                ), []
+            found = self._by_obstore(lambda store: store.list_with_delimiter(folder))
             return list(map(_info, found["objects"])), list(found["common_prefixes"])
         except (BaseError, ValueError) as error:
             if not failures.is_bad_name(error):
                 raise
-        return self._usable_listing(folder, recursive)
+        return self._by_xml_api(xml_api.usable_listing, folder, recursive)
 
-    def _usable_listing(self, folder: str, recursive: bool) -> tuple[list[ObjectInfo], list[str]]:
-        """Leaves out keys such as "run//log", for which obstore refuses a whole listing."""
-        query = {"Bucket": self._service.bucket, "Prefix": folder and f"{folder}/"}
-        if not recursive:
-            query["Delimiter"] = "/"
-        pages = self._botocore().get_paginator("list_objects_v2").paginate(**query)
-        found = pages.build_full_result()
-        objects = [
-            (each["Key"].removesuffix("/"), each["Size"], _nanoseconds(each["LastModified"]), "")
-            for each in found.get("Contents", [])
-        ]
-        folders = [each["Prefix"].removesuffix("/") for each in found.get("CommonPrefixes", [])]
-        return (
-            [each for each in objects if not _UNUSABLE_KEY.search(each[0])],
-            [each for each in folders if not _UNUSABLE_KEY.search(each)],
-        )
+    def has_objects(self, folder: str) -> bool:
+        objects, folders = self.listing(folder, recursive=False)
+        if any(key != folder for key, *_ in objects):
+            return True
+        if not folders or self._ask_about_empty_folders(folder) is False:
+            return bool(folders)
+        try:
+            # One of the two may stand for the folder.
+            first = self._by_obstore(lambda store: next(iter(store.list(folder, chunk_size=2)), []))
+        except (BaseError, ValueError) as error:
+            if not failures.is_bad_name(error):
+                raise
+            return True
+        return any(each["path"] != folder for each in first)
+
+    def keeps_empty_folders(self, folder: str) -> bool:
+        return bool(self._ask_about_empty_folders(folder))
+
+    def _ask_about_empty_folders(self, folder: str) -> bool | None:
+        return self._send(lambda access: self._service.keeps_empty_folders(access, folder))
+
+    def remove_empty_folders(self, folder: str) -> None:
+        self._send(lambda access: self._service.remove_empty_folders(access, folder))
 
     def get(self, key: str, max_bytes: int) -> "Buffer | None":
-        answer = self._send(lambda store: store.get(key))
+        answer = self._by_obstore(lambda store: store.get(key))
         return answer.bytes() if answer.meta["size"] <= max_bytes else None
 
     def get_range(self, key: str, offset: int, size: int) -> "Buffer":
-        return self._send(lambda store: store.get_range(key, start=offset, length=size))
+        return self._by_obstore(lambda store: store.get_range(key, start=offset, length=size))
 
     def put(self, key: str, body: "Buffer", if_version: str | None) -> None:
         mode: Any = "overwrite"
         if if_version is not None:
             mode = json.loads(if_version) if if_version else "create"
-        self._send(lambda store: store.put(key, body, mode=mode, use_multipart=False))
+        self._by_obstore(lambda store: store.put(key, body, mode=mode, use_multipart=False))
 
-    def upload(self, key: str, part_bytes: int, next_part: "Callable[[], Buffer | None]") -> None:
-        # Not a generator, whose frame would hold each part until it had the next.
-        parts: Iterator[Any] = iter(next_part, None)
-        self._prepare()
-        # obstore has no call for one part, so here it does the retrying.
-        store = self._uploads = self._uploads or self._new_store(
-            self._service.options.policy.retries
-        )
-        store.put(key, parts, chunk_size=part_bytes, max_concurrency=_MOST_PARTS_AT_ONCE)
+    def begin_upload(self, key: str) -> str:
+        return self._by_xml_api(xml_api.begin_upload, key)
 
-    def abort_uploads(self, key: str) -> None:
-        client, bucket = self._botocore(), self._service.bucket
-        for upload in client.list_multipart_uploads(Bucket=bucket, Prefix=key).get("Uploads", []):
-            if upload["Key"] == key:
-                with contextlib.suppress(client.exceptions.NoSuchUpload):
-                    client.abort_multipart_upload(
-                        Bucket=bucket, Key=key, UploadId=upload["UploadId"]
-                    )
+    def put_part(self, key: str, upload: str, number: int, body: "Buffer") -> str:
+        return self._by_xml_api(xml_api.put_part, key, upload, number, body)
+
+    def complete_upload(self, key: str, upload: str, receipts: list[str]) -> None:
+        self._by_xml_api(xml_api.complete_upload, key, upload, receipts)
+
+    def abort_upload(self, key: str, upload: str) -> None:
+        self._by_xml_api(xml_api.abort_upload, key, upload)
+
+    def list_uploads(self, key: str) -> list[str]:
+        return self._by_xml_api(xml_api.list_uploads, key)
 
     def copy(self, source: str, key: str) -> None:
-        self._send(lambda store: store.copy(source, key, overwrite=True))
+        self._by_obstore(lambda store: store.copy(source, key, overwrite=True))
 
     def delete(self, key: str) -> None:
         if key.endswith("/"):  # obstore would drop the slash.
-            self._botocore().delete_object(Bucket=self._service.bucket, Key=key)
+            self._send(lambda access: self._service.send(access, "DELETE", key))
         else:
-            self._send(lambda store: store.delete(key))
+            self._by_obstore(lambda store: store.delete(key))
 
     def secrets(self) -> list[str]:
         return sorted(self._service.secrets.copy(), key=len, reverse=True)
@@ -197,4 +232,7 @@ class ObstoreClient:
         trusted = self._address in _reached or self._service.options.has_retries
         if status == NO_ANSWER and not trusted and failures.is_unreachable(error):
             code = UNREACHED
+        # GCS answers alike to a token that has expired and to one that was never good.
+        if code in _EXPIRED_CODES or (status == 401 and self._was_let_in):
+            code = EXPIRED
         return status, code, text

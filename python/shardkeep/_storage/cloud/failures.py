@@ -1,17 +1,19 @@
 """The status and the reason of a failed request, which obstore gives only as text."""
 
-import html
 import re
+import ssl
 
+import urllib3
 from obstore.exceptions import (
     AlreadyExistsError,
     BaseError,
     GenericError,
     PreconditionError,
-    UnauthenticatedError,
 )
 
-from shardkeep._storage.cloud.service import CredentialsError
+from shardkeep._storage.cloud.connections import StatusError
+from shardkeep._storage.cloud.service import CredentialsError, RenewalError
+from shardkeep._storage.cloud.xml_text import element
 from shardkeep._storage.object_client import NO_ANSWER
 
 # HTTP's Bad Request, which the core does not try again.
@@ -24,11 +26,18 @@ _PREAMBLE = re.compile(
 _ROOT_CAUSE = re.compile(
     r'message: "(.+?)"|\b(TimedOut|IncompleteBody|InvalidCertificate|dns error)'
 )
+_REDIRECT = "Received redirect without LOCATION"
+_JSON_MESSAGE = re.compile(r'"message":\s*"(.*?)(?<!\\)"')
+_TRUST = ". If its authority is a private one, give that as the option root_certificate"
 _BAD_NAME = re.compile("empty path segment|illegal character sequence")
 
 
-def is_redirect(error: BaseError) -> bool:
-    return "Received redirect without LOCATION" in str(error)
+def answer_text(error: BaseException) -> str | None:
+    """All that the service said, which may hold secrets. None if it did not answer."""
+    if isinstance(error, StatusError):
+        return error.text
+    text = str(error)
+    return text if _STATUS.search(text) or _REDIRECT in text else None
 
 
 def is_bad_name(error: BaseException) -> bool:
@@ -43,40 +52,34 @@ def is_unreachable(error: BaseException) -> bool:
 def explain(error: BaseException) -> tuple[int, str, str]:
     if isinstance(error, CredentialsError):
         return 401, "", str(error)
-    if type(error).__module__.startswith("botocore"):
-        return _explain_botocore(error)
+    if isinstance(error, RenewalError):
+        return NO_ANSWER, "", str(error)
+    if isinstance(error, StatusError):
+        return _explain_answer(error.status, error.text)
+    if isinstance(error, urllib3.exceptions.HTTPError):
+        untrusted = any(isinstance(each, ssl.SSLCertVerificationError) for each in error.args)
+        return (_REFUSED, "", f"{error}{_TRUST}") if untrusted else (NO_ANSWER, "", str(error))
     text, _, debug = str(error).partition("\n\nDebug source:")
     if status := _STATUS.search(text):
-        # The rest of an answer may repeat the request, with its keys.
-        code, message = (_element(text[status.end() :], name) for name in ("Code", "Message"))
-        return int(status[1]), code, ": ".join(filter(None, (f"HTTP {status[1]}", code, message)))
+        return _explain_answer(int(status[1]), text[status.end() :])
+    if _REDIRECT in text:
+        return 301, "", "HTTP 301: the bucket is elsewhere. Check the region and the endpoint"
     if isinstance(error, AlreadyExistsError | PreconditionError):
         return 412, "", text
     reason = _PREAMBLE.sub("", text, count=1)
-    if not isinstance(error, BaseError) or is_redirect(error) or is_bad_name(error):
+    if not isinstance(error, BaseError) or is_bad_name(error):
         return _REFUSED, "", f"{type(error).__name__}: {reason}"
     if cause := _ROOT_CAUSE.search(debug):
         reason += f" ({cause[1] or cause[2]})"
-    # The second is a failure to renew credentials that worked before.
-    may_pass = isinstance(error, GenericError | UnauthenticatedError)
-    return NO_ANSWER if may_pass and "InvalidCertificate" not in debug else _REFUSED, "", reason
+    if "InvalidCertificate" in debug:
+        return _REFUSED, "", f"{reason}{_TRUST}"
+    return NO_ANSWER if isinstance(error, GenericError) else _REFUSED, "", reason
 
 
-def _element(xml: str, name: str) -> str:
-    found = re.search(f"<{name}>(.*?)</{name}>", xml, re.DOTALL)
-    return html.unescape(found[1]) if found else ""
-
-
-def _explain_botocore(error: BaseException) -> tuple[int, str, str]:
-    from botocore import exceptions
-
-    if isinstance(error, exceptions.ClientError):
-        answer = error.response
-        code = answer["Error"].get("Code", "")
-        return answer["ResponseMetadata"]["HTTPStatusCode"], code, str(error)
-    lost = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
-    return (
-        NO_ANSWER if lost and not isinstance(error, exceptions.SSLError) else _REFUSED,
-        "",
-        str(error),
-    )
+def _explain_answer(status: int, text: str) -> tuple[int, str, str]:
+    # The rest of an answer may repeat the request, with its keys.
+    code, message, details = (element(text, name) for name in ("Code", "Message", "Details"))
+    if not message and (in_json := _JSON_MESSAGE.search(text)):
+        message = in_json[1]
+    words = (f"HTTP {status}" if status else "", code, message, details)
+    return status, code, ": ".join(filter(None, words))

@@ -1,18 +1,42 @@
 """What differs between S3 and GCS: where a bucket is, and how to be let in."""
 
 import abc
+import dataclasses
+import math
 import threading
-from typing import Any
-from urllib.parse import unquote, urlsplit
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from obstore.store import GCSStore, S3Store
 
 from shardkeep._errors import ArgumentError
+from shardkeep._storage.cloud.connections import Connections
 from shardkeep._storage.cloud.options import Options
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+# The vendors' libraries renew credentials a minute or more before they expire, but only when they
+# are asked for them. In their last minutes every such question may cost a request.
+_ASK_EVERY_S = 10
 
 
 class CredentialsError(Exception):
     """There are no credentials, or they cannot be used."""
+
+
+class RenewalError(Exception):
+    """Credentials that worked before could not be renewed, which may pass."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Access:
+    """All that a request is sent with and that may change. It is equal as long as nothing has."""
+
+    region: str
+    credential: Any = dataclasses.field(repr=False)  # None for a public bucket.
 
 
 class Service(abc.ABC):
@@ -20,9 +44,12 @@ class Service(abc.ABC):
         self.bucket = bucket
         self.options = options
         self.endpoint = endpoint and endpoint.rstrip("/")
+        self.region = ""
         self.secrets: set[str] = set()
         self.anonymous = False
-        self._signed_in = False
+        self.connections = Connections(options)
+        self._credential: Any = None
+        self._asked_at = -math.inf
         self._lock = threading.Lock()
         if endpoint and not endpoint.startswith(("http://", "https://")):
             raise ArgumentError("the endpoint of a bucket must start with https:// or http://")
@@ -35,45 +62,76 @@ class Service(abc.ABC):
     def hide(self, *secrets: str | None) -> None:
         self.secrets.update(filter(None, secrets))
 
-    def sign_in(self) -> None:
-        """Fails at once if there have never been credentials. A failed renewal is retried."""
-        with self._lock:
-            if self._signed_in or self.anonymous:
-                return
-            try:
-                self.credential()
-            except Exception as error:
-                raise CredentialsError(error) from None
-            self._signed_in = True
+    def access(self, refused: Access | None = None) -> Access:
+        """The current one. If that is `refused`, credentials are looked for anew, expired or not.
 
-    def follow_redirect(self) -> bool:
-        """Looks for the bucket elsewhere. True if new stores will go there."""
+        It fails for good if there have never been credentials.
+        """
+        with self._lock:
+            renew = refused is not None and refused.credential == self._credential
+            if not self.anonymous and (renew or time.monotonic() - self._asked_at > _ASK_EVERY_S):
+                try:
+                    self._credential = self._find_credential(renew)
+                except Exception as error:
+                    if self._credential is None:
+                        raise CredentialsError(error) from None
+                    raise RenewalError(f"cannot renew the credentials: {error}") from None
+                self._asked_at = time.monotonic()
+            return Access(self.region, self._credential)
+
+    def send(
+        self,
+        access: Access,
+        method: str,
+        key: str = "",
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: "Buffer | None" = None,
+    ) -> Any:
+        """One request of the XML API, which GCS takes as S3 does."""
+        url = f"{self.bucket_url(access)}/{quote(key)}"
+        if query:
+            url += f"?{urlencode(query, quote_via=quote)}"
+        headers = self._authorized(access, method, url, dict(headers or {}), body)
+        return self.connections.send(method, url, headers, body)
+
+    def upload_headers(self, *, beginning: bool) -> dict[str, str]:
+        """What the options add to the requests of a multipart upload."""
+        return {}
+
+    def checksums_parts(self) -> bool:
         return False
 
-    @abc.abstractmethod
-    def credential(self) -> Any:
-        """A current credential, in obstore's form."""
+    def uploads_prefix(self, key: str) -> str:
+        """What to ask for in a listing of the uploads of `key`."""
+        return key
 
     @abc.abstractmethod
-    def new_store(self, **settings: Any) -> S3Store | GCSStore: ...
+    def keeps_empty_folders(self, access: Access, folder: str) -> bool | None:
+        """None if the service will not say."""
 
     @abc.abstractmethod
-    def new_botocore_client(self) -> Any:
-        """For the few requests that obstore lacks. GCS's XML API takes them as S3 does."""
+    def remove_empty_folders(self, access: Access, folder: str) -> None: ...
 
-    def _botocore_client(self, session: Any, signed: bool, **settings: Any) -> Any:
-        from botocore import UNSIGNED
-        from botocore.config import Config
+    @abc.abstractmethod
+    def diagnose(self, access: Access, status: int, text: str) -> None:
+        """Looks into a refusal by a bucket that may not be where, or what, it was taken for.
 
-        http, timeout = self.options.http, self.options.timeout
-        proxy = http.get("proxy_url")
-        config = Config(
-            signature_version="s3v4" if signed else UNSIGNED,
-            connect_timeout=timeout,
-            read_timeout=timeout,
-            retries={"total_max_attempts": 1},
-            proxies=proxy and {"http": proxy, "https": proxy},
-            s3={"addressing_style": "path"},
-        )
-        verify = False if http.get("allow_invalid_certificates") is True else None
-        return session.create_client("s3", config=config, verify=verify, **settings)
+        It may change `region`, or raise a clearer error.
+        """
+
+    @abc.abstractmethod
+    def bucket_url(self, access: Access) -> str:
+        """What comes before the key in an object's URL."""
+
+    @abc.abstractmethod
+    def new_store(self, access: Access, **settings: Any) -> S3Store | GCSStore:
+        """obstore's client, which sends every request with `access`."""
+
+    @abc.abstractmethod
+    def _find_credential(self, renew: bool) -> Any: ...
+
+    @abc.abstractmethod
+    def _authorized(
+        self, access: Access, method: str, url: str, headers: dict[str, str], body: "Buffer | None"
+    ) -> dict[str, str]: ...
