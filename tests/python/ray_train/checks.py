@@ -23,6 +23,7 @@ from ray.train.v2.jax import JaxTrainer
 import shardkeep as sk
 from bench import ray_train as benchmark
 from cloud import servers
+from cloud.fake_gcs_json import BUCKET, FakeGcsJson
 from ray_train import loops
 from ray_train.file_systems import Counting
 
@@ -166,6 +167,23 @@ def check_two_workers_then_three_then_one_on_s3(folder, _):
         result = run.fit(1, steps=6, style="usual")
         assert run.notes("resumed", "step", "position", "saved") == [(5, 500, [500, 501, 502])]
         run.assert_trained(range(6, 7), result)
+
+
+def check_both_ways_with_retention_on_gcs(folder, _):
+    with FakeGcsJson() as server:
+        url = f"gs://anonymous@{BUCKET}/all?endpoint_override={server.address}&scheme=http"
+        run = Run(folder, "fast", url, checkpoint_config=CheckpointConfig(num_to_keep=2))
+        result = run.fit(2, steps=3)
+        assert result.checkpoint.filesystem.type_name == "gcs"
+        run.assert_trained(range(1, 4), result)
+
+        # Ray downloads what the fast way wrote, and the fast way reads what Ray uploaded.
+        for step, style in [(4, "usual"), (5, "fast")]:
+            result = run.fit(1, steps=step, style=style)
+            assert run.notes("resumed", "step") == [(step - 1,)]
+            assert not any("falling back" in text for (text,) in run.notes("warning", "text"))
+            run.assert_trained(range(step, step + 1), result)
+        assert len({name.split("/")[2] for name in server.blobs if name.count("/") > 2}) == 2
 
 
 def check_options_mistakes_mlflow_and_workers_that_are_not_joined(folder, _):
