@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/forks.h"
 #include "base/interrupt.h"
 
 namespace shardkeep::python {
@@ -31,9 +32,11 @@ class Unlocked {
 
 // For a class whose destructor waits for threads of the core. Python drops objects while it holds
 // the GIL, and a KeyboardInterrupt can make it drop one before any code has had a chance to end it.
+// A forked child has none of those threads, so it never destroys an object that it has inherited.
 template <typename T, typename... Arguments>
 std::shared_ptr<T> MakeDroppable(Arguments&&... arguments) {
-  return {new T(std::forward<Arguments>(arguments)...), [](const T* object) {
+  return {new T(std::forward<Arguments>(arguments)...), [origin = Origin()](const T* object) {
+            if (origin.forked()) return;
             std::optional<nb::gil_scoped_release> release;
             if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) release.emplace();
             delete object;

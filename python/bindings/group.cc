@@ -1,5 +1,6 @@
 #include "group/group.h"
 
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
@@ -89,16 +90,17 @@ bool AllHave(Group& group, const std::string& phase, const std::string& text) {
 
 void BindGroup(nb::module_& module) {
   module.attr("DEFAULT_TIMEOUT_S") = kDefaultTimeoutSeconds;
+  nb::class_<Membership>(module, "Membership").def(nb::init<>());
   nb::class_<Group>(module, "Group")
       .def(nb::init<>())
       .def(
           "__init__",
-          [](Group* self, nb::object exchange, int rank, int size, const std::string& operation,
-             double timeout_s) {
+          [](Group* self, nb::object exchange, int rank, int size,
+             std::shared_ptr<Membership> membership, double timeout_s) {
             new (self) Group(std::make_shared<PythonCoordinator>(std::move(exchange), rank, size),
-                             operation, timeout_s);
+                             std::move(membership), timeout_s);
           },
-          "exchange"_a, "rank"_a, "size"_a, "operation"_a, "timeout_s"_a)
+          "exchange"_a, "rank"_a, "size"_a, "membership"_a, "timeout_s"_a)
       .def_prop_ro("rank", &Group::rank)
       .def_prop_ro("size", &Group::size)
       .def(
@@ -109,7 +111,11 @@ void BindGroup(nb::module_& module) {
           },
           "phase"_a, "text"_a, nb::call_guard<Unlocked>())
       .def("all_have", AllHave, "phase"_a, "text"_a, nb::call_guard<Unlocked>())
-      .def("abort", [](Group& self, const nb::str& reason) { self.Abort(FromPython(reason)); });
+      .def("abort", [](Group& self, const nb::str& reason) {
+        const std::string text = FromPython(reason);
+        const nb::gil_scoped_release release;
+        self.Abort(text);
+      });
 }
 
 }  // namespace shardkeep::python

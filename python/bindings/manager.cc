@@ -61,6 +61,7 @@ void BindManager(nb::module_& module) {
       .def("take_notice", &Manager::TakeNotice, unlocked)
       .def("start_save", &Manager::StartSave, "step"_a, "due"_a, "capture"_a,
            "unwanted"_a = std::vector<int64_t>(), unlocked)
+      .def("still_unwanted", &Manager::StillUnwanted, unlocked)
       .def("where", &Manager::Where, "step"_a, unlocked)
       .def("base", &Manager::Base)
       .def("wait", &Manager::Wait, unlocked)
@@ -81,6 +82,7 @@ void BindManager(nb::module_& module) {
       .def("close", &Manager::Close, unlocked)
       .def("release", &Manager::Release, unlocked)
       .def("abandon", &Manager::Abandon, unlocked);
+  module.def("is_interval_over", &IsIntervalOver, "elapsed_s"_a, "interval_s"_a);
   module.def("delete_step", &DeleteStep, "step"_a, unlocked);
   module.def("load_newest_of", &LoadNewestOf, "folder"_a, "names"_a, "group"_a, "try_load"_a,
              unlocked);

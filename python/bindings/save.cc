@@ -145,6 +145,7 @@ void BindPending(nb::module_& module) {
   nb::class_<PendingSave>(module, "PendingSave")
       .def("wait_until_done", &PendingSave::WaitUntilDone, nb::call_guard<Unlocked>())
       .def("wait", &PendingSave::Wait, nb::call_guard<Unlocked>())
+      .def("inherited", &PendingSave::inherited)
       .def("failed", &PendingSave::failed)
       .def("done", &PendingSave::done);
   module.def("finish_pending_saves", FinishPendingSaves, nb::call_guard<Unlocked>());

@@ -11,6 +11,7 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
+from shardkeep import _forks as _forks
 from shardkeep._core import VERSION as _VERSION
 from shardkeep._errors import (
     CorruptError,

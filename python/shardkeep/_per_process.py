@@ -1,6 +1,6 @@
 """`PerProcess`, the marker for values that differ between processes.
 
-It is public, but `_trees` must know it, so it imports nothing else of shardkeep.
+It is public, but `_trees` must know it, so it is in the lowest room.
 """
 
 import dataclasses
@@ -8,9 +8,10 @@ import sys
 import threading
 from typing import Any, Generic, TypeVar
 
+from shardkeep._forks import forks_postponed
+
 T = TypeVar("T")
 
-_registering = threading.Lock()
 _registered = threading.Event()
 
 
@@ -49,7 +50,7 @@ def _register_with_jax() -> None:
     def flatten(marker: PerProcess[Any]) -> tuple[list[tuple[Any, Any]], None]:
         return [(tree_util.GetAttrKey("value"), marker.value)], None
 
-    with _registering:
+    with forks_postponed():
         if not _registered.is_set():
             tree_util.register_pytree_with_keys(
                 PerProcess, flatten, lambda _, children: PerProcess(*children)

@@ -93,16 +93,16 @@ float DecodeFloat(const FloatFormat& format, uint32_t code) {
 
 using ByteTable = std::array<float, 256>;
 
-const ByteTable& ValuesOf(DType dtype) {
-  static const auto tables = [] {
-    std::array<ByteTable, kByteFormats.size()> all{};
-    for (size_t i = 0; i < all.size(); ++i) {
-      for (uint32_t code = 0; code < 256; ++code) all[i][code] = DecodeFloat(kByteFormats[i], code);
-    }
-    return all;
-  }();
-  return tables[ByteFormatIndex(dtype)];
-}
+// Made as the library loads. A first use would take a lock, which a fork could copy while held.
+const auto kByteTables = [] {
+  std::array<ByteTable, kByteFormats.size()> all{};
+  for (size_t i = 0; i < all.size(); ++i) {
+    for (uint32_t code = 0; code < 256; ++code) all[i][code] = DecodeFloat(kByteFormats[i], code);
+  }
+  return all;
+}();
+
+const ByteTable& ValuesOf(DType dtype) { return kByteTables[ByteFormatIndex(dtype)]; }
 
 // The code of the nearest magnitude, as if the exponent had no upper limit.
 inline int64_t RoundMagnitude(const FloatFormat& format, double value) {

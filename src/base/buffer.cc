@@ -20,10 +20,7 @@
 namespace shardkeep {
 namespace {
 
-size_t SystemPageBytes() {
-  static const auto size = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  return size;
-}
+size_t SystemPageBytes() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
 // The processor time, in nanoseconds, that faulting a range in takes. Nothing before Linux 5.14.
 std::optional<int64_t> CostOfFaultingIn(std::byte* data, size_t size) {

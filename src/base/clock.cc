@@ -13,6 +13,15 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
+// Never destroyed, since a save may outlast `main`, and made with no lock that a fork could copy.
+union SystemClock {
+  constexpr SystemClock() : clock() {}
+  ~SystemClock() {}  // NOLINT(modernize-use-equals-default): that would be a deleted one.
+
+  Clock clock;
+};
+constinit SystemClock system_clock;
+
 std::string FormatTime(int64_t unix_ns, const char* format) {
   const std::time_t seconds = unix_ns / kNanosPerSecond;
   std::tm parts{};
@@ -23,10 +32,7 @@ std::string FormatTime(int64_t unix_ns, const char* format) {
 
 }  // namespace
 
-Clock& Clock::System() {
-  static auto* const clock = new Clock;  // Never destroyed: a save may outlast `main`.
-  return *clock;
-}
+Clock& Clock::System() { return system_clock.clock; }
 
 int64_t Clock::UnixNanos() const {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();

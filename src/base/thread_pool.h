@@ -19,7 +19,7 @@ namespace shardkeep {
 int ComputeThreads();
 
 // Runs the tasks of one operation, in order, on threads that start as they are needed.
-// No thread outlives its operation, so a forked child never inherits a dead pool.
+// No thread outlives its operation, so a forked child never needs a pool of its parent's.
 //
 // The first task to throw stops the pool: queued tasks are dropped, and running ones see
 // CheckInterrupt() throw. Destroying the pool does the same and waits for them.

@@ -53,7 +53,8 @@ class GcImpl final : public Command {
     options.on_progress = console.progress();
     const GcReport report = CollectGarbage(console.Open(path_), options);
     console.json() ? console.Print(Fields(report)) : console.Print(Text(report));
-    return Status::kSuccess;
+    for (const std::string& failure : report.failures) console.PrintError(failure);
+    return report.failures.empty() ? Status::kSuccess : Status::kTrouble;
   }
 
  private:
@@ -76,6 +77,7 @@ class GcImpl final : public Command {
     fields.Add("dry_run", JsonBool(dry_run_));
     fields.Add("deleted", JsonShape(report.deleted));
     fields.Add("kept", JsonShape(report.kept));
+    if (!report.stuck.empty()) fields.Add("stuck", JsonShape(report.stuck));
     fields.Add("leftovers", leftovers.List());
     return fields;
   }
@@ -83,6 +85,7 @@ class GcImpl final : public Command {
   std::string Text(const GcReport& report) const {
     std::string text = StepsText(dry_run_ ? "would delete" : "deleted", report.deleted) +
                        StepsText(dry_run_ ? "would keep" : "kept", report.kept);
+    if (!report.stuck.empty()) text += StepsText("could not delete", report.stuck);
     for (const std::string& name : report.leftovers) {
       text += fmt::format("{} the leftover {}\n", dry_run_ ? "would remove" : "removed",
                           Printable(name));

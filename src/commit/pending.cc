@@ -1,9 +1,6 @@
 #include "commit/pending.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -29,15 +26,8 @@ bool IsWithin(const std::string& inner, const std::string& outer) {
 }  // namespace
 
 struct PendingList {
-  // A forked child gets a new list, since no thread of its own would finish its parent's saves.
-  // Lists are never destroyed, as a save may outlast `main`.
-  static PendingList& Get() {
-    static std::atomic<PendingList*> current = new PendingList;
-    PendingList* list = current;
-    if (list->pid == getpid()) return *list;
-    current.compare_exchange_strong(list, new PendingList);
-    return *current;
-  }
+  // A forked child has its own, since no thread of it would finish its parent's saves.
+  static PendingList& Get() { return OnePerProcess<PendingList>(); }
 
   template <typename Predicate>
   void WaitWhileAny(Predicate blocks) {
@@ -49,7 +39,6 @@ struct PendingList {
     });
   }
 
-  const pid_t pid = getpid();
   std::mutex mutex;
   std::condition_variable changed;
   std::vector<std::shared_ptr<PendingSave>> running;
@@ -100,7 +89,7 @@ void PendingSave::Run() noexcept {
 SaveStats PendingSave::Wait() {
   PendingList& list = PendingList::Get();
   std::unique_lock lock(list.mutex);
-  if (!done_ && std::ranges::none_of(list.running, [this](auto& s) { return s.get() == this; })) {
+  if (!done_ && inherited()) {
     Fail(ErrorCode::kInvalid, "this process was forked from the one that is saving. Wait there.");
   }
   ++waiters_;
@@ -119,17 +108,17 @@ SaveStats PendingSave::Wait() {
 void PendingSave::WaitUntilDone() const {
   PendingList& list = PendingList::Get();
   std::unique_lock lock(list.mutex);
-  WaitUntil(list.changed, lock, [this] { return done_; });
+  WaitUntil(list.changed, lock, [this] { return done_ || inherited(); });
 }
 
 bool PendingSave::failed() const {
   const std::lock_guard lock(PendingList::Get().mutex);
-  return failure_ != nullptr;
+  return done_ ? failure_ != nullptr : inherited();
 }
 
 bool PendingSave::done() const {
   const std::lock_guard lock(PendingList::Get().mutex);
-  return done_;
+  return done_ || inherited();
 }
 
 void WaitForRoom(const Location& destination, uint64_t staging_bytes) {

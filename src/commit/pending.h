@@ -10,6 +10,7 @@
 #include <memory>
 #include <string>
 
+#include "base/forks.h"
 #include "store/location.h"
 
 namespace shardkeep {
@@ -39,11 +40,16 @@ class PendingSave {
   bool done() const;
   bool failed() const;
 
+  // Whether this is a forked child of the process that saves. If the save had not ended by the
+  // fork, the child cannot learn how it does: there it is done, and has failed with kInvalid.
+  bool inherited() const { return origin_.forked(); }
+
  private:
   friend struct PendingList;
 
   void Run() noexcept;
 
+  Origin origin_;
   std::function<SaveStats()> finish_;
   std::string url_;
   uint64_t staging_bytes_ = 0;

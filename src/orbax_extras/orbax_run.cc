@@ -29,7 +29,9 @@ void RemoveTemporaries(const Location& run) {
     if (!entry.is_directory || !IsTemporaryName(entry.name)) continue;
     if (IsWriterAlive(entry.name.substr(entry.name.rfind('-') + 1)) == true) continue;
     const Location folder = run / entry.name;
-    run.store->abilities().renames ? RemoveFolder(folder) : run.store->RemoveAll(folder.path);
+    TryCleanUp(folder, [&] {
+      run.store->abilities().renames ? RemoveFolder(folder) : run.store->RemoveAll(folder.path);
+    });
   }
 }
 

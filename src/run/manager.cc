@@ -1,8 +1,8 @@
 #include "run/manager.h"
 
 #include <algorithm>
+#include <map>
 #include <thread>
-#include <tuple>
 #include <utility>
 
 #include "base/buffer.h"
@@ -47,19 +47,26 @@ void Sweep(const RunDirectory& run) {
   });
 }
 
-// A round in which process 0 deletes steps, and returns their names. With private folders each
-// process then deletes its own part of them.
-void DeleteEverywhere(Group& group, const Location& run, bool shared, const std::string& phase,
-                      const std::function<std::vector<std::string>()>& delete_on_leader) {
-  const std::string names = group.RunRound(phase, Nothing, [&](const auto& /*nothing*/) {
+// A round in which process 0 deletes steps, and returns their names. The result is those of which
+// this process must then delete its own part, since it has a private folder.
+std::vector<std::string> DeleteOnLeader(
+    Group& group, bool shared, const std::string& phase,
+    const std::function<std::vector<std::string>()>& delete_steps) {
+  const std::string answer = group.RunRound(phase, Nothing, [&](const auto& /*nothing*/) {
     ByteWriter out;
-    for (const std::string& name : delete_on_leader()) out.String(name);
+    for (const std::string& name : delete_steps()) out.String(name);
     return out.Take();
   });
-  if (shared || group.rank() == 0) return;
-  for (ByteReader in(names); in.remaining() > 0;) {
-    TryCleanUp(run, [&] { DeleteStep(run / in.String()); });
-  }
+  std::vector<std::string> names;
+  if (shared || group.rank() == 0) return names;
+  for (ByteReader in(answer); in.remaining() > 0;) names.emplace_back(in.String());
+  return names;
+}
+
+// Deletes this process's part of the steps `names`, and of those that were stuck before.
+void DeleteOwnParts(const Location& run, std::vector<std::string> names, StepRemover& remover) {
+  std::ranges::move(remover.Stuck(), std::back_inserter(names));
+  remover.Remove(names, [&](const std::string& name) { DeleteStep(run / name); });
 }
 
 std::string DeleteOne(RunDirectory& run, int64_t step, const ManagerOptions& options) {
@@ -67,6 +74,21 @@ std::string DeleteOne(RunDirectory& run, int64_t step, const ManagerOptions& opt
   options.extension->Remove(run.Where(step));
   run.NoteDeleted(step);
   return name;
+}
+
+// On process 0, after a commit. Returns the names of the steps that went.
+std::vector<std::string> DeleteOld(RunDirectory& run, std::vector<int64_t> unwanted,
+                                   const ManagerOptions& options, StepRemover& remover) {
+  TryCleanUp(run.location(), [&] {
+    std::ranges::copy(run.Expired(options.retention), std::back_inserter(unwanted));
+  });
+  std::vector<std::string> names;
+  std::map<std::string, int64_t> numbers;
+  for (const int64_t step : unwanted) {
+    numbers[names.emplace_back(BaseName(run.Where(step).path))] = step;
+  }
+  return remover.Remove(names,
+                        [&](const std::string& name) { DeleteOne(run, numbers[name], options); });
 }
 
 // In a private folder, a step that is whole but has not been gathered looks like a damaged one.
@@ -153,10 +175,43 @@ std::optional<BaseStep> Manager::Base() {
   return *base_;
 }
 
-void Manager::CheckWritable(std::string_view action) const {
-  if (!options_.read_only && !closed_) return;
-  Fail(ErrorCode::kInvalid, "cannot {} {}: this manager is {}", action, run_->location().Shown(),
-       closed_ ? "closed" : "read-only");
+void Manager::PrepareToWrite(std::string_view action) {
+  if (options_.read_only || closed_) {
+    Fail(ErrorCode::kInvalid, "cannot {} {}: this manager is {}", action, run_->location().Shown(),
+         closed_ ? "closed" : "read-only");
+  }
+  group_.CheckIsOwn();
+  RenewAfterFork();
+}
+
+// In a forked child, lets go of all that a thread of the parent may have been using.
+void Manager::LeaveParentsState() {
+  if (!state_origin_.forked()) return;
+  state_origin_ = {};
+  Leak(preparer_);
+  auto run = std::make_shared<RunDirectory>(run_->location(), run_->naming());
+  Leak(run_);
+  run_ = std::move(run);
+  run_is_unread_ = true;
+  Leak(base_);
+  base_ = std::make_shared<BaseStep>();
+  Leak(remover_);
+  remover_ = std::make_shared<StepRemover>();
+  if (!trigger_) return;
+  Leak(trigger_);
+  // The child keeps the default action of signals, so that its parent can end it.
+  trigger_ = std::make_unique<Trigger>(Group(), TriggerOptions{options_.trigger.period_s});
+}
+
+void Manager::RenewAfterFork() {
+  LeaveParentsState();
+  if (run_is_unread_) run_->Refresh();
+  run_is_unread_ = false;
+}
+
+// For calls that only read or close, which a save of a forked child's parent must not fail.
+void Manager::WaitForOwnSave() {
+  if (pending_ && !pending_->inherited()) Wait();
 }
 
 void Manager::Wait() {
@@ -179,15 +234,29 @@ void Manager::Wait() {
 // The processes learn of a failed save at different calls. One that throws here tells the others,
 // which may have got past it and be waiting. Each collective call forks `group_` exactly once,
 // here, so the processes stay in step whichever of them throws.
-Group Manager::NextGroup() {
+Group Manager::NextGroup(bool is_preempted) {
+  RenewAfterFork();
+  SkipMissedSaves();
   Group group = group_.Fork();
   try {
     Wait();
+  } catch (const Error& error) {
+    if (!is_preempted) {
+      group.Abort(error.what());
+      throw;
+    }
+    Log(LogLevel::kError, fmt::format("the save before this last one failed: {}", error.what()));
   } catch (const std::exception& error) {
-    group.Abort(error.what());
+    group.Abort(fmt::format("it was stopped by {}", error.what()));
     throw;
   }
   return group;
+}
+
+void Manager::SkipMissedSaves() {
+  for (uint64_t missed = trigger_ ? trigger_->TakeMissedSaves() : 0; missed > 0; --missed) {
+    group_.Fork().Abort("it had passed this step by the time it learnt that a save was due");
+  }
 }
 
 // The outcome does not depend on whether this process has yet seen the pending save fail.
@@ -204,60 +273,65 @@ void Manager::CheckIsAhead(int64_t step) {
 }
 
 Due Manager::Check(int64_t step, bool force) {
-  CheckWritable("save into");
+  PrepareToWrite("save into");
   // First, so that a refused step does not use up a notice.
   CheckIsAhead(step);
-  Due due = trigger_->Check();
-  preempting_ |= due == Due::kPreempted;
-  if (preempting_) due = Due::kPreempted;
-  if (const auto every = options_.every_steps; every && due == Due::kNo) {
-    const bool passes = last_seen_ && step / *every > *last_seen_ / *every;
-    if (step % *every == 0 || passes) due = Due::kYes;
+  bool is_scheduled = force || preempting_;
+  if (const auto every = options_.every_steps) {
+    is_scheduled |= step % *every == 0 || (last_seen_ && step / *every > *last_seen_ / *every);
   }
-  if (force) due = std::max(due, Due::kYes);
   last_seen_ = step;
-  if (due == Due::kNo && pending_ && pending_->done()) Wait();
-  return due;
+  Due due = Due::kNo;
+  try {
+    due = trigger_->Check(is_scheduled);
+  } catch (const std::exception& error) {
+    SkipMissedSaves();
+    if (is_scheduled) group_.Fork().Abort(fmt::format("it was stopped by {}", error.what()));
+    throw;
+  }
+  SkipMissedSaves();
+  preempting_ |= due == Due::kPreempted;
+  if (preempting_) return Due::kPreempted;
+  if (is_scheduled || due == Due::kYes) return Due::kYes;
+  // No other process saves at this call, so throwing leaves none of them waiting.
+  if (pending_ && pending_->done()) Wait();
+  if (const std::optional<Error> failure = trigger_->TakeFailure()) throw Error(*failure);
+  return Due::kNo;
 }
 
 bool Manager::TakeNotice() {
-  CheckWritable("save into");
-  return trigger_->Check() == Due::kPreempted;
+  PrepareToWrite("save into");
+  // Only the caller knows whether the others save at this call, so a failure is not thrown.
+  const Due due = trigger_->Check(/*saves_anyway=*/true);
+  if (const std::optional<Error> failure = trigger_->TakeFailure()) {
+    Log(LogLevel::kError, failure->what());
+  }
+  return due == Due::kPreempted;
 }
 
 std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Capture& capture,
                                                 const std::vector<int64_t>& unwanted) {
-  CheckWritable("save into");
+  PrepareToWrite("save into");
   const Trigger::Saving saving(*trigger_);
-  if (due == Due::kPreempted) {
-    try {
-      Wait();
-    } catch (const Error& error) {
-      Log(LogLevel::kError, fmt::format("the save before this last one failed: {}", error.what()));
-    }
-  }
-  Group group = NextGroup();
+  Group group = NextGroup(due == Due::kPreempted);
   const Location destination = run_->Where(step);
   if (group.rank() == 0) TryCleanUp(destination, [&] { ClearTheWay(destination); });
   const bool sweeps = since_sweep_.Seconds() > kSweepPeriodSeconds;
   if (sweeps) since_sweep_ = Stopwatch(destination.store->clock());
 
   // The step is durable by then, so nothing that goes wrong in it fails the save.
-  auto tidy = [run = run_, options = options_, tidiers = group.Fork(), step, sweeps,
-               unwanted]() mutable {
+  auto tidy = [run = run_, remover = remover_, options = options_, tidiers = group.Fork(), step,
+               sweeps, unwanted]() mutable {
     run->NoteCommitted(step);
+    remover->Forget(std::string(BaseName(run->Where(step).path)));
     TryCleanUp(run->location(), [&] {
-      DeleteEverywhere(tidiers, run->location(), options.shared, "removing old steps", [&] {
-        std::vector<std::string> names;
-        TryCleanUp(run->location(), [&] {
-          for (const int64_t old : run->Expired(options.retention)) {
-            names.push_back(DeleteOne(*run, old, options));
-          }
-          for (const int64_t old : unwanted) names.push_back(DeleteOne(*run, old, options));
-        });
-        if (sweeps) Sweep(*run);
-        return names;
-      });
+      std::vector<std::string> parts =
+          DeleteOnLeader(tidiers, options.shared, "removing old steps", [&] {
+            std::vector<std::string> names = DeleteOld(*run, unwanted, options, *remover);
+            if (sweeps) Sweep(*run);
+            return names;
+          });
+      if (tidiers.rank() != 0) DeleteOwnParts(run->location(), std::move(parts), *remover);
     });
   };
   StopPreparing();
@@ -271,7 +345,15 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
   pending_ = FinishInBackground(std::move(save), std::move(after_commit));
   pending_is_preempted_ = due == Due::kPreempted;
   latest_ = step;
+  unwanted_ = unwanted;
   return pending_;
+}
+
+std::vector<int64_t> Manager::StillUnwanted() {
+  RenewAfterFork();
+  if (pending_) pending_->WaitUntilDone();
+  std::erase_if(unwanted_, [&](int64_t step) { return !run_->Has(step); });
+  return unwanted_;
 }
 
 std::optional<int64_t> Manager::Resume(const TryLoad& try_load, std::optional<Group> readers) {
@@ -300,18 +382,19 @@ void Manager::PrepareToSave(const SaveOptions& options, uint64_t bytes, bool tra
 }
 
 void Manager::StopPreparing() {
-  // Its thread stayed in the parent, and would be waited for in vain.
-  if (forked()) std::ignore = preparer_.release();
+  LeaveParentsState();
   preparer_ = nullptr;
 }
 
 Location Manager::Where(int64_t step) {
+  RenewAfterFork();
   if (pending_) pending_->WaitUntilDone();
   return run_->Where(step);
 }
 
 std::vector<int64_t> Manager::Steps() {
-  Wait();
+  LeaveParentsState();
+  WaitForOwnSave();
   run_->Refresh();
   return run_->Numbers();
 }
@@ -347,9 +430,9 @@ std::vector<int64_t> Manager::WaitForSteps(int64_t after, double timeout_s) {
 }
 
 void Manager::DeleteSteps(int64_t named_step, const std::function<bool(int64_t)>& goes) {
-  CheckWritable("delete from");
+  PrepareToWrite("delete from");
   Group group = NextGroup();
-  DeleteEverywhere(group, run_->location(), options_.shared, "deleting steps", [&] {
+  std::vector<std::string> parts = DeleteOnLeader(group, options_.shared, "deleting steps", [&] {
     Find(named_step);
     const std::vector<int64_t> steps = run_->Numbers();
     std::vector<std::string> names;
@@ -358,6 +441,7 @@ void Manager::DeleteSteps(int64_t named_step, const std::function<bool(int64_t)>
     }
     return names;
   });
+  if (group.rank() != 0) DeleteOwnParts(run_->location(), std::move(parts), *remover_);
   SetLatest(std::stoll(group.RunRound("deleting steps", Nothing, [&](const auto& /*nothing*/) {
     const std::vector<int64_t> steps = run_->Numbers();
     return std::to_string(steps.empty() ? -1 : steps.back());
@@ -374,8 +458,12 @@ void Manager::Rewind(int64_t step) {
 
 bool Manager::Close() {
   StopPreparing();
-  if (forked()) Release();
+  if (origin_.forked()) {
+    Release();
+    WaitForOwnSave();
+  }
   if (std::exchange(closed_, true) || !trigger_) return false;
+  SkipMissedSaves();
   // On every way out, the signals go back.
   std::unique_ptr<Trigger> trigger = std::move(trigger_);
   Group group = NextGroup();
@@ -397,8 +485,6 @@ bool Manager::Close() {
 void Manager::Release() {
   StopPreparing();
   closed_ = true;
-  // The trigger's thread stayed in the parent, and would be waited for in vain.
-  if (forked()) std::ignore = trigger_.release();
   // A garbage collector may call this on the trigger's thread, which cannot join itself.
   if (trigger_ && trigger_->runs_on_this_thread()) {
     std::thread([trigger = std::move(trigger_)] {}).detach();
@@ -408,10 +494,11 @@ void Manager::Release() {
 
 void Manager::Abandon(const std::string& reason) {
   StopPreparing();
-  if (forked()) Release();
+  if (origin_.forked()) Release();
   if (std::exchange(closed_, true) || !trigger_) return;
   const std::unique_ptr<Trigger> trigger = std::move(trigger_);
   group_.Fork().Abort(reason);
+  trigger->Abandon(reason);
   if (pending_) pending_->WaitUntilDone();
 }
 

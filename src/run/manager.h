@@ -4,8 +4,6 @@
 
 #pragma once
 
-#include <unistd.h>
-
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -13,11 +11,13 @@
 #include <string>
 #include <vector>
 
+#include "base/forks.h"
 #include "base/thread_pool.h"
 #include "commit/pending.h"
 #include "group/group.h"
 #include "run/resume.h"
 #include "run/run_directory.h"
+#include "run/step_remover.h"
 #include "run/trigger.h"
 #include "save/save.h"
 
@@ -55,6 +55,9 @@ struct ManagerOptions {
 // Process 0 alone lists and deletes. Methods marked "collective" are called by every process of
 // the group, in the same order. A save runs in the background, one at a time; any later call throws
 // its failure, once, and most wait for it first. Not thread-safe.
+//
+// A forked child can read through the manager that it inherits, and close it. It can write only if
+// the group is one process, and its first such call, or Wait, throws if a save was under way.
 class Manager {
  public:
   // Collective.
@@ -66,7 +69,8 @@ class Manager {
   // Collective, and called for every step: whether to go on with StartSave. Unless a signal or the
   // period has set off an agreement, it touches no storage and waits for nobody.
   // kExists for a step at or below the latest. After a notice of preemption every step is due as
-  // kPreempted, until Wait has seen one of them succeed.
+  // kPreempted, until Wait has seen one of them succeed. An agreement that has failed is thrown
+  // once, by a call at which nothing is due, and is tried again.
   Due Check(int64_t step, bool force);
 
   // In place of Check, for a caller with a schedule of its own: whether a notice of preemption has
@@ -83,6 +87,10 @@ class Manager {
   // that process 0 gives as `unwanted`.
   std::shared_ptr<PendingSave> StartSave(int64_t step, Due due, const Capture& capture,
                                          const std::vector<int64_t>& unwanted = {});
+
+  // Those of the last StartSave's `unwanted` that are still there, as process 0 knows it. The
+  // caller names them again if it still wants them gone. Waits for the save.
+  std::vector<int64_t> StillUnwanted();
 
   void Wait();
 
@@ -117,25 +125,32 @@ class Manager {
   // Closes without waiting for the other processes, whose next collective call fails with `reason`.
   void Abandon(const std::string& reason);
   // Only gives the signals back, as destroying it does. A pending save goes on by itself.
-  // In a forked child, Close and Abandon do no more than this.
+  // In a forked child, Close and Abandon tell the other processes nothing.
   void Release();
 
  private:
-  void CheckWritable(std::string_view action) const;
-  bool forked() const { return getpid() != pid_; }
+  void PrepareToWrite(std::string_view action);
+  void LeaveParentsState();
+  void RenewAfterFork();
+  void WaitForOwnSave();
   void StopPreparing();
   void CheckIsAhead(int64_t step);
-  Group NextGroup();
+  Group NextGroup(bool is_preempted = false);
+  void SkipMissedSaves();
   void SetLatest(int64_t step);  // Negative for none.
   std::string OpenRun();
   void Adopt(const std::string& state);
   void DeleteSteps(int64_t named_step, const std::function<bool(int64_t)>& goes);
 
-  pid_t pid_ = getpid();
+  Origin origin_;
+  Origin state_origin_;         // Of the threads below, and of what they use.
+  bool run_is_unread_ = false;  // In a forked child, until it has listed the steps itself.
   ManagerOptions options_;
   Group group_;
   std::shared_ptr<RunDirectory> run_;  // The background save's, while there is one.
-  std::shared_ptr<BaseStep> base_ = std::make_shared<BaseStep>();  // Likewise.
+  std::shared_ptr<BaseStep> base_ = std::make_shared<BaseStep>();           // Likewise.
+  std::shared_ptr<StepRemover> remover_ = std::make_shared<StepRemover>();  // Likewise.
+  std::vector<int64_t> unwanted_;
   Group trigger_group_;
   std::unique_ptr<Trigger> trigger_;
   std::shared_ptr<PendingSave> pending_;

@@ -13,6 +13,9 @@
 namespace shardkeep {
 namespace {
 
+// Clocks that are kept in step differ by far less than this, and one that is not by far more.
+constexpr double kClockSkewSeconds = 300;
+
 // Positions in `steps`, best first.
 std::vector<size_t> Ranked(std::span<const StepFacts> steps, const Retention& retention) {
   std::vector<size_t> order(steps.size());
@@ -30,7 +33,7 @@ void KeepOnePerInterval(std::span<const StepFacts> steps, double interval_s,
   std::optional<double> last_s;
   for (size_t i = 0; i < steps.size(); ++i) {
     const double time_s = static_cast<double>(steps[i].committed_ns) / kNanosPerSecond;
-    if (steps[i].unreadable || (last_s && time_s - *last_s < interval_s)) continue;
+    if (steps[i].unreadable || (last_s && !IsIntervalOver(time_s - *last_s, interval_s))) continue;
     kept[i] = true;
     last_s = time_s;
   }
@@ -50,6 +53,10 @@ void Retention::Check() const {
   if (best && metric.empty()) {
     Fail(ErrorCode::kInvalid, "keep_best needs best_metric, the name of the metric to rank by");
   }
+}
+
+bool IsIntervalOver(double elapsed_s, double interval_s) {
+  return elapsed_s >= interval_s || -elapsed_s >= std::min(interval_s, kClockSkewSeconds);
 }
 
 std::optional<double> ScoreIn(const std::string& metrics, const std::string& metric) {

@@ -34,6 +34,10 @@ struct StepFacts {
   bool unreadable = false;  // Its time and score are unknown, so no rule that uses them drops it.
 };
 
+// Whether a step that is dated `elapsed_s` after an earlier step starts a new interval. So does one
+// that is dated well before it: then a clock was wrong, and timing must start afresh.
+bool IsIntervalOver(double elapsed_s, double interval_s);
+
 // The number at the key `metric` of a JSON object, unless it is NaN.
 std::optional<double> ScoreIn(const std::string& metrics, const std::string& metric);
 

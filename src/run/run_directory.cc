@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "commit/commit.h"
@@ -110,7 +111,7 @@ StepFacts RunDirectory::ReadFacts(int64_t number, const Known& step,
   }
 }
 
-std::vector<StepFacts> RunDirectory::Facts(const Retention& retention) {
+std::vector<StepFacts> RunDirectory::Facts(const Retention& retention, bool bears_failures) {
   std::vector<std::pair<const int64_t, Known>*> unread;
   for (auto& step : steps_) {
     if (!step.second.facts && (!retention.metric.empty() || retention.interval_s)) {
@@ -118,22 +119,36 @@ std::vector<StepFacts> RunDirectory::Facts(const Retention& retention) {
     }
   }
   ParallelFor(unread.size(), location_.store->traits().parallelism, [&](size_t i, int /*worker*/) {
-    unread[i]->second.facts = ReadFacts(unread[i]->first, unread[i]->second, retention.metric);
+    auto& [number, step] = *unread[i];
+    try {
+      step.facts = ReadFacts(number, step, retention.metric);
+    } catch (const Error& error) {
+      if (!bears_failures || error.code() != ErrorCode::kStorage) throw;
+      if (std::exchange(step.has_failed, true)) return;
+      Log(LogLevel::kWarning, fmt::format("step {} is kept for as long as it cannot be read: {}",
+                                          number, error.what()));
+    }
   });
   std::vector<StepFacts> facts;
   facts.reserve(steps_.size());
-  for (const auto& [number, step] : steps_) facts.push_back(step.facts.value_or(StepFacts{number}));
+  for (const auto& [number, step] : steps_) {
+    facts.push_back(
+        step.facts.value_or(StepFacts{.number = number, .unreadable = step.has_failed}));
+  }
   return facts;
 }
 
 std::vector<int64_t> RunDirectory::Expired(const Retention& retention) {
-  if (retention.keeps_all() || ExpiredSteps(Facts(retention), retention).empty()) return {};
+  const auto expired = [&] {
+    return ExpiredSteps(Facts(retention, /*bears_failures=*/true), retention);
+  };
+  if (retention.keeps_all() || expired().empty()) return {};
   // A step that somebody has removed must not count as one of those that are kept.
   const std::vector<FileInfo> listing = location_.store->List(location_.path, "");
   std::erase_if(steps_, [&](const auto& step) {
     return !std::ranges::binary_search(listing, step.second.name, {}, &FileInfo::name);
   });
-  return ExpiredSteps(Facts(retention), retention);
+  return expired();
 }
 
 void RunDirectory::NoteCommitted(int64_t number) {

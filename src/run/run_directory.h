@@ -47,7 +47,8 @@ class RunDirectory {
   const std::vector<std::string>& passed_over() const { return passed_over_; }
 
   // By ascending number. It opens each step once, and only if `retention` needs times or scores.
-  std::vector<StepFacts> Facts(const Retention& retention);
+  // With `bears_failures`, one that the storage fails to give is unreadable until the next call.
+  std::vector<StepFacts> Facts(const Retention& retention, bool bears_failures = false);
 
   // The steps that `retention` does not keep, counting only those that are still there.
   std::vector<int64_t> Expired(const Retention& retention);
@@ -65,6 +66,7 @@ class RunDirectory {
     std::string name;
     int64_t modified_ns = 0;
     std::optional<StepFacts> facts;
+    bool has_failed = false;  // The storage has, in reading those.
   };
 
   void AdoptNaming(const std::vector<Step>& steps);

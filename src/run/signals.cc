@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/forks.h"
 
 namespace shardkeep {
 namespace {
@@ -27,7 +28,10 @@ struct Caught {
 
 std::array<Caught, NSIG> caught;
 std::atomic<uint64_t> answered_terminations = 0;
-std::mutex installing;
+
+struct Installing {
+  std::mutex mutex;
+};
 
 void OnSignal(int number, siginfo_t* info, void* context) {
   const int saved_errno = errno;
@@ -63,7 +67,10 @@ bool Install(int number) {
     signal.earlier = action;
     signal.calls_earlier = BelongsToJax(action);
   }
-  if (signal.owner != getpid()) signal.owner = getpid();
+  if (signal.owner != getpid()) {
+    signal.owner = getpid();
+    signal.watches = 0;  // Those of a forked child's parent never end here.
+  }
   action = {};
   action.sa_sigaction = OnSignal;
   action.sa_flags = SA_SIGINFO | SA_RESTART;
@@ -77,7 +84,7 @@ bool Install(int number) {
 SignalWatch::SignalWatch(std::vector<int> signals) {
   std::ranges::sort(signals);
   signals.erase(std::unique(signals.begin(), signals.end()), signals.end());
-  std::unique_lock lock(installing);
+  std::unique_lock lock(OnePerProcess<Installing>().mutex);
   for (const int number : signals) {
     const uint64_t before = number > 0 && number < NSIG ? caught[number].count.load() : 0;
     if (!Install(number)) {
@@ -93,7 +100,7 @@ SignalWatch::SignalWatch(std::vector<int> signals) {
 SignalWatch::~SignalWatch() { Release(); }
 
 void SignalWatch::Release() {
-  const std::lock_guard lock(installing);
+  const std::lock_guard lock(OnePerProcess<Installing>().mutex);
   for (const int number : signals_) {
     struct sigaction current {};
     // A handler that was installed after ours stays.

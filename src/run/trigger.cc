@@ -21,21 +21,30 @@ constexpr double kGraceInGaps = 3;
 constexpr double kInsistedGraceSeconds = 2;
 constexpr double kEchoSeconds = 0.2;
 
-// A call of Check, and what is due at it.
-std::string EncodeDue(uint64_t call, Due due) {
+// After a failed agreement the loops run for this long before the next, and for twice as long
+// after each further one. The longest pause leaves most of the least grace for a save.
+constexpr double kFirstAgreementPauseSeconds = 0.5;
+constexpr double kLongestAgreementPauseSeconds = 8;
+// Polls fail many times a second while the coordinator is away, so they warn only this often.
+constexpr double kPollWarningSeconds = 600;
+
+// For step 1 of the protocol below, and for steps 2 and 5.
+constexpr const char* kNoticeKey = "notice";
+constexpr const char* kAgreementKey = "agreement";
+
+}  // namespace
+
+std::string Trigger::Position::Encode() const {
   ByteWriter out;
   out.Varint(call);
   out.U8(static_cast<uint8_t>(due));
   return out.Take();
 }
 
-std::pair<uint64_t, Due> DecodeDue(const std::string& bytes) {
+Trigger::Position Trigger::Position::Decode(std::string_view bytes) {
   ByteReader in(bytes);
-  const uint64_t call = in.Varint();
-  return {call, static_cast<Due>(in.U8())};
+  return {in.Varint(), static_cast<Due>(in.U8())};
 }
-
-}  // namespace
 
 Trigger::Trigger(Group group, const TriggerOptions& options)
     : group_(std::move(group)), options_(options), signals_(options.signals) {
@@ -55,6 +64,12 @@ void Trigger::Stop() {
   if (thread_.joinable()) thread_.join();
 }
 
+void Trigger::Abandon(const std::string& reason) {
+  Stop();
+  // Without process 0 no agreement begins, so nobody would wait for it.
+  if (group_.rank() != 0) group_.Abort(reason);
+}
+
 // What this process knows to be due, and the processes have yet to agree on.
 Due Trigger::LocalNotice() const {
   const bool is_agreed = std::ranges::any_of(
@@ -65,12 +80,18 @@ Due Trigger::LocalNotice() const {
   return period_over ? Due::kYes : Due::kNo;
 }
 
-Due Trigger::Check() {
+Due Trigger::Check(bool saves_anyway) {
   std::unique_lock lock(mutex_);
-  WaitUntil(changed_, lock, [this] { return !agreeing_; });
-  ++calls_;
-  longest_gap_s_ = std::max(longest_gap_s_, std::exchange(since_call_, {}).Seconds());
-  if (failure_) std::rethrow_exception(failure_);
+  try {
+    WaitUntil(changed_, lock, [this] { return !agreeing_; });
+  } catch (...) {
+    lock.lock();
+    interrupted_ = agreeing_;
+    CountCall(saves_anyway);
+    NoteMissedSaves();
+    throw;
+  }
+  CountCall(saves_anyway);
 
   Due due = Due::kNo;
   if (group_.size() == 1) {
@@ -84,6 +105,37 @@ Due Trigger::Check() {
     SignalWatch::AnswerTerminations();
   }
   return due;
+}
+
+void Trigger::CountCall(bool saves_anyway) {
+  ++calls_;
+  longest_gap_s_ = std::max(longest_gap_s_, std::exchange(since_call_, {}).Seconds());
+  if (settled_ == joined_) saved_anyway_.clear();
+  if (saves_anyway) saved_anyway_.insert(calls_);
+}
+
+// Takes the calls that this process has passed out of `agreed_`.
+void Trigger::NoteMissedSaves() {
+  while (!agreed_.empty() && agreed_.begin()->first <= calls_) {
+    const auto [call, due] = *agreed_.begin();
+    agreed_.erase(call);
+    // After a notice of preemption the others try to save at every call, until they succeed.
+    const uint64_t last = due == Due::kPreempted ? calls_ : call;
+    missed_saves_ +=
+        last - call + 1 -
+        std::distance(saved_anyway_.lower_bound(call), saved_anyway_.upper_bound(last));
+    if (due == Due::kPreempted) agreed_[calls_ + 1] = due;
+  }
+}
+
+std::optional<Error> Trigger::TakeFailure() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(failure_, std::nullopt);
+}
+
+uint64_t Trigger::TakeMissedSaves() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(missed_saves_, 0);
 }
 
 Trigger::Saving::Saving(Trigger& trigger) : trigger_(trigger) {
@@ -100,15 +152,14 @@ Trigger::Saving::~Saving() {
 void Trigger::Watch() {
   const InterruptScope scope([this] {
     if (stopping_) Fail(ErrorCode::kCancelled, "the manager was closed");
+    if (interrupted_) Fail(ErrorCode::kCancelled, "it was interrupted");
   });
   // Each 128 processes lengthen the period, which bounds the rate of requests to the coordinator.
-  const auto period = kInterruptPeriod * (1 + group_.size() / 128);
+  const auto period = kInterruptPeriod * (group_.rank() == 0 ? 1 : 1 + group_.size() / 128);
   std::unique_lock lock(mutex_);
   while (!changed_.wait_for(lock, period, [this] { return stopping_.load(); })) {
     const bool terminates = GraceIsOver();
-    const bool looks = group_.size() > 1 && !failure_;
     lock.unlock();
-    std::exception_ptr failure;
     try {
       if (terminates) {
         Log(LogLevel::kError,
@@ -116,65 +167,115 @@ void Trigger::Watch() {
         FinishPendingSaves();
         Terminate();
       }
-      if (looks) LookForNotice();
-    } catch (const std::exception&) {
-      failure = std::current_exception();
+      if (group_.size() > 1) Poll();
+    } catch (const std::exception& error) {
+      if (!stopping_ && (!since_warning_ || since_warning_->Seconds() > kPollWarningSeconds)) {
+        since_warning_.emplace();
+        Log(LogLevel::kWarning,
+            fmt::format("saves by the clock or on a signal wait until this passes: {}",
+                        error.what()));
+      }
     }
     lock.lock();
-    if (!failure) continue;
-    failure_ = failure;
-    agreeing_ = false;
-    changed_.notify_all();
   }
 }
 
 // How several processes agree on the call of Check at which to save. It runs on the trigger's
 // thread, and never waits for the training loop.
-//   1. A process that has had a signal, or process 0 at the end of a period, puts a notice into
-//      the coordinator. The others poll for it.
-//   2. Each that knows of the notice makes its next Check wait, and sends process 0 the number of
-//      that call, and what it knows to be due.
-//   3. Process 0 answers with the highest number, which no loop has passed, and the most urgent
-//      thing that is due.
-//   4. Each notes the answer and lets its loop go on. Check returns it on reaching that call.
-//   5. Process 0 removes the notice. The next one has a new key.
-void Trigger::LookForNotice() {
-  const std::string key = group_.KeyFor(fmt::format("notice/{}", notices_));
-  std::unique_lock lock(mutex_);
-  const bool has_news = LocalNotice() != Due::kNo;
-  lock.unlock();
-  if (has_news) {
-    group_.coordinator().Put(key, "1");
-  } else if (!group_.coordinator().Get(key, {})) {
-    return;
+//   1. A process that has had a signal puts a notice into the coordinator, for which process 0
+//      polls. The notice names the last agreement that succeeded, so the next one makes it stale.
+//   2. Given a notice, a signal of its own or the end of a period, process 0 announces an agreement
+//      under a new number. The others poll for that, so one that has been away joins the newest.
+//   3. Each makes its next Check wait, and sends process 0 the number of that call, and what it
+//      knows to be due.
+//   4. Process 0 answers with the highest number, which no loop has passed, and the most urgent
+//      thing that is due. Each notes that and lets its loop go on. Check returns it at that call.
+//   5. Process 0 adds the outcome to its announcement, for any that gave up too late to stop it.
+// If steps 3 and 4 fail, the loops go on too. The cause still holds, so after a pause comes step 2.
+void Trigger::Poll() {
+  Coordinator& coordinator = group_.coordinator();
+  if (group_.rank() == 0) return CallAgreement();
+  if (const auto announcement = coordinator.Get(group_.KeyFor(kAgreementKey), {})) {
+    ByteReader in(*announcement);
+    const uint64_t newest = in.Varint();
+    const uint64_t settled = in.Varint();
+    Settle(settled, Position::Decode(in.String()));
+    if (newest > joined_) return Agree(newest);
   }
-  Agree();
-  ++notices_;
-  if (group_.rank() == 0) group_.coordinator().Remove(key);
+  if (HasNotice()) coordinator.Put(group_.KeyFor(kNoticeKey), std::to_string(settled_));
 }
 
-// Steps 2 to 4.
-void Trigger::Agree() {
-  const std::string decision = group_.RunRound(
-      "agreeing on the step to save",
-      [this] {
-        const std::lock_guard lock(mutex_);
-        agreeing_ = true;
-        return EncodeDue(calls_ + 1, LocalNotice());
-      },
-      [](const std::vector<std::string>& positions) {
-        std::pair<uint64_t, Due> most;
-        for (const std::string& position : positions) {
-          const auto [call, due] = DecodeDue(position);
-          most = {std::max(most.first, call), std::max(most.second, due)};
-        }
-        return EncodeDue(most.first, most.second);
-      });
-  const auto [call, due] = DecodeDue(decision);
+bool Trigger::HasNotice() {
   const std::lock_guard lock(mutex_);
-  if (due != Due::kNo) agreed_[call] = std::max(agreed_[call], due);
+  return LocalNotice() != Due::kNo;
+}
+
+// Steps 2 and 5, on process 0.
+void Trigger::CallAgreement() {
+  Coordinator& coordinator = group_.coordinator();
+  const bool calls =
+      since_agreement_.Seconds() >= retry_pause_s_ &&
+      (HasNotice() || coordinator.Get(group_.KeyFor(kNoticeKey), {}) == std::to_string(settled_));
+  const uint64_t newest = joined_ + (calls ? 1 : 0);
+  ByteWriter out;
+  out.Varint(newest);
+  out.Varint(settled_);
+  out.String(settled_on_.Encode());
+  if (newest > 0 && out.view() != announced_) {
+    coordinator.Put(group_.KeyFor(kAgreementKey), std::string(out.view()));
+    announced_ = out.Take();
+  }
+  if (calls) Agree(newest);
+}
+
+// Steps 3 and 4.
+void Trigger::Agree(uint64_t agreement) {
+  const auto contribute = [&] {
+    const std::lock_guard lock(mutex_);
+    agreeing_ = true;
+    return Position{calls_ + 1, LocalNotice()}.Encode();
+  };
+  const auto decide = [&](const std::vector<std::string>& positions) {
+    Position most;
+    for (const std::string& bytes : positions) {
+      const Position position = Position::Decode(bytes);
+      most = {std::max(most.call, position.call), std::max(most.due, position.due)};
+    }
+    // At once, since it holds even if telling the others fails.
+    Settle(agreement, most);
+    return most.Encode();
+  };
+  joined_ = agreement;
+  std::optional<Error> failure;
+  try {
+    Settle(agreement, Position::Decode(group_.Fork(agreement).RunRound(
+                          "agreeing on the step to save", contribute, decide)));
+  } catch (const std::exception& error) {
+    failure.emplace(ErrorCode::kPeer,
+                    fmt::format("a save by the clock or on a signal is put off, and will be tried "
+                                "again: {}",
+                                error.what()));
+  }
+  retry_pause_s_ = failure ? std::clamp(2 * retry_pause_s_, kFirstAgreementPauseSeconds,
+                                        kLongestAgreementPauseSeconds)
+                           : 0;
+  since_agreement_ = {};
+  const std::lock_guard lock(mutex_);
+  // The loop has had its exception already if it was interrupted.
+  if (!interrupted_.exchange(false) && settled_ != agreement) failure_ = failure;
   agreeing_ = false;
   changed_.notify_all();
+}
+
+void Trigger::Settle(uint64_t agreement, Position position) {
+  const std::lock_guard lock(mutex_);
+  if (agreement <= settled_) return;
+  settled_ = agreement;
+  settled_on_ = position;
+  failure_.reset();
+  if (position.due == Due::kNo) return;
+  agreed_[position.call] = std::max(agreed_[position.call], position.due);
+  NoteMissedSaves();
 }
 
 bool Trigger::GraceIsOver() {

@@ -7,14 +7,16 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
-#include <exception>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
+#include <string>
 #include <thread>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "group/group.h"
 #include "run/signals.h"
 
@@ -37,7 +39,8 @@ struct TriggerOptions {
 // A thread of each process looks for a notice in the coordinator. Seeing one, it holds its loop at
 // the next Check, and the threads agree on the call after the furthest that any loop has reached.
 // They need nothing from the loops, so a collective in flight cannot block them. Until there is a
-// notice, Check neither waits nor talks to anyone.
+// notice, Check neither waits nor talks to anyone. An agreement that fails lets the loops go on,
+// and is tried again.
 class Trigger {
  public:
   Trigger(Group group, const TriggerOptions& options);
@@ -45,8 +48,19 @@ class Trigger {
   Trigger(const Trigger&) = delete;
   Trigger& operator=(const Trigger&) = delete;
 
-  // Once for each step, the same number of times on every process.
-  Due Check();
+  // Once for each step, the same number of times on every process. A call that is interrupted
+  // counts. `saves_anyway` says that every process saves at this one, whatever it returns.
+  Due Check(bool saves_anyway = false);
+
+  // Why the last agreement failed, once. Nothing if a later one has succeeded.
+  std::optional<Error> TakeFailure();
+
+  // How many saves the others have begun without this process since the last such question. It
+  // misses one if it is interrupted, or gives up on an agreement, just as process 0 decides.
+  uint64_t TakeMissedSaves();
+
+  // Stops, for a process that gives up. The others' agreements then fail at once, with `reason`.
+  void Abandon(const std::string& reason);
 
   // Spans the part of a save that the loop waits for. The grace after a SIGTERM does not run out
   // meanwhile, and the period starts again afterwards.
@@ -69,11 +83,27 @@ class Trigger {
   bool terminating() const { return signals_.unanswered_terminations() > 0; }
 
  private:
+  // A call of Check, and what is due at it.
+  struct Position {
+    uint64_t call = 0;
+    Due due = Due::kNo;
+
+    std::string Encode() const;
+    static Position Decode(std::string_view bytes);
+  };
+
+  // These need the mutex.
   Due LocalNotice() const;
-  void Watch();
-  void LookForNotice();
-  void Agree();
+  void CountCall(bool saves_anyway);
+  void NoteMissedSaves();
   bool GraceIsOver();
+
+  void Watch();
+  void Poll();
+  bool HasNotice();
+  void CallAgreement();
+  void Agree(uint64_t agreement);
+  void Settle(uint64_t agreement, Position position);
 
   Group group_;
   TriggerOptions options_;
@@ -90,10 +120,22 @@ class Trigger {
   bool saving_ = false;
   bool agreeing_ = false;
   std::map<uint64_t, Due> agreed_;  // By call, until this process has made it.
-  std::exception_ptr failure_;
+  std::optional<Error> failure_;
+  std::atomic<bool> interrupted_ = false;  // Check was, during the present agreement.
+  uint64_t missed_saves_ = 0;
+  // The calls with `saves_anyway`, for as long as an agreement may yet prove to have named one.
+  std::set<uint64_t> saved_anyway_;
+
+  // Agreements are numbered from 1. Only the thread writes these.
+  std::atomic<uint64_t> joined_ = 0;  // The last that this process took part in.
+  uint64_t settled_ = 0;              // The last that it knows to have succeeded,
+  Position settled_on_;               // and its outcome.
 
   // The thread's own.
-  uint64_t notices_ = 0;
+  std::string announced_;  // On process 0, what the key `agreement` holds.
+  double retry_pause_s_ = 0;
+  Stopwatch since_agreement_;
+  std::optional<Stopwatch> since_warning_;
   std::optional<Stopwatch> since_termination_;
   uint64_t terminations_seen_ = 0;
   std::optional<double> insisted_at_s_;

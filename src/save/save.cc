@@ -285,7 +285,8 @@ std::vector<std::string> Save::OwnPaths() const {
 
 void Save::Abort(const std::string& reason) noexcept {
   const Phase phase = std::exchange(phase_, Phase::kOver);
-  if (phase == Phase::kOver) return;
+  // In a forked child, the threads and the files are the parent's.
+  if (phase == Phase::kOver || origin_.forked()) return;
 
   // 1. Stop this process's threads, so that no file appears after it has been removed.
   writer_.reset();
@@ -295,8 +296,8 @@ void Save::Abort(const std::string& reason) noexcept {
   // 2. Process 0 tells the others now, so that they hear of it before their folder goes.
   if (group_.rank() == 0) group_.Abort(reason);
 
-  // 3. Remove the files. Once process 0 has this process's index, they must stay unless it has said
-  //    that it did not begin to commit.
+  // 3. Remove the files. Once process 0 has this process's index, they must stay unless it is sure
+  //    not to commit.
   if (destination_ && (phase != Phase::kIndexSent || group_.failed_undecided())) {
     TryCleanUp(location_, [&] {
       destination_->Abandon(paths);

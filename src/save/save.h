@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/forks.h"
 #include "commit/pending.h"
 #include "group/group.h"
 #include "save/data_writer.h"
@@ -107,6 +108,7 @@ class Save {
   const WritePlan& plan_to_write() const;
   std::vector<std::string> OwnPaths() const;
 
+  Origin origin_;
   Stopwatch stopwatch_;
   Location location_;
   SaveOptions options_;

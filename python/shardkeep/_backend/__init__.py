@@ -26,6 +26,7 @@ from shardkeep._core import (
     Leaf,
     LeafKind,
     Location,
+    is_interval_over,
     printable,
     shown,
 )
@@ -38,6 +39,7 @@ from shardkeep._errors import (
     MissingExtraError,
     NotFoundError,
 )
+from shardkeep._forks import cached_property
 from shardkeep._items import DEFAULT_ITEM
 from shardkeep._jax.distributed import rank_and_size
 from shardkeep._jax.shardings import key_type

@@ -45,6 +45,10 @@ class Processes:
         decided: _T = json.loads(group.broadcast(phase, text))
         return decided
 
+    def meet(self, phase: str, first: Callable[[], object] = lambda: None) -> None:
+        """Collective: every process runs `first`. If that raises on one, the call does on all."""
+        self.decide(phase, lambda: None, first)
+
     def check_may_save(self) -> None:
         """Refuses a worker of Ray Train whose save would overwrite another's."""
         if not self.alone:

@@ -100,6 +100,10 @@ class RunWriter:
         capture = functools.partial(save._capture, shared=self._shared)
         save._follow(self._reopened().start_save(step, _core.Due.YES, capture, unwanted))
 
+    def still_unwanted(self) -> list[int]:
+        """On process 0: those of the last `start`'s `unwanted` that could not be deleted."""
+        return self._core.still_unwanted()
+
     def delete(self, step: int) -> None:
         """Collective."""
         self._reopened().delete(step)

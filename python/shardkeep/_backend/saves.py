@@ -77,10 +77,19 @@ class Save:
         """The first that a custom handler's waits or `finalize` raised, which failed the save."""
         return self._writers.error
 
-    def start(self, path: PathArg, processes: Processes) -> None:
-        """Collective: saves outside a run. One that is not in the background has then ended."""
-        processes.check_may_save()
-        destination = locate(path)
+    def start(self, path: PathArg, processes: Processes, first: Call) -> None:
+        """Collective: saves outside a run. One that is not in the background has then ended.
+
+        It runs `first` before anything else, and an error in that reaches the other processes.
+        """
+        try:
+            first()
+            processes.check_may_save()
+            destination = locate(path)
+        except BaseException:
+            # The others are about to begin the group that is taken here.
+            with aborting(processes.new_group()):
+                raise
         shared = processes.shares(destination)
         captured = self._capture(destination, processes.new_group(), shared=shared)
         if self._background:
@@ -95,6 +104,10 @@ class Save:
     def failed(self) -> bool:
         """Whether it has ended in the background without a commit."""
         return self._pending is not None and self._pending.failed()
+
+    def is_inherited(self) -> bool:
+        """Whether it is a background save of the process from which this one was forked."""
+        return self._pending is not None and self._pending.inherited()
 
     def wait_until_done(self) -> None:
         """Waits, but leaves a failure for `wait` to raise."""

@@ -5,19 +5,15 @@ coordination service. Whatever may raise before the core has that group runs ins
 """
 
 import contextlib
-import itertools
+import functools
 import numbers
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from shardkeep import _core
+from shardkeep import _core, _forks
 from shardkeep._errors import ArgumentError
 from shardkeep._jax import private_api
-
-# Each collective call needs a name for its keys that is the same on every process. They all make
-# the same calls in the same order, so a count serves.
-_operations = itertools.count()
 
 
 class _Coordinator:
@@ -52,6 +48,9 @@ def rank_and_size() -> tuple[int, int]:
     """This process's index and the number of processes: (0, 1) outside `jax.distributed`."""
     if private_api.coordination_client() is None:
         return 0, 1
+    if _forks.has_parents_client() and not private_api.has_backends():
+        # Starting them would take the other processes, which a forked child cannot reach.
+        return private_api.given_rank_and_size()
     jax = sys.modules["jax"]
     return jax.process_index(), jax.process_count()
 
@@ -63,8 +62,19 @@ def new_group(timeout: float, *, alone: bool = False) -> _core.Group:
     rank, size = (0, 1) if alone else rank_and_size()
     if size == 1:
         return _core.Group()
-    coordinator = _Coordinator(private_api.coordination_client())
-    return _core.Group(coordinator, rank, size, str(next(_operations)), float(timeout))
+    if _forks.has_parents_client():
+        raise ArgumentError(
+            f"this process was forked from process {rank} of a job, and cannot take its place "
+            "among the others. Make this call there, or use alone=True."
+        )
+    client = private_api.coordination_client()
+    return _core.Group(_Coordinator(client), rank, size, _membership(client), float(timeout))
+
+
+@functools.lru_cache(maxsize=1)
+def _membership(client: Any) -> _core.Membership:
+    """It counts the collective calls, anew each time that `jax.distributed` is started."""
+    return _core.Membership()
 
 
 @contextlib.contextmanager

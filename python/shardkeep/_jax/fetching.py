@@ -17,7 +17,7 @@ from jax.sharding import SingleDeviceSharding
 from shardkeep import _core
 from shardkeep._core import Residence
 from shardkeep._errors import ArgumentError, LeafTypeError
-from shardkeep._jax import device_info, private_api, shard_pieces, shardings
+from shardkeep._jax import device_info, inherited_devices, private_api, shard_pieces, shardings
 from shardkeep._trees import leaf_values
 from shardkeep._trees.flatten import Path
 from shardkeep._trees.leaf_values import HostArray
@@ -57,6 +57,8 @@ class Fetcher:
             )
         key = shardings.key_type(array.dtype)
         data = jax.random.key_data(array) if key else array
+        if inherited_devices.are_inherited() and not data.is_ready():  # type: ignore[attr-defined]
+            inherited_devices.refuse(f"wait for {_core.shown(path)} to be computed")
         sharding = data.sharding
         leaf = _core.Leaf.of_array(
             path,
@@ -133,6 +135,7 @@ class Fetcher:
         )
 
     def _start_pieces(self, array: jax.Array, transfer: _core.Transfer) -> None:
+        inherited_devices.refuse("copy arrays from its devices")
         local = shardings.local_shards(array.sharding, array.shape)
         replicas = [iter(positions) for positions in local.replicas]
         positions = [next(replicas[number]) for number in transfer.shards]
@@ -156,6 +159,7 @@ def _shards_at(array: jax.Array, positions: list[int]) -> list[jax.Array]:
 
 def to_host(pieces: list[jax.Array], devices: list[Any], residence: Residence) -> list[jax.Array]:
     """Starts the transfer of each piece from its device. `np.asarray` of a result awaits it."""
+    inherited_devices.refuse("copy arrays from its devices")
     is_dense = not device_info.is_packed(pieces[0].dtype)
     if residence is Residence.DEVICE and is_dense and uses_pinned_memory(devices[0]):
         with private_api.x64_enabled():  # Or a 64-bit array might be narrowed on the way.

@@ -25,6 +25,17 @@ def coordination_client() -> Any:
     return _look_up("jax._src.distributed", "global_state.client")
 
 
+def given_rank_and_size() -> tuple[int, int]:
+    """What `jax.distributed.initialize` was told, which takes no backend to know."""
+    state = _look_up("jax._src.distributed", "global_state")
+    return state.process_id, state.num_processes
+
+
+def has_backends() -> bool:
+    """Whether JAX has found its devices. It imports nothing, and so may run just after a fork."""
+    return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
+
+
 def catches_preemption() -> bool:
     """Whether JAX's preemption service is running, so that SIGTERM does not end the process."""
     return _look_up("jax._src.distributed", "global_state.preemption_sync_manager") is not None

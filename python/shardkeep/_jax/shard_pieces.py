@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from shardkeep._forks import cached_property
 from shardkeep._jax import device_info, private_api, shardings
 from shardkeep._trees import leaf_values
 from shardkeep._trees.leaf_values import HostArray
@@ -31,7 +32,7 @@ class _Lanes:
 
     devices: tuple[Any, ...]
 
-    @functools.cached_property
+    @cached_property
     def _sharding(self) -> NamedSharding:
         return NamedSharding(Mesh(np.array(self.devices), ("lane",)), PartitionSpec("lane"))  # type: ignore[no-untyped-call]
 

@@ -17,6 +17,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Shard
 
 from shardkeep import _core
 from shardkeep._errors import ArgumentError, MismatchError
+from shardkeep._forks import cached_property
 from shardkeep._jax import device_info, private_api, shardings
 from shardkeep._jax.assembly import ArrayAssembler
 from shardkeep._loading.reading import Read
@@ -62,7 +63,7 @@ class Placer:
         self._forced = device_info.transfers_are_forced()
         self._lacking: set[str] = set()  # Kinds of memory that have been warned of.
 
-    @functools.cached_property
+    @cached_property
     def _mesh(self) -> Mesh | None:
         if self._given_mesh is not None:
             return self._given_mesh

@@ -17,6 +17,7 @@ import numpy as np
 
 from shardkeep import _core
 from shardkeep._core import Residence
+from shardkeep._jax import inherited_devices
 from shardkeep._trees import leaf_values
 from shardkeep._trees.collector import release_dropped_memory
 from shardkeep._trees.leaf_values import HostArray
@@ -58,6 +59,8 @@ def read_all(
     values = list(plan)
     positions = [i for i, read in enumerate(plan) if isinstance(read, Read) and only(read)]
     reads = [plan[position] for position in positions]
+    if inherited_devices.are_inherited() and any(r.residence is not Residence.HOST for r in reads):
+        inherited_devices.refuse("copy arrays to its devices")
     loader = checkpoint.loader(
         [(read.leaf, read.dtype, read.shards, read.residence) for read in reads],
         BATCH_BYTES,

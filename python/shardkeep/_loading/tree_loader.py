@@ -11,13 +11,13 @@ Without one, every stored leaf is read as it was saved, into the containers that
 """
 
 import collections
-import functools
 import logging
 import sys
 from typing import TYPE_CHECKING, Any
 
 from shardkeep import _core
 from shardkeep._core import ArrayForm, LeafKind
+from shardkeep._forks import cached_property
 from shardkeep._jax import distributed
 from shardkeep._loading import reading
 from shardkeep._loading.donation import Donation
@@ -49,7 +49,7 @@ class TreeLoader:
         self._others: dict[tuple[str, ...], tuple[Any, ...]] = {}  # For `PerProcess.saved`.
         self._rank, self._processes = distributed.rank_and_size()
 
-    @functools.cached_property
+    @cached_property
     def _placer(self) -> "Placer":
         from shardkeep._loading.placing import Placer
 
@@ -145,7 +145,7 @@ class TreeLoader:
     def _cast(self, leaf: _core.Leaf) -> str | None:
         return self._floating if self._floating and _core.takes_floating_cast(leaf) else None
 
-    @functools.cached_property
+    @cached_property
     def _unevenly_saved(self) -> dict[tuple[str, ...], list[int]]:
         """The leaves of each per-process value that another number of processes saved."""
         indices = collections.defaultdict(list)

@@ -11,7 +11,6 @@ To capture a tree is to hand the core all its elements, after which the program 
 """
 
 import dataclasses
-import functools
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,7 @@ import numpy as np
 
 from shardkeep import _core
 from shardkeep._errors import LeafTypeError
+from shardkeep._forks import cached_property
 from shardkeep._jax.distributed import aborting
 from shardkeep._trees import leaf_values
 from shardkeep._trees.collector import collector_paused
@@ -80,7 +80,7 @@ class Capture:
         self._shared: dict[int, jax.Array] = {}
         self._local: dict[int, jax.Array] = {}
 
-    @functools.cached_property
+    @cached_property
     def _fetcher(self) -> "Fetcher":
         from shardkeep._jax.fetching import Fetcher
 

@@ -133,9 +133,9 @@ class AsyncCheckpointer(Checkpointer):
         **kwargs: Any,
     ) -> None:
         """Waits for the save before, and starts this one."""
-        self.wait_until_finished()
         request = self._request(args, kwargs, force, custom_metadata, True)
-        self._running = request.start(directory, self._job, self._waits.post_finalization_callback)
+        then = self._waits.post_finalization_callback
+        self._running = request.start(directory, self._job, then, first=self.wait_until_finished)
 
     def wait_until_finished(self) -> None:
         """Returns once the last save is durable, or raises its error, once."""
@@ -148,12 +148,13 @@ class AsyncCheckpointer(Checkpointer):
 
     def check_for_errors(self) -> None:
         """Raises the error of a save that has already failed."""
-        if (running := self._running) and running.done():
+        if (running := self._running) and running.done() and not running.save.is_inherited():
             self.wait_until_finished()
 
     def close(self) -> None:
         """Waits for the last save, and closes the handler."""
-        self.wait_until_finished()
+        if (running := self._running) and not running.save.is_inherited():
+            self.wait_until_finished()
         super().close()
 
     cancel = Lacking()

@@ -2,11 +2,17 @@
 
 import asyncio
 import concurrent.futures
+import os
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
+from shardkeep._backend import ArgumentError
+
 _T = TypeVar("_T")
+
+# The futures of `in_background` whose work goes on, and the threads that do it.
+_unsettled: dict[concurrent.futures.Future[Any], threading.Thread] = {}
 
 
 class Future(Protocol):
@@ -59,9 +65,27 @@ def in_background(work: Callable[[], _T], name: str | None = None) -> concurrent
             future.set_result(work())
         except BaseException as error:
             future.set_exception(error)
+        finally:
+            del _unsettled[future]
 
-    threading.Thread(target=settle, name=name or "shardkeep", daemon=False).start()
+    _unsettled[future] = threading.Thread(target=settle, name=name or "shardkeep", daemon=False)
+    _unsettled[future].start()
     return future
+
+
+def _fail_inherited() -> None:
+    """In a forked child, where no thread would settle them."""
+    for future, thread in list(_unsettled.items()):
+        if thread is not threading.current_thread():
+            del _unsettled[future]
+            # Made anew, without the parent's callbacks, and without a lock that may be held.
+            concurrent.futures.Future.__init__(future)
+            future.set_exception(
+                ArgumentError("this process was forked from the one that is saving. Wait there.")
+            )
+
+
+os.register_at_fork(after_in_child=_fail_inherited)
 
 
 def run(awaitable: Awaitable[_T]) -> _T:

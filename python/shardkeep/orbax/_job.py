@@ -65,7 +65,7 @@ def sync_global_processes(
     """Returns once every process has called it. Call it from the thread that saves."""
     waits = AsyncOptions(timeout) if timeout else None
     job = Job.of(MultiprocessingOptions(None, processes), waits)
-    job.decide(f"meeting at {printable(name)}", lambda: None)
+    job.meet(f"meeting at {printable(name)}")
 
 
 def record_saved_duration(checkpoint_start_time: float) -> None:

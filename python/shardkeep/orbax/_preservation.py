@@ -3,10 +3,10 @@
 import dataclasses
 import datetime as dt
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from shardkeep._backend import ArgumentError
+from shardkeep._backend import ArgumentError, is_interval_over
 from shardkeep.orbax._options import CheckpointManagerOptions
 from shardkeep.orbax._schedule import PolicyCheckpointInfo, Steps
 
@@ -76,13 +76,19 @@ class LatestN(_Choosing):
 
 @dataclasses.dataclass
 class LatestDuration(_Choosing):
-    """Those from the first that is no older than `duration`."""
+    """Those from the first that is no older than `duration`.
+
+    A step that is dated in the future stays, but keeps none of those after it.
+    """
 
     duration: dt.timedelta
 
-    def _chosen(self, steps: Steps) -> Steps:
-        since = dt.datetime.now(dt.UTC) - self.duration
-        return steps[next((i for i, each in enumerate(steps) if each.time >= since), len(steps)) :]
+    def _chosen(self, steps: Steps) -> Iterator[PolicyCheckpointInfo]:
+        now, has_begun = dt.datetime.now(dt.UTC), False
+        for each in steps:
+            has_begun = has_begun or dt.timedelta() <= now - each.time <= self.duration
+            if has_begun or each.time > now:
+                yield each
 
 
 @dataclasses.dataclass
@@ -92,7 +98,10 @@ class EveryNSeconds(_Choosing):
     interval_secs: float
 
     def _chosen(self, steps: Steps) -> Steps:
-        return _spaced(steps, lambda a, b: (b.time - a.time).total_seconds() >= self.interval_secs)
+        def is_apart(earlier: Any, later: Any) -> bool:
+            return is_interval_over((later.time - earlier.time).total_seconds(), self.interval_secs)
+
+        return _spaced(steps, is_apart)
 
 
 @dataclasses.dataclass

@@ -4,10 +4,12 @@ Policies are Python objects that programs bring along, and they are asked about 
 times and metrics. That list is kept here. The backend saves and deletes what the policies choose.
 """
 
+import logging
+import os
 import threading
 from typing import Any
 
-from shardkeep._backend import ArgumentError, Location, RunWriter, printable
+from shardkeep._backend import ArgumentError, Error, Location, RunWriter, printable
 from shardkeep.orbax._errors import StepAlreadyExistsError, refuse_given
 from shardkeep.orbax._job import Job, process_count
 from shardkeep.orbax._options import AsyncOptions, CheckpointManagerOptions, check_storage_options
@@ -15,6 +17,8 @@ from shardkeep.orbax._preservation import PreservationContext, preservation_of
 from shardkeep.orbax._saving import Request, StartedSave, orbax_errors
 from shardkeep.orbax._schedule import DecisionContext, schedule_of, steady_rules
 from shardkeep.orbax._steps import NewStep, StoredStep, captured, names_of
+
+_log = logging.getLogger("shardkeep")
 
 
 class Run:
@@ -57,13 +61,20 @@ class Run:
             trash=options.todelete_subdir,
         )
         self.url = self._writer.url
-        self._lock = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
+        self._unreadable: set[int] = set()  # Steps that have been warned of.
         self._running: StartedSave | None = None
         self._saving_step: int | None = None
         self._asked_at: int | None = None
         self._preempted_at: int | None = None
         self._before: list[Any] = []
         self._steps = self._stored(self._job.decide("listing the steps", self._writer.steps))
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """A forked child has its own, since a thread of its parent may have held that one."""
+        pid = os.getpid()
+        return self._locks.get(pid) or self._locks.setdefault(pid, threading.RLock())
 
     def _stored(self, numbers: list[int]) -> list[Any]:
         return [StoredStep(step, self._writer.where(step)) for step in numbers]
@@ -85,9 +96,9 @@ class Run:
 
     def reload(self) -> None:
         """Lists the steps again, once the save has ended."""
-        self.wait()
+        self._wait_for_own()
         with self._lock:
-            self._steps = self._stored(self._writer.steps())
+            self._before = self._steps = self._stored(self._writer.steps())
 
     def is_saving(self) -> bool:
         """Whether a save of this process is under way."""
@@ -159,12 +170,35 @@ class Run:
         return running
 
     def _unwanted(self, steps: list[Any]) -> list[int]:
+        """Those that the policy drops, and those that it dropped before and that are stuck."""
+        listed = {each.step for each in steps}
+        with self._lock:
+            stuck = [step for step in self._writer.still_unwanted() if step not in listed]
+        try:
+            return stuck + self._dropped(steps)
+        except Error:
+            readable = [each for each in steps if self._is_readable(each)]
+            if len(readable) == len(steps):
+                raise
+        return stuck + self._dropped(readable)
+
+    def _dropped(self, steps: list[Any]) -> list[int]:
         kept = self._preservation.should_preserve(steps, context=PreservationContext())
         return [each.step for each, stays in zip(steps, kept, strict=True) if not stays]
 
+    def _is_readable(self, stored: Any) -> bool:
+        try:
+            _ = stored.time, stored.metrics
+        except Error as error:
+            if stored.step not in self._unreadable:
+                self._unreadable.add(stored.step)
+                _log.warning("step %s is kept, since it cannot be read: %s", stored.step, error)
+            return False
+        return True
+
     def delete(self, step: int) -> None:
         """Collective."""
-        self.wait()
+        self._job.meet("deleting a step", self.wait)
         with self._lock:
             self._writer.delete(step)
             self._steps = [each for each in self._steps if each.step != step]
@@ -182,14 +216,19 @@ class Run:
                 self._writer.wait()
         running.wait()
 
+    def _wait_for_own(self) -> None:
+        """In a forked child, the parent's save is no reason to fail."""
+        if (running := self._running) and not running.save.is_inherited():
+            self.wait()
+
     def check(self) -> None:
         """Raises the error of a save that has already failed."""
         if not self.is_saving():
-            self.wait()
+            self._wait_for_own()
 
     def close(self) -> None:
         """Waits, and gives the signal back. It needs no other process."""
         try:
-            self.wait()
+            self._wait_for_own()
         finally:
             self._writer.close()

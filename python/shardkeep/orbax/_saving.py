@@ -74,11 +74,17 @@ class Request:
             overwrite_option=overwrite_option,
         )
 
-    def start(self, path: Any, job: Job, then: Callable[[], None] | None = None) -> "StartedSave":
-        """Saves outside a manager, and in the foreground waits."""
+    def start(
+        self,
+        path: Any,
+        job: Job,
+        then: Callable[[], None] | None = None,
+        first: Callable[[], None] = lambda: None,
+    ) -> "StartedSave":
+        """Saves outside a manager, after `first`, and in the foreground waits."""
         save = self.to_save(overwrite_option="force")
         with orbax_errors(save):
-            save.start(path, job)
+            save.start(path, job, first)
         return StartedSave(save, then)
 
     def _contents(self) -> tuple[dict[str, SaveItem], str]:

@@ -5,7 +5,7 @@ import datetime as dt
 from collections.abc import Callable, Container, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from shardkeep._backend import ArgumentError
+from shardkeep._backend import ArgumentError, Error, is_interval_over
 from shardkeep.orbax._options import CheckpointManagerOptions, MultiprocessingOptions
 
 
@@ -142,8 +142,13 @@ class ContinuousCheckpointingPolicy(SaveDecisionPolicy):
             return to_go == 0 or not context.is_saving_in_progress
         if to_go is not None and to_go <= (self.deferral_window_steps or 0):
             return False
-        least = self.minimum_interval_secs
-        return not least or (step.time - previous_steps[-1].time).total_seconds() >= least
+        if not self.minimum_interval_secs:
+            return True
+        try:
+            elapsed = step.time - previous_steps[-1].time
+        except Error:  # The latest step cannot be read, which is all the more reason to save.
+            return True
+        return is_interval_over(elapsed.total_seconds(), self.minimum_interval_secs)
 
 
 def schedule_of(options: CheckpointManagerOptions) -> SaveDecisionPolicy:

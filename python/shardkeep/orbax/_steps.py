@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import datetime as dt
-import functools
 import os
 import re
 import shutil
@@ -17,6 +16,7 @@ from shardkeep._backend import (
     ArgumentError,
     Location,
     NotFoundError,
+    cached_property,
     from_json,
     on_host,
     open_items,
@@ -72,7 +72,7 @@ class StoredStep:
         self.step = step
         self._location = location
 
-    @functools.cached_property
+    @cached_property
     def _facts(self) -> tuple[int, str]:
         try:
             items = open_items(self._location)
@@ -80,7 +80,7 @@ class StoredStep:
             return 0, ""
         return items.committed_ns, items.metrics
 
-    @functools.cached_property
+    @cached_property
     def time(self) -> dt.datetime:
         """When it was committed."""
         seconds, location = self._facts[0] / 1e9, self._location
@@ -88,7 +88,7 @@ class StoredStep:
             seconds = os.path.getmtime(location.url)  # noqa: PTH204
         return dt.datetime.fromtimestamp(seconds, dt.UTC)
 
-    @functools.cached_property
+    @cached_property
     def metrics(self) -> Any:
         """None if it has none."""
         return from_json(self._facts[1], f"the metrics of step {self.step}")

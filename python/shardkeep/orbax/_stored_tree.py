@@ -4,7 +4,6 @@ A target gives only the containers. The class, dtype and sharding of each leaf c
 `RestoreArgs`, or else are as they were saved. The backend does the reading.
 """
 
-import functools
 import logging
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -23,6 +22,7 @@ from shardkeep._backend import (
     LeafKind,
     MismatchError,
     TreeReader,
+    cached_property,
     dtype_named,
     from_json,
     key_type,
@@ -63,7 +63,7 @@ class StoredTree:
         self._planned: list[int] = []
         self._moved = False
 
-    @functools.cached_property
+    @cached_property
     def index(self) -> dict[Texts, int]:
         """The stored leaves by the texts of their keys."""
         return {texts_of(leaf.path): i for i, leaf in enumerate(self.leaves)}

@@ -1,6 +1,8 @@
 #include "tools/gc/gc.h"
 
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -12,7 +14,7 @@ namespace {
 
 // A misspelt metric would rank every step alike, and so delete the best ones.
 void CheckMetricIsKnown(RunDirectory& run, const Retention& retention) {
-  if (!retention.best || BestStep(run.Facts(retention), retention)) return;
+  if (!retention.best || BestStep(run.Facts(retention, /*bears_failures=*/true), retention)) return;
   Fail(ErrorCode::kInvalid, "no step of {} has a number for the metric \"{}\"",
        run.location().Shown(), Printable(retention.metric));
 }
@@ -51,9 +53,22 @@ GcReport CollectGarbage(const Location& directory, const GcOptions& options) {
     CheckNewestIsWhole(run, options.on_progress);
   }
   std::ranges::set_difference(run.Numbers(), report.deleted, std::back_inserter(report.kept));
-  report.leftovers = RemoveLeftovers(directory, options.dry_run);
+  const auto succeeds = [&](const std::string& what, const std::function<void()>& remove) {
+    try {
+      remove();
+      return true;
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kCancelled) throw;
+      report.failures.push_back(fmt::format("could not remove {}: {}", what, error.what()));
+      return false;
+    }
+  };
+  succeeds("a leftover", [&] { report.leftovers = RemoveLeftovers(directory, options.dry_run); });
   if (options.dry_run) return report;
-  for (const int64_t step : report.deleted) DeleteStep(run.Where(step));
+  for (const int64_t step : std::exchange(report.deleted, {})) {
+    const bool went = succeeds(fmt::format("step {}", step), [&] { DeleteStep(run.Where(step)); });
+    (went ? report.deleted : report.stuck).push_back(step);
+  }
   return report;
 }
 

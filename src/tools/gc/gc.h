@@ -24,10 +24,13 @@ struct GcReport {
   std::vector<int64_t> deleted;
   std::vector<int64_t> kept;
   std::vector<std::string> leftovers;
+  std::vector<int64_t> stuck;         // Steps that no rule keeps, and that could not be deleted.
+  std::vector<std::string> failures;  // A message for each of those, and for a leftover that stays.
 };
 
 // Applies `retention` to a run, and removes what dead writers left in it.
 // Before it deletes a step it reads the newest one, and is kCorrupt if that is damaged.
+// It goes on past what it cannot remove.
 GcReport CollectGarbage(const Location& directory, const GcOptions& options);
 
 }  // namespace shardkeep

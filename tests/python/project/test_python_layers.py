@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[3] / "python" / "shardkeep"
 # From the bottom up. A room imports only from itself and from the rooms before it. Modules that
 # define public classes cannot move into a package, because pickles name them.
 ROOMS = [
-    ["_core", "_errors", "_per_process"],
+    ["_core", "_errors", "_forks", "_per_process"],
     ["_storage"],
     ["_trees"],
     ["_arguments"],

@@ -1,0 +1,76 @@
+"""Keeps a forked child from waiting for a thread that stayed in its parent.
+
+Importing it installs the hooks that run around a fork, so the package imports it at once.
+"""
+
+import contextlib
+import importlib
+import logging  # noqa: F401 (its hook takes a lock that imports need, and so must run after ours)
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+_T = TypeVar("_T")
+
+# The work that a fork waits for takes far less, unless it needs a lock of the forking thread.
+_PATIENCE_S = 5
+
+_postponing = threading.RLock()
+_has_parents_client = False
+
+
+def has_parents_client() -> bool:
+    """Whether `jax.distributed` was started in a parent, whose threads would have to serve it."""
+    return _has_parents_client
+
+
+def forks_postponed() -> contextlib.AbstractContextManager[bool]:
+    """For short work that a child must not inherit half done. One thread has it at a time."""
+    return _postponing
+
+
+class cached_property(Generic[_T]):  # noqa: N801 (it stands in for that of functools)
+    """As that of `functools`, which before Python 3.12 holds one lock for all instances."""
+
+    def __init__(self, compute: Callable[[Any], _T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> _T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
+
+
+def _is_importing_elsewhere() -> bool:
+    """Much of this package is imported on first use, under a lock for each module."""
+    # Python has no public way to see an import that is under way.
+    locks = getattr(getattr(importlib, "_bootstrap", None), "_module_locks", {})
+    ours = [lock() for name, lock in locks.copy().items() if name.startswith("shardkeep.")]
+    return any(getattr(lock, "owner", None) not in (None, threading.get_ident()) for lock in ours)
+
+
+def _before_fork() -> None:
+    deadline = time.monotonic() + _PATIENCE_S
+    while _is_importing_elsewhere() and time.monotonic() < deadline:
+        time.sleep(0.001)
+    _postponing.acquire(timeout=_PATIENCE_S)
+
+
+def _in_parent() -> None:
+    with contextlib.suppress(RuntimeError):  # It ran out of patience.
+        _postponing.release()
+
+
+def _in_child() -> None:
+    global _postponing, _has_parents_client  # noqa: PLW0603
+    _postponing = threading.RLock()
+    is_initialized = getattr(sys.modules.get("jax.distributed"), "is_initialized", None)
+    _has_parents_client = bool(is_initialized and is_initialized())
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
