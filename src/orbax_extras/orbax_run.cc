@@ -28,7 +28,8 @@ void RemoveTemporaries(const Location& run) {
   for (const FileInfo& entry : run.store->List(run.path, "")) {
     if (!entry.is_directory || !IsTemporaryName(entry.name)) continue;
     if (IsWriterAlive(entry.name.substr(entry.name.rfind('-') + 1)) == true) continue;
-    RemoveStaging(run / entry.name);
+    const Location folder = run / entry.name;
+    TryCleanUp(folder, [&] { RemoveStaging(folder); });
   }
 }
 

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import datetime as dt
-import functools
 import os
 import re
 import shutil
@@ -18,6 +17,7 @@ from shardkeep._backend import (
     ArgumentError,
     Location,
     NotFoundError,
+    cached_property,
     from_json,
     on_host,
     read_items,
@@ -73,14 +73,14 @@ class StoredStep:
         self.step = step
         self._location = location
 
-    @functools.cached_property
+    @cached_property
     def _facts(self) -> tuple[int, str]:
         try:
             return read_items(self._location, lambda items: (items.committed_ns, items.metrics))
         except NotFoundError:  # Somebody has deleted it.
             return 0, ""
 
-    @functools.cached_property
+    @cached_property
     def time(self) -> dt.datetime:
         """When it was committed."""
         seconds, location = self._facts[0] / 1e9, self._location
@@ -89,7 +89,7 @@ class StoredStep:
                 seconds = os.path.getmtime(location.url)  # noqa: PTH204
         return dt.datetime.fromtimestamp(seconds, dt.UTC)
 
-    @functools.cached_property
+    @cached_property
     def metrics(self) -> Any:
         """None if it has none."""
         return from_json(self._facts[1], f"the metrics of step {self.step}")
