@@ -65,7 +65,7 @@ fuzz: build
 	cmake --build build/fuzz
 	$(PYTHON) tests/fuzz/seeds.py build/fuzz/inputs
 	cd build/fuzz && for name in $(FUZZ); do \
-	  tests/fuzz/$${name}_fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=20 -entropic=0 \
+	  tests/fuzz/$${name}_fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=20 -rss_limit_mb=2048 -entropic=0 \
 	    inputs/$$name || exit; \
 	done
 
@@ -88,13 +88,14 @@ format: setup
 demo: build
 	$(PYTHON) examples/resume.py
 
-# Long runs of the crash tests.
+# Long runs of the crash tests. The power cuts come last, since they need root.
 soak: build
 	$(PYTHON) tests/soak/kill_loop.py --kills 1000 --folder build
 	$(CONFIGURE) optimised-tests
 	cmake --build build/optimised-tests --target shardkeep_tests
 	SHARDKEEP_SIMULATION_SEEDS=10 build/optimised-tests/tests/cpp/shardkeep_tests \
 	  --gtest_filter='*Simulation*'
+	$(PYTHON) tests/soak/power_cuts.py --cuts 100 --folder build
 
 # Thousands of simulated processes; see docs/benchmarks.md.
 scale: setup

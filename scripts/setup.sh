@@ -9,7 +9,7 @@ venv=$1
 packages=(
   g++ cmake ninja-build ccache git clang-format clang-tidy clang libclang-rt-dev strace
   libzstd-dev zlib1g-dev libblosc-dev libisal-dev libfmt-dev nlohmann-json3-dev
-  libcli11-dev libxxhash-dev libgtest-dev libgmock-dev
+  libcli11-dev libxxhash-dev libgtest-dev libgmock-dev xfsprogs btrfs-progs
 )
 
 python_is_usable() {
