@@ -3,8 +3,10 @@
 #include <nanobind/stl/string.h>
 
 #include <chrono>
+#include <new>
 
 #include "base/error.h"
+#include "base/json_cursor.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "bindings.h"
@@ -34,6 +36,10 @@ const char* ClassName(ErrorCode code) {
   return "Error";
 }
 
+nb::object ClassNamed(const char* name) {
+  return nb::module_::import_("shardkeep._errors").attr(name);
+}
+
 void Translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
@@ -42,6 +48,14 @@ void Translate(const std::exception_ptr& exception, void* /*payload*/) {
     const nb::object value = type(ToPython(error.what()));
     if (error.error_number() != 0) value.attr("errno") = error.error_number();
     PyErr_SetObject(type.ptr(), value.ptr());
+  } catch (const nb::python_error&) {
+    throw;
+  } catch (const nb::builtin_exception&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    PyErr_SetString(ClassNamed("OutOfMemoryError").ptr(), kOutOfMemoryText);
+  } catch (const std::exception& error) {
+    PyErr_SetObject(ClassNamed("InternalError").ptr(), ToPython(BugText(error)).ptr());
   }
 }
 
@@ -74,9 +88,7 @@ void CheckSignals() {
 
 Unlocked::Unlocked() : interrupts_(CheckSignals) {}
 
-nb::object ErrorClass(ErrorCode code) {
-  return nb::module_::import_("shardkeep._errors").attr(ClassName(code));
-}
+nb::object ErrorClass(ErrorCode code) { return ClassNamed(ClassName(code)); }
 
 std::string FromPython(const nb::str& text) {
   const auto bytes =
@@ -99,6 +111,11 @@ nb::str ToPython(std::string_view text) {
 void BindRuntime(nb::module_& module) {
   nb::register_exception_translator(Translate);
   SetLogSink(LogToPython);
+  module.def("json_depth", [](const std::string& json) {
+    JsonCursor in(json);
+    in.Skip();
+    return in.deepest_skipped();
+  });
   module.def("printable", [](const nb::str& text) { return Printable(FromPython(text)); });
 }
 

@@ -121,8 +121,8 @@ void BindLeaf(nb::module_& module) {
       .def_prop_ro("key_impl", [](const Leaf& self) { return ToPython(self.array.key_impl); })
       .def_prop_ro("sharding",
                    [](const Leaf& self) {
-                     return self.array.sharding ? std::optional(*self.array.sharding)
-                                                : std::nullopt;
+                     const std::shared_ptr<const Sharding>& shared = self.array.sharding;
+                     return shared ? std::optional(shared) : std::nullopt;
                    })
       .def_prop_ro("per_process_depth",
                    [](const Leaf& self) { return PerProcessDepth(self.path); });

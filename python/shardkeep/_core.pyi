@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 VERSION: str = '0.1.0'
 
+def json_depth(arg: str, /) -> int: ...
+
 def printable(arg: str, /) -> str: ...
 
 class Residence(enum.Enum):

@@ -63,3 +63,11 @@ class LeafTypeError(Error, TypeError):
 
 class MissingExtraError(Error, ImportError):
     """An optional package is needed and is not installed."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The process could not get the memory that a call needs."""
+
+
+class InternalError(Error, RuntimeError):
+    """shardkeep has met a bug of its own."""

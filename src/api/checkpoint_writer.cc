@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "api/names.h"
-#include "base/json.h"
+#include "base/json_cursor.h"
 #include "save/save.h"
 #include "shardkeep/checkpoint.h"
 #include "store/local/local_store.h"
@@ -36,7 +35,7 @@ bool StartsWith(const KeyPath& keys, const KeyPath& start) {
 void CheckMetadata(const std::string& json) {
   try {
     // A byte-order mark would end up in the middle of a file.
-    if (json.empty() || (!json.starts_with('\xef') && ParseJson(json).is_object())) return;
+    if (json.empty() || (!json.starts_with('\xef') && CheckedJson(json).starts_with('{'))) return;
   } catch (const Error& error) {
     Fail(ErrorCode::kInvalid, "the metadata is not JSON: {}", error.what());
   }

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/budget.h"
 #include "base/error.h"
 
 namespace shardkeep {
@@ -10,6 +11,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little,
               "arrays are stored as they are in memory");
+
+// A stored string is copied into its leaf, and from there into a report or into Python.
+constexpr uint64_t kCopiesOfAString = 3;
 
 template <typename T>
 T LoadFixed(std::string_view bytes) {
@@ -45,6 +49,7 @@ void ByteWriter::Raw(std::string_view bytes) {
 void ByteWriter::String(std::string_view bytes) {
   Varint(bytes.size());
   Raw(bytes);
+  cost_of_strings_ += kCopiesOfAString * bytes.size();
 }
 
 uint8_t ByteReader::U8() { return LoadFixed<uint8_t>(Raw(1)); }
@@ -79,6 +84,12 @@ std::string_view ByteReader::Raw(uint64_t size) {
   }
   const std::string_view bytes = input_.substr(0, size);
   input_.remove_prefix(size);
+  return bytes;
+}
+
+std::string_view ByteReader::String() {
+  const std::string_view bytes = Raw(Varint());
+  Budget::Spend(kCopiesOfAString * bytes.size());
   return bytes;
 }
 

@@ -53,9 +53,12 @@ class ByteWriter {
 
   std::string_view view() const { return out_; }
   std::string Take() { return std::move(out_); }
+  // What a ByteReader will spend on the strings so far.
+  uint64_t cost_of_strings() const { return cost_of_strings_; }
 
  private:
   std::string out_;
+  uint64_t cost_of_strings_ = 0;
   std::function<void(std::string_view)> drain_;
 };
 
@@ -70,7 +73,8 @@ class ByteReader {
   uint64_t Varint();
   int64_t SignedVarint();
   std::string_view Raw(uint64_t size);
-  std::string_view String() { return Raw(Varint()); }
+  // Spends from the Budget, if one is open, for the copies that the caller will make.
+  std::string_view String();
 
   // A varint that is at most `limit`.
   uint64_t Bounded(uint64_t limit);

@@ -21,6 +21,12 @@ template <typename... Args>
 // The same failure, with what only the calling layer knows added around the message.
 Error Explained(const Error& error, const std::string& before, const std::string& after = "");
 
+// What the bindings and the command line say of the exceptions that are not an Error: bad_alloc,
+// and any other, which shows a bug.
+inline constexpr const char* kOutOfMemoryText =
+    "out of memory. Select fewer leaves, shard them over more hosts, or allow the process more";
+std::string BugText(const std::exception& exception);
+
 [[noreturn]] void CheckFailed(const char* condition, const char* file, int line);
 
 }  // namespace shardkeep

@@ -5,6 +5,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -103,6 +104,13 @@ size_t JsonTokenSize(std::string_view text) {
 
 bool IsJsonWord(std::string_view token) { return IsWordCharacter(token[0]); }
 
+uint64_t CostOfJson(std::string_view text) {
+  // An empty dict of Python's and the pointer to it. Each value but the first follows such a mark.
+  constexpr uint64_t kValueBytes = 72;
+  const auto is_mark = [](char c) { return c == ',' || c == '[' || c == '{' || c == ':'; };
+  return kValueBytes * std::ranges::count_if(text, is_mark);
+}
+
 std::string StrictJson(std::string_view json) {
   std::string out;
   while (!json.empty()) {
@@ -118,6 +126,7 @@ std::string StrictJson(std::string_view json) {
 }
 
 Json ParseJson(std::string_view text) {
+  Budget::Spend(CostOfJson(text));
   const Disguised disguised = CheckDepthAndDisguise(text);
   try {
     if (disguised.marker.empty()) return Json::parse(text);

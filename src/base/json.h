@@ -1,8 +1,9 @@
 // Parsing and writing JSON, in the dialect of the Python programs whose metadata we share.
-// ParseJson suits small documents; json_cursor.h reads large ones.
+// ParseJson suits small documents of a known form; json_cursor.h reads large ones, and users' own.
 
 #pragma once
 
+#include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
@@ -18,6 +19,9 @@ inline constexpr int kMaxJsonDepth = 512;
 // Parses JSON as Python writes it and editors re-save it: a byte-order mark is skipped, and NaN,
 // Infinity and -Infinity are numbers. Bad syntax or deeper nesting than the limit is kCorrupt.
 Json ParseJson(std::string_view text);
+
+// What it costs, in the terms of a Budget, to build all the values of `text`, here or in Python.
+uint64_t CostOfJson(std::string_view text);
 
 // JSON as Python writes it, made valid and put on one line: NaN, Infinity and -Infinity become
 // strings. "null" for an empty text.

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,6 +14,7 @@ namespace shardkeep {
 
 // Walks through JSON text without building it in memory. Orbax's files take megabytes, their order
 // matters, and what comes before a cut is worth having: ParseJson serves none of these.
+// It takes all that Python's `json` writes: NaN, integers of any size and lone surrogates.
 // Bad syntax or an unexpected type is kCorrupt. The text must outlive the cursor.
 class JsonCursor {
  public:
@@ -36,13 +38,19 @@ class JsonCursor {
     for (bool more = Open('[', ']'); more; more = Continues(']')) element();
   }
 
+  // UTF-8, except that a lone surrogate is encoded like any other code point.
   std::string String();
   int64_t Integer();
   bool Boolean();
   // Consumes the next value if it is null.
   bool Null();
-  // Consumes any value and returns its text. Only its outline is checked.
+  // Consumes any value, and gives it if it is a number. One that is too large is an infinity.
+  std::optional<double> Number();
+  // Checks and consumes any value, and returns its text. It does not recurse, so the value may be
+  // nested far deeper than kMaxJsonDepth.
   std::string_view Skip();
+  // The deepest nesting of any value that was skipped.
+  size_t deepest_skipped() const { return deepest_skipped_; }
 
   // The first character of the next value.
   char Peek();
@@ -54,6 +62,7 @@ class JsonCursor {
   std::string_view Token();
   std::string_view QuotedString();
   std::string_view Word();
+  void SkipScalar(std::string& scratch);
   bool Open(char open, char close);
   bool Continues(char close);
   void Expect(char wanted);
@@ -63,6 +72,7 @@ class JsonCursor {
   std::string_view text_;
   size_t at_ = 0;
   int depth_ = 0;
+  size_t deepest_skipped_ = 0;
 };
 
 // The one value in `text`, without a byte-order mark or space around it. Bad JSON is kCorrupt.

@@ -80,6 +80,12 @@ std::string Printable(std::string_view text) {
   return out;
 }
 
+std::string Clipped(std::string_view text, size_t most) {
+  if (text.size() <= most) return Printable(text);
+  while (most > 0 && (text[most] & 0xc0) == 0x80) --most;
+  return Printable(text.substr(0, most)) + "…";
+}
+
 std::string HumanBytes(uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};

@@ -18,6 +18,9 @@ bool IsUtf8(std::string_view text);
 // bytes that are not UTF-8 become escapes.
 std::string Printable(std::string_view text);
 
+// The same, but of only the first `most` bytes, and then an ellipsis if there were more.
+std::string Clipped(std::string_view text, size_t most);
+
 // "17 B", "1.5 MiB".
 std::string HumanBytes(uint64_t bytes);
 

@@ -33,8 +33,11 @@ class ZstdCompressor {
 
 inline std::string ZstdCompress(std::string_view raw) { return ZstdCompressor().Finish(raw); }
 
-// Decodes frames that may omit their content size. Memory follows what is really decoded, and
-// damage or more than `max_bytes` of output is kCorrupt.
+// Brings `stored` to at least `size` bytes with a frame that every decoder skips.
+void ZstdPad(std::string& stored, uint64_t size);
+
+// Decodes frames that may omit their content size, and spends the result's size from the Budget
+// before it takes the memory. Damage or more than `max_bytes` of output is kCorrupt.
 std::string ZstdDecompress(std::string_view stored, uint64_t max_bytes);
 
 }  // namespace shardkeep

@@ -98,7 +98,9 @@ int Run(const std::vector<std::string>& arguments, const StoreOpener& opener,
   } catch (const Error& error) {
     return Report(stop_signal != 0 ? Error(ErrorCode::kCancelled, "interrupted") : error, console);
   } catch (const std::bad_alloc&) {
-    return Report(Error(ErrorCode::kStorage, "out of memory"), console);
+    return Report(Error(ErrorCode::kStorage, kOutOfMemoryText), console);
+  } catch (const std::exception& exception) {
+    return Report(Error(ErrorCode::kInvalid, BugText(exception)), console);
   }
 }
 

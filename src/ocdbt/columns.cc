@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/budget.h"
+#include "base/error.h"
+
 namespace shardkeep::ocdbt {
 namespace {
 
@@ -13,6 +16,7 @@ constexpr uint64_t kRecordBytes = 128;
 
 Column ReadColumn(ByteReader& in, size_t count, uint64_t limit) {
   Column column;
+  Budget::Spend(sizeof(uint64_t) * std::min(count, in.remaining()));
   column.reserve(std::min(count, in.remaining()));
   while (column.size() < count) column.push_back(in.Bounded(limit));
   return column;
@@ -39,8 +43,7 @@ NameReader::NameReader(ByteReader& in, size_t count) {
   tail_sizes_ = ReadColumn(in, count, kMaxNameBytes);
 }
 
-std::vector<std::string> NameReader::ReadTails(ByteReader& in, std::string_view prefix,
-                                               Allowance& allowance) const {
+std::vector<std::string> NameReader::ReadTails(ByteReader& in, std::string_view prefix) const {
   uint64_t total = 0;
   uint64_t size = 0;
   for (size_t i = 0; i < shared_.size(); ++i) {
@@ -51,7 +54,7 @@ std::vector<std::string> NameReader::ReadTails(ByteReader& in, std::string_view 
     }
     total += prefix.size() + size + kRecordBytes;
   }
-  allowance.Spend(total);
+  Budget::Spend(total);
 
   std::vector<std::string> names;
   names.reserve(shared_.size());
@@ -70,13 +73,12 @@ void WriteFileTable(std::span<const std::string_view> paths, ByteWriter& out) {
   names.WriteTails(out);
 }
 
-std::vector<FileName> ReadFileTable(ByteReader& in, std::string_view inherited,
-                                    Allowance& allowance) {
+std::vector<FileName> ReadFileTable(ByteReader& in, std::string_view inherited) {
   const size_t count = in.Bounded(kMaxNodeEntries);
   const NameReader names(in, count);
   const Column base_sizes = ReadColumn(in, count, kMaxNameBytes);
   std::vector<FileName> files;
-  for (std::string& path : names.ReadTails(in, inherited, allowance)) {
+  for (std::string& path : names.ReadTails(in, inherited)) {
     const size_t base_size = inherited.size() + base_sizes[files.size()];
     if (base_size > path.size()) Fail(ErrorCode::kCorrupt, "a path is shorter than its base");
     files.push_back({std::move(path), base_size});

@@ -41,8 +41,7 @@ class NameReader {
   // Reads the lengths of `count` names.
   NameReader(ByteReader& in, size_t count);
   // The whole names, each after `prefix`.
-  std::vector<std::string> ReadTails(ByteReader& in, std::string_view prefix,
-                                     Allowance& allowance) const;
+  std::vector<std::string> ReadTails(ByteReader& in, std::string_view prefix) const;
 
  private:
   Column shared_;
@@ -62,8 +61,7 @@ struct FileName {
 void WriteFileTable(std::span<const std::string_view> paths, ByteWriter& out);
 
 // `inherited` is the base of the file that holds the table.
-std::vector<FileName> ReadFileTable(ByteReader& in, std::string_view inherited,
-                                    Allowance& allowance);
+std::vector<FileName> ReadFileTable(ByteReader& in, std::string_view inherited);
 
 // A column of indices into `files`.
 Column ReadFileColumn(ByteReader& in, size_t count, const std::vector<FileName>& files);

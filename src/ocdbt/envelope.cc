@@ -1,6 +1,8 @@
 #include "ocdbt/envelope.h"
 
+#include "base/budget.h"
 #include "base/crc32c.h"
+#include "base/error.h"
 #include "base/zstd.h"
 
 namespace shardkeep::ocdbt {
@@ -27,7 +29,7 @@ std::string Seal(Magic magic, std::string_view body) {
   return out.Take();
 }
 
-std::string Unseal(Magic magic, std::string_view stored, Allowance& allowance) {
+std::string Unseal(Magic magic, std::string_view stored) {
   if (stored.size() < kHeaderBytes + kChecksumBytes) {
     Fail(ErrorCode::kCorrupt, "it has only {} bytes", stored.size());
   }
@@ -48,10 +50,8 @@ std::string Unseal(Magic magic, std::string_view stored, Allowance& allowance) {
   }
   const bool compressed = in.Bounded(kZstdBody) == kZstdBody;
   const std::string_view rest = in.Raw(in.remaining());
-  std::string body = compressed ? ZstdDecompress(rest, kMaxObjectBytes) : std::string(rest);
-  allowance.Earn(stored.size());
-  allowance.Spend(body.size());
-  return body;
+  Budget::Earn(stored.size());
+  return compressed ? ZstdDecompress(rest, kMaxObjectBytes) : std::string(rest);
 }
 
 }  // namespace shardkeep::ocdbt

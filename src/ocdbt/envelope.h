@@ -18,7 +18,7 @@ enum class Magic : uint32_t { kManifest = 0x2a3adb0c, kNode = 0xde20db0c };
 // same bytes whatever release of zstd is installed.
 std::string Seal(Magic magic, std::string_view body);
 
-// The body of a stored object. Any damage is kCorrupt.
-std::string Unseal(Magic magic, std::string_view stored, Allowance& allowance);
+// The body of a stored object, whose size it earns for the Budget. Any damage is kCorrupt.
+std::string Unseal(Magic magic, std::string_view stored);
 
 }  // namespace shardkeep::ocdbt

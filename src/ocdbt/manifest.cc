@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/crc32c.h"
+#include "base/error.h"
 #include "ocdbt/envelope.h"
 
 namespace shardkeep::ocdbt {
@@ -71,14 +72,14 @@ std::string EncodeManifest(const std::optional<Root>& root, int64_t time_ns) {
   return Seal(Magic::kManifest, out.view());
 }
 
-Manifest DecodeManifest(std::string_view stored, Allowance& allowance) {
-  const std::string body = Unseal(Magic::kManifest, stored, allowance);
+Manifest DecodeManifest(std::string_view stored) {
+  const std::string body = Unseal(Magic::kManifest, stored);
   ByteReader in(body);
   in.Raw(kUuidBytes);
   Manifest manifest;
   manifest.numbered = ReadSettings(in) == kNumberedKind;
   if (!manifest.numbered) {
-    const std::vector<FileName> files = ReadFileTable(in, "", allowance);
+    const std::vector<FileName> files = ReadFileTable(in, "");
     const size_t count = in.Bounded(kMaxVersions);
     if (count == 0) Fail(ErrorCode::kCorrupt, "it lists no version");
     ReadColumn(in, count);  // Generations.

@@ -31,6 +31,6 @@ struct Manifest {
 std::string EncodeManifest(const std::optional<Root>& root, int64_t time_ns);
 
 // Damage is kCorrupt.
-Manifest DecodeManifest(std::string_view stored, Allowance& allowance);
+Manifest DecodeManifest(std::string_view stored);
 
 }  // namespace shardkeep::ocdbt

@@ -6,6 +6,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/budget.h"
+#include "base/error.h"
 #include "ocdbt/envelope.h"
 
 namespace shardkeep::ocdbt {
@@ -14,9 +16,9 @@ namespace {
 constexpr std::array kRefColumns = {&NodeRef::offset, &NodeRef::length, &NodeRef::keys,
                                     &NodeRef::tree_bytes, &NodeRef::indirect_bytes};
 
-std::vector<std::string> ReadKeys(const NameReader& names, ByteReader& in, std::string_view prefix,
-                                  Allowance& allowance) {
-  std::vector<std::string> keys = names.ReadTails(in, prefix, allowance);
+std::vector<std::string> ReadKeys(const NameReader& names, ByteReader& in,
+                                  std::string_view prefix) {
+  std::vector<std::string> keys = names.ReadTails(in, prefix);
   if (std::ranges::adjacent_find(keys, std::greater_equal()) != keys.end()) {
     Fail(ErrorCode::kCorrupt, "its keys are out of order");
   }
@@ -37,7 +39,9 @@ std::vector<Entry> ReadEntries(ByteReader& in, std::vector<std::string> keys,
     Value& value = entries[i].value;
     value.length = sizes[i];
     if (is_indirect[i] == 0) {
-      value.inline_bytes.emplace(in.Raw(sizes[i]));
+      const std::string_view bytes = in.Raw(sizes[i]);
+      Budget::Spend(bytes.size());
+      value.inline_bytes.emplace(bytes);
     } else {
       value.file = static_cast<uint32_t>(file_indices[indirect]);
       value.offset = offsets[indirect++];
@@ -111,21 +115,20 @@ std::string EncodeInteriorNode(uint8_t height, std::span<const NodeRef> children
   return Seal(Magic::kNode, out.view());
 }
 
-Node DecodeNode(std::string_view stored, std::string_view key_prefix, std::string_view path_base,
-                Allowance& allowance) {
-  const std::string body = Unseal(Magic::kNode, stored, allowance);
+Node DecodeNode(std::string_view stored, std::string_view key_prefix, std::string_view path_base) {
+  const std::string body = Unseal(Magic::kNode, stored);
   ByteReader in(body);
   Node node;
   node.height = in.U8();
-  node.files = ReadFileTable(in, path_base, allowance);
+  node.files = ReadFileTable(in, path_base);
   const size_t count = in.Bounded(kMaxNodeEntries);
   if (count == 0) Fail(ErrorCode::kCorrupt, "it has no entries");
   const NameReader names(in, count);
   if (node.height == 0) {
-    node.entries = ReadEntries(in, ReadKeys(names, in, key_prefix, allowance), node.files);
+    node.entries = ReadEntries(in, ReadKeys(names, in, key_prefix), node.files);
   } else {
     const Column prefix_sizes = ReadColumn(in, count, kMaxNameBytes);
-    for (std::string& key : ReadKeys(names, in, key_prefix, allowance)) {
+    for (std::string& key : ReadKeys(names, in, key_prefix)) {
       const uint64_t prefix_size = key_prefix.size() + prefix_sizes[node.children.size()];
       if (prefix_size > key.size()) Fail(ErrorCode::kCorrupt, "a key is shorter than its prefix");
       node.children.push_back({.first_key = std::move(key), .prefix_size = prefix_size});

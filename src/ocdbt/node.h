@@ -43,8 +43,7 @@ std::string EncodeInteriorNode(uint8_t height, std::span<const NodeRef> children
                                std::string_view path);
 
 // `key_prefix` and `path_base` are what the node inherits from its parent. Damage is kCorrupt.
-Node DecodeNode(std::string_view stored, std::string_view key_prefix, std::string_view path_base,
-                Allowance& allowance);
+Node DecodeNode(std::string_view stored, std::string_view key_prefix, std::string_view path_base);
 
 // The columns that manifests and interior nodes share: a place and the totals for each of `refs`.
 void WriteNodeRefs(std::span<const NodeRef> refs, ByteWriter& out);

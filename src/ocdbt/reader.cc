@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 #include <unordered_map>
 #include <utility>
 
+#include "base/budget.h"
+#include "base/error.h"
 #include "base/interrupt.h"
 #include "ocdbt/manifest.h"
 
@@ -17,6 +18,8 @@ constexpr std::string_view kManifestStem = "manifest.";
 constexpr size_t kGenerationDigits = 16;
 // After this many bad nodes the store is not worth more requests.
 constexpr size_t kMaxGaps = 1024;
+// A gap, the request that found it and the message about it.
+constexpr uint64_t kGapCost = 4 * kKiB;
 
 bool IsNumberedManifest(std::string_view name) {
   return name.size() == kManifestStem.size() + kGenerationDigits &&
@@ -28,6 +31,7 @@ bool IsNumberedManifest(std::string_view name) {
 std::string ProblemOf(const Error& error) {
   if (error.code() == ErrorCode::kNotFound) return "is missing";
   if (error.code() != ErrorCode::kCorrupt) throw error;
+  Budget::Check();
   return fmt::format("is damaged: {}", error.what());
 }
 
@@ -45,8 +49,7 @@ class IndexReader {
  private:
   std::optional<Manifest> ReadManifest(const std::string& name) {
     try {
-      return DecodeManifest(directory_.store->Get((directory_ / name).path, kMaxObjectBytes),
-                            allowance_);
+      return DecodeManifest(directory_.store->Get((directory_ / name).path, kMaxObjectBytes));
     } catch (const Error& error) {
       index_.gaps.push_back({.file = name, .reason = ProblemOf(error)});
       return std::nullopt;
@@ -85,10 +88,14 @@ class IndexReader {
     if (ref.length > kMaxObjectBytes) {
       Fail(ErrorCode::kCorrupt, "a node is larger than the limit of {} bytes", kMaxObjectBytes);
     }
-    // A node that two parents share would let a small file stand for an enormous tree.
-    if (!visited_.emplace(path, ref.offset).second) {
+    // Nodes that share bytes would let a small file stand for an enormous tree.
+    std::map<uint64_t, uint64_t>& ends = visited_[path];
+    const auto after = ends.lower_bound(ref.offset);
+    if ((after != ends.end() && after->first < ref.offset + ref.length) ||
+        (after != ends.begin() && std::prev(after)->second > ref.offset)) {
       Fail(ErrorCode::kCorrupt, "the index refers to one node twice");
     }
+    ends[ref.offset] = ref.offset + ref.length;
     std::string stored(ref.length, '\0');
     file.store->OpenReader(file.path)->ReadInto(ref.offset, AsMutableBytes(stored));
     return stored;
@@ -97,7 +104,7 @@ class IndexReader {
   Node ReadNode(const FileName& file, const NodeRef& ref, int height,
                 const std::optional<std::string>& end_key) {
     const std::string_view prefix = std::string_view(ref.first_key).substr(0, ref.prefix_size);
-    Node node = DecodeNode(Fetch(file.path, ref), prefix, file.base(), allowance_);
+    Node node = DecodeNode(Fetch(file.path, ref), prefix, file.base());
     if (node.height != height) {
       Fail(ErrorCode::kCorrupt, "a node has height {} where {} is due", node.height, height);
     }
@@ -115,6 +122,8 @@ class IndexReader {
              const std::optional<std::string>& end_key) {
     CheckInterrupt();
     const auto lose = [&](std::string reason) {
+      Budget::Spend(kGapCost + ref.first_key.size() + end_key.value_or("").size() +
+                    file.path.size());
       index_.gaps.push_back({ref.first_key, end_key, file.path, std::move(reason)});
     };
     if (!StaysInside(file.path)) return lose("is outside the checkpoint, so it was not read");
@@ -158,10 +167,9 @@ class IndexReader {
   }
 
   const Location directory_;
-  Allowance allowance_;
   Index index_;
   std::map<std::string, std::optional<uint64_t>> file_sizes_;
-  std::set<std::pair<std::string, uint64_t>> visited_;
+  std::map<std::string, std::map<uint64_t, uint64_t>> visited_;  // By file, from start to end.
   std::unordered_map<std::string, uint32_t> file_numbers_;
 };
 
@@ -175,6 +183,9 @@ bool IsManifestName(std::string_view name) {
   return name == kManifestName || IsNumberedManifest(name);
 }
 
-Index ReadIndex(const Location& directory) { return IndexReader(directory).Read(); }
+Index ReadIndex(const Location& directory) {
+  const Budget budget;
+  return IndexReader(directory).Read();
+}
 
 }  // namespace shardkeep::ocdbt

@@ -33,7 +33,7 @@ struct Index {
 bool IsManifestName(std::string_view name);
 
 // The keys of the newest version of the store in `directory`. What is missing or damaged becomes a
-// gap and the rest is kept, so only a failure of the storage itself is thrown.
+// gap and the rest is kept, so only a failure of the storage itself, or of the Budget, is thrown.
 Index ReadIndex(const Location& directory);
 
 }  // namespace shardkeep::ocdbt

@@ -3,6 +3,7 @@
 #include <span>
 #include <utility>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "ocdbt/manifest.h"

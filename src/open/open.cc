@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/json_cursor.h"
 #include "base/text.h"
@@ -323,7 +324,9 @@ Checkpoint OpenPlace(const Place& place, const OpenOptions& options) {
   if (place.kind == PlaceKind::kJsonItem) {
     return OpenJsonItem(location, JsonFileOf(Folder(location), ""));
   }
+  const Budget budget;  // One for all the items of a step.
   Checkpoint checkpoint = OpenFolder(location, place.kind, options);
+  Budget::Check();
   StripSoleItem(checkpoint);
   if (IsTemporaryName(BaseName(location.path)) ||
       (place.kind == PlaceKind::kTree && IsTemporaryName(BaseName(location.Parent().path)))) {

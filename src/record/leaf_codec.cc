@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <unordered_map>
 
+#include "base/budget.h"
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/text.h"
+#include "tree/cost.h"
 
 namespace shardkeep {
 namespace {
@@ -76,8 +80,12 @@ Path ReadPath(ByteReader& in, const Path& before) {
   Path path;
   path.reserve(depth);
   for (size_t i = 0; i < depth; ++i) {
-    Key key{ReadText(in), ReadEnum(in, KeyType::kLiteral), ReadContainer(in)};
-    path.push_back(i < before.size() && before[i] == key ? before[i] : std::move(key));
+    const std::string_view text = in.String();
+    const KeyType type = ReadEnum(in, KeyType::kLiteral);
+    Container parent = ReadContainer(in);
+    const bool is_shared = i < before.size() && before[i].text() == text &&
+                           before[i].type() == type && before[i].parent() == parent;
+    path.push_back(is_shared ? before[i] : Key(std::string(text), type, std::move(parent)));
   }
   return path;
 }
@@ -94,18 +102,12 @@ void WriteSharding(ByteWriter& out, const std::shared_ptr<const Sharding>& shard
 }
 
 std::shared_ptr<const Sharding> ReadSharding(ByteReader& in, uint64_t version) {
-  // A bound for damaged input, far above any real mesh.
-  constexpr uint64_t kMaxDevices = 1 << 24;
   Sharding sharding{
       ReadNumbers(in, kMaxRank),         ReadTexts(in), ReadTexts(in), ReadNumbers(in, kMaxDevices),
       ReadList(in, kMaxRank, ReadTexts), ReadText(in)};
   if (version >= 2) sharding.memory_kind = in.String();
-  CheckShape(sharding.mesh_shape, 1);
-  if (sharding.axis_names.size() != sharding.mesh_shape.size() ||
-      (!sharding.device_ids.empty() &&
-       std::ssize(sharding.device_ids) != Volume(sharding.mesh_shape))) {
-    Fail(ErrorCode::kCorrupt, "a mesh does not match its axes or its devices");
-  }
+  CheckSharding(sharding);
+  Budget::Spend(CostOfSharding(sharding));
   return std::make_shared<const Sharding>(std::move(sharding));
 }
 
@@ -166,9 +168,11 @@ class ShardingTable {
     if (!sharding) return 0;
     const auto [known, added] = numbers_.try_emplace(sharding.get());
     if (added) {
-      const auto same = std::ranges::find_if(distinct_, [&](auto& s) { return *s == *sharding; });
-      known->second = same - distinct_.begin() + 1;
-      if (same == distinct_.end()) distinct_.push_back(sharding);
+      ByteWriter encoded;
+      WriteSharding(encoded, sharding, kNewestFormatVersion);
+      const auto [same, is_new] = by_value_.try_emplace(encoded.Take(), distinct_.size() + 1);
+      known->second = same->second;
+      if (is_new) distinct_.push_back(sharding);
     }
     return known->second;
   }
@@ -178,6 +182,7 @@ class ShardingTable {
  private:
   Shardings distinct_;
   std::unordered_map<const Sharding*, size_t> numbers_;
+  std::map<std::string, size_t> by_value_;
 };
 
 // Where the next chunk is if nothing lies between. Differences from it compress to almost nothing.
@@ -216,8 +221,10 @@ std::vector<Leaf> ReadLeaves(ByteReader& in, uint64_t version) {
       in, kMaxRecordedLeaves, [&](ByteReader& from) { return ReadSharding(from, version); });
   Path path;
   return ReadList(in, kMaxRecordedLeaves, [&](ByteReader& from) {
-    Leaf leaf;
-    leaf.path = path = ReadPath(from, path);
+    CheckInterrupt();
+    Leaf leaf{.path = ReadPath(from, path)};
+    Budget::Spend(CostOfPath(leaf.path, path));
+    path = leaf.path;
     leaf.kind = ReadEnum(from, LeafKind::kJson);
     if (leaf.kind == LeafKind::kArray) {
       leaf.array = ReadArray(from, shardings);
@@ -226,8 +233,24 @@ std::vector<Leaf> ReadLeaves(ByteReader& in, uint64_t version) {
     } else {
       leaf.text = from.String();
     }
+    Budget::Spend(CostOfValue(leaf));
     return leaf;
   });
+}
+
+uint64_t CostOfLeaves(std::span<const Leaf> leaves) {
+  ShardingTable shardings;
+  const Path root;
+  const Path* before = &root;
+  uint64_t cost = 0;
+  for (const Leaf& leaf : leaves) {
+    shardings.NumberOf(leaf.array.sharding);
+    cost += CostOfPath(leaf.path, *before) + CostOfValue(leaf);
+    cost += kChunkCost * leaf.array.chunks.size();
+    before = &leaf.path;
+  }
+  for (const auto& sharding : shardings.distinct()) cost += CostOfSharding(*sharding);
+  return cost;
 }
 
 void WriteChunks(ByteWriter& out, std::span<const ChunkRef> chunks) {
@@ -246,7 +269,9 @@ void WriteChunks(ByteWriter& out, std::span<const ChunkRef> chunks) {
 std::vector<ChunkRef> ReadChunks(ByteReader& in) {
   // Each of a ChunkRef's five fields takes a byte or more, which bounds the count.
   constexpr size_t kFields = 5;
-  std::vector<ChunkRef> chunks(in.Bounded(in.remaining() / kFields));
+  const uint64_t count = in.Bounded(in.remaining() / kFields);
+  Budget::Spend(kChunkCost * count);
+  std::vector<ChunkRef> chunks(count);
   ChunkRef last{.index = -1};
   for (ChunkRef& chunk : chunks) {
     chunk.index = last.index + 1 + static_cast<int64_t>(in.Bounded(kMaxArrayBytes));
@@ -277,6 +302,7 @@ std::vector<DataFile> ReadDataFiles(ByteReader& in) {
 }
 
 std::string ReadFilePath(ByteReader& in) {
+  Budget::Spend(kEntryCost);
   const std::string_view path = in.String();
   if (!StaysInside(path)) {
     Fail(ErrorCode::kCorrupt, "the path \"{}\" leaves the checkpoint", Printable(path));

@@ -25,13 +25,16 @@ void WriteLeaves(ByteWriter& out, std::span<const Leaf> leaves,
                  uint64_t version = kNewestFormatVersion);
 std::vector<Leaf> ReadLeaves(ByteReader& in, uint64_t version = kNewestFormatVersion);
 
+// What ReadLeaves spends from a Budget on these, apart from their strings.
+uint64_t CostOfLeaves(std::span<const Leaf> leaves);
+
 void WriteChunks(ByteWriter& out, std::span<const ChunkRef> chunks);
 std::vector<ChunkRef> ReadChunks(ByteReader& in);
 
 void WriteDataFiles(ByteWriter& out, std::span<const DataFile> files);
 std::vector<DataFile> ReadDataFiles(ByteReader& in);
 
-// A path that stays inside the checkpoint.
+// A path that stays inside the checkpoint. Spends kEntryCost.
 std::string ReadFilePath(ByteReader& in);
 
 }  // namespace shardkeep

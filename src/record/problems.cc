@@ -1,5 +1,6 @@
 #include "record/problems.h"
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "record/bad_file.h"
@@ -13,6 +14,7 @@ constexpr size_t kLeavesShown = 5;
 }  // namespace
 
 ProblemList::Entry& ProblemList::EntryOf(const Problem& problem) {
+  Budget::Spend(problem.message.size());
   const auto [place, is_new] = numbers_.try_emplace(problem.message, entries_.size());
   if (is_new) entries_.push_back({problem});
   return entries_[place->second];

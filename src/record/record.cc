@@ -2,12 +2,16 @@
 
 #include <utility>
 
+#include "base/budget.h"
 #include "base/crc32c.h"
 #include "base/error.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "base/zstd.h"
 #include "record/leaf_codec.h"
+#include "record/record_check.h"
 #include "record/styles.h"
+#include "tree/cost.h"
 
 namespace shardkeep {
 namespace {
@@ -33,23 +37,18 @@ std::pair<uint64_t, std::string> Unwrap(std::string_view bytes) {
   return {version, ZstdDecompress(in.Raw(in.remaining()), kMaxRecordBytes)};
 }
 
-void CheckLeaf(const Leaf& leaf, const Contents& contents) {
-  if (contents.has_items && (leaf.path.empty() || !IsItemName(leaf.path[0].text()))) {
-    Fail(ErrorCode::kCorrupt, "{} is in no item", Shown(leaf.path));
-  }
-  if (leaf.kind != LeafKind::kArray) return;
-  const std::vector<ChunkRef>& chunks = leaf.array.chunks;
-  const int64_t count = leaf.array.zarr.grid().size();
-  // Indices ascend, so this shows that each is there.
-  if (std::ssize(chunks) != count || (count > 0 && chunks.back().index != count - 1)) {
-    Fail(ErrorCode::kCorrupt, "it does not list every chunk of {}", Shown(leaf.path));
-  }
-  for (const ChunkRef& chunk : chunks) {
-    if (chunk.file >= contents.files.size() ||
-        chunk.offset + chunk.length + chunk.padding > contents.files[chunk.file].size) {
-      Fail(ErrorCode::kCorrupt, "a chunk of {} lies outside the data files", Shown(leaf.path));
+// Of the metadata and the metrics as values, and of making the index files again: those of each
+// item repeat the metadata, and look through the attached files.
+uint64_t CostOfTheRest(const Contents& contents) {
+  uint64_t items = 0;
+  std::string_view last;
+  for (const Leaf& leaf : contents.leaves) {
+    if (const std::string_view item = ItemOf(contents, leaf); std::exchange(last, item) != item) {
+      ++items;
     }
   }
+  return CostOfJson(contents.metadata) + CostOfJson(contents.metrics) +
+         items * (kEntryCost + contents.metadata.size() + contents.attached.size());
 }
 
 }  // namespace
@@ -72,11 +71,24 @@ std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>
   WriteDigests(body, index_files);
   WriteLeaves(body, contents.leaves, version);
   WriteStyles(body, contents);
-  const std::string compressed = compressor.Finish(body.view());
+  std::string compressed = compressor.Finish(body.view());
   if (compressor.raw_bytes() > kMaxRecordBytes) {
     Fail(ErrorCode::kInvalid, "the tree's strings and index take {}, above the limit of {}",
          HumanBytes(compressor.raw_bytes()), HumanBytes(kMaxRecordBytes));
   }
+
+  // All that DecodeRecord spends. A record that is too small to pay for that is made larger.
+  const uint64_t entries = contents.files.size() + index_files.size() + contents.styles.size() +
+                           contents.attached.size();
+  const uint64_t cost = compressor.raw_bytes() + body.cost_of_strings() + kEntryCost * entries +
+                        CostOfLeaves(contents.leaves) + CostOfTheRest(contents);
+  if (cost > Budget::kMaxBytes) {
+    Fail(ErrorCode::kInvalid,
+         "opening the checkpoint would take {} of memory, above the limit of {}. Save fewer "
+         "leaves or less JSON in one checkpoint",
+         HumanBytes(cost), HumanBytes(Budget::kMaxBytes));
+  }
+  ZstdPad(compressed, Budget::StoredBytesFor(cost));
 
   ByteWriter out;
   out.Raw(kMagic);
@@ -87,6 +99,8 @@ std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>
 }
 
 Record DecodeRecord(std::string_view bytes) {
+  const Budget budget;
+  Budget::Earn(bytes.size());
   const auto [version, body] = Unwrap(bytes);
   ByteReader in(body);
   Record record;
@@ -102,8 +116,8 @@ Record DecodeRecord(std::string_view bytes) {
   record.leaves = ReadLeaves(in, version);
   ReadStyles(in, record);
   in.ExpectEnd();
-  if (!IsItemName(record.id)) Fail(ErrorCode::kCorrupt, "its id is not a file name");
-  for (const Leaf& leaf : record.leaves) CheckLeaf(leaf, record);
+  CheckRecord(record);
+  Budget::Spend(CostOfTheRest(record));
   return record;
 }
 

@@ -15,7 +15,7 @@
 
 namespace shardkeep {
 
-// Far above any real record: it bounds what a damaged or crafted one can make a reader allocate.
+// Of a record, stored or decoded. It is far above any real one.
 inline constexpr uint64_t kMaxRecordBytes = 2 * kGiB;
 
 struct Record : Contents {
@@ -26,11 +26,13 @@ struct Record : Contents {
 // Whether `name` can be the folder of an item.
 bool IsItemName(std::string_view name);
 
-// In the oldest version of the format that can hold `contents`.
+// In the oldest version of the format that can hold `contents`. The result pays for its own
+// decoding (see base/budget.h), and what no budget would cover is kInvalid.
 std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>& index_files);
 
-// Damage is kCorrupt, and a later format version kInvalid. The result is safe to read from: shapes
-// are within limits, every chunk is listed, and paths stay inside the checkpoint.
+// Damage, or more than the Budget covers, is kCorrupt, and a later format version kInvalid. The
+// result is safe to read from: shapes are within limits, every chunk is listed, and paths stay
+// inside the checkpoint.
 Record DecodeRecord(std::string_view bytes);
 
 }  // namespace shardkeep

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "record/bad_file.h"
@@ -23,17 +24,26 @@ std::string WithCause(const std::string& fault, const Location& file,
   return cause.empty() ? fault : fault + ". " + cause;
 }
 
-std::string SizeProblemText(const Location& directory, const std::string& path, uint64_t written,
-                            std::optional<uint64_t> size) {
-  return WithCause(
-      size ? fmt::format("{} has {} bytes, but {} were written", Printable(path), *size, written)
-           : fmt::format("{} is missing", Printable(path)),
-      directory / path, size);
-}
+// Finding the cause costs requests, and a record may list a million files.
+constexpr size_t kMaxExplainedFiles = 32;
+// Each leaf that a file loses keeps the message. No path of ours is longer, with a name of 200.
+constexpr size_t kMaxPathShown = 300;
 
 }  // namespace
 
+uint64_t StoredBytesOf(const std::vector<FileInfo>& files) {
+  uint64_t bytes = 0;
+  for (const FileInfo& file : files) {
+    const uint64_t size = std::min(file.size, Budget::kMaxBytes);
+    bytes += IsDataFileName(BaseName(file.name)) ? size / Budget::kExpansion : size;
+    bytes += file.name.size();
+  }
+  return bytes;
+}
+
 std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>& problems) {
+  // The first writers did not pad their records, so the other files may have to pay for one.
+  const Budget budget([&] { return StoredBytesOf(directory.store->Walk(directory.path)); });
   std::vector<std::string> faults;
   bool exists = false;
   for (const std::string_view name : {kRecordName, kRecordCopyName}) {
@@ -65,18 +75,24 @@ std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>
 
 void CompareWithFiles(const Location& directory, Record& record, std::vector<Problem>& problems) {
   const std::vector<FileInfo> listing = directory.store->Walk(directory.path);
+  const auto size_problem = [&](const auto& file, std::optional<uint64_t> size) {
+    const std::string path = Clipped(file.path, kMaxPathShown);
+    const std::string text =
+        size ? fmt::format("{} has {} bytes, but {} were written", path, *size, file.size)
+             : fmt::format("{} is missing", path);
+    const bool explains = problems.size() < kMaxExplainedFiles && file.path.size() <= kMaxPathShown;
+    return explains ? WithCause(text, directory / file.path, size) : text;
+  };
 
   for (const FileDigest& file : record.index_files) {
     if (const auto size = SizeIn(listing, file.path); size != file.size) {
-      problems.push_back({size ? "damaged_file" : "missing_file",
-                          SizeProblemText(directory, file.path, file.size, size)});
+      problems.push_back({size ? "damaged_file" : "missing_file", size_problem(file, size)});
     }
   }
 
   for (const FileDigest& file : CustomFiles(record)) {
     if (const auto size = SizeIn(listing, file.path); size != file.size) {
-      problems.push_back(
-          {"damaged_custom_file", SizeProblemText(directory, file.path, file.size, size), true});
+      problems.push_back({"damaged_custom_file", size_problem(file, size), true});
     }
   }
 
@@ -85,7 +101,7 @@ void CompareWithFiles(const Location& directory, Record& record, std::vector<Pro
     DataFile& file = record.files[i];
     const std::optional<uint64_t> size = SizeIn(listing, file.path);
     if (size >= file.size) continue;
-    faults[i] = "the data file " + SizeProblemText(directory, file.path, file.size, size);
+    faults[i] = "the data file " + size_problem(file, size);
     problems.push_back({size ? "truncated_file" : "missing_file", faults[i], true});
     file.size = size.value_or(0);
   }

@@ -11,6 +11,10 @@
 
 namespace shardkeep {
 
+// What the files of a checkpoint earn for a Budget, in stored bytes. Index and metadata files count
+// in full. Data files pay only for as much memory as they hold, which a load takes anyway.
+uint64_t StoredBytesOf(const std::vector<FileInfo>& files);
+
 // Reads the record in `directory`, or its copy if need be, and adds what was wrong to `problems`.
 // Nothing if neither file exists; kCorrupt if neither can be decoded.
 std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>& problems);

@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "base/budget.h"
 #include "base/buffer.h"
 #include "base/crc32c.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "record/leaf_codec.h"
 #include "record/record.h"
+#include "tree/cost.h"
 
 namespace shardkeep {
 namespace {
@@ -71,8 +74,10 @@ void WriteDigests(ByteWriter& out, const std::vector<FileDigest>& files) {
 
 std::vector<FileDigest> ReadDigests(ByteReader& in) {
   std::vector<FileDigest> files;
+  std::unordered_set<std::string> paths;  // A repeated one would have its file read again.
   for (size_t left = in.Count(); left > 0; --left) {
-    files.push_back({ReadFilePath(in), in.Varint(), in.U32()});
+    FileDigest file{ReadFilePath(in), in.Varint(), in.U32()};
+    if (paths.insert(file.path).second) files.push_back(std::move(file));
   }
   return files;
 }
@@ -94,6 +99,7 @@ void WriteStyles(ByteWriter& out, const Contents& contents) {
 void ReadStyles(ByteReader& in, Contents& contents) {
   if (in.remaining() == 0) return;
   for (size_t left = in.Count(); left > 0; --left) {
+    Budget::Spend(kEntryCost);
     const std::string item(in.String());
     ItemStyle style{std::string(in.String()), std::string(in.String())};
     const uint64_t flags = in.Bounded((1U << kFlags.size()) - 1);

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <numeric>
 #include <tuple>
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_cursor.h"
 
 namespace shardkeep {
 namespace {
@@ -54,11 +53,14 @@ void Retention::Check() const {
 
 std::optional<double> ScoreIn(const std::string& metrics, const std::string& metric) {
   if (metrics.empty()) return std::nullopt;
-  const Json object = ParseJson(metrics);
-  const auto found = object.find(metric);
-  if (found == object.end() || !found->is_number()) return std::nullopt;
-  const auto score = found->get<double>();
-  return std::isnan(score) ? std::nullopt : std::optional(score);
+  JsonCursor in(metrics);
+  if (in.Peek() != '{') return std::nullopt;
+  std::optional<double> score;
+  in.Object([&](std::string_view name) {
+    const std::optional<double> number = in.Number();
+    if (name == metric) score = number;
+  });
+  return score && std::isnan(*score) ? std::nullopt : score;
 }
 
 std::vector<int64_t> ExpiredSteps(std::span<const StepFacts> steps, const Retention& retention) {

@@ -30,12 +30,6 @@ struct Outline {
   std::vector<std::string> notes;
 };
 
-std::string Clipped(std::string_view text, size_t most) {
-  if (text.size() <= most) return Printable(text);
-  while (most > 0 && (text[most] & 0xc0) == 0x80) --most;
-  return Printable(text.substr(0, most)) + "…";
-}
-
 std::string_view EmptyText(ContainerKind kind) {
   if (kind == ContainerKind::kList) return "[]";
   return kind == ContainerKind::kTuple || kind == ContainerKind::kNamedTuple ? "()" : "{}";

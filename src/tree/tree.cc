@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/text.h"
 
 namespace shardkeep {
@@ -56,6 +57,28 @@ std::optional<size_t> PerProcessDepth(const Path& path) {
     if (path[depth].parent().kind == ContainerKind::kPerProcess) return depth;
   }
   return std::nullopt;
+}
+
+void CheckSharding(const Sharding& sharding) {
+  CheckShape(sharding.mesh_shape, 1);
+  const size_t axes = sharding.mesh_shape.size();
+  const size_t devices = sharding.device_ids.size();
+  if (sharding.axis_names.size() != axes ||
+      (!sharding.axis_types.empty() && sharding.axis_types.size() != axes) ||
+      (devices > 0 && std::cmp_not_equal(devices, Volume(sharding.mesh_shape)))) {
+    Fail(ErrorCode::kCorrupt, "the parts of a mesh in it do not agree");
+  }
+  const auto are_names = [](const std::vector<std::string>& names) {
+    return names.size() <= kMaxRank && std::ranges::all_of(names, IsUtf8);
+  };
+  if (!are_names(sharding.axis_names) || !are_names(sharding.axis_types) ||
+      !are_names({sharding.device, sharding.memory_kind}) || sharding.spec.size() > kMaxRank ||
+      !std::ranges::all_of(sharding.spec, are_names) || devices > kMaxDevices ||
+      std::ranges::any_of(sharding.device_ids, [](int64_t id) { return id < 0; })) {
+    Fail(ErrorCode::kCorrupt,
+         "a sharding in it has too many axes or devices, a negative device or a name that is not "
+         "UTF-8");
+  }
 }
 
 std::string Describe(const Leaf& leaf) {

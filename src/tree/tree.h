@@ -55,7 +55,9 @@ class Key {
   KeyType type() const { return fields_->type; }
   const Container& parent() const { return fields_->parent; }
 
-  bool operator==(const Key& other) const { return *fields_ == *other.fields_; }
+  bool operator==(const Key& other) const {
+    return fields_ == other.fields_ || *fields_ == *other.fields_;
+  }
 
  private:
   struct Fields {
@@ -94,6 +96,12 @@ struct Sharding {
 
   bool operator==(const Sharding&) const = default;
 };
+
+// A bound for damaged input, far above any real mesh.
+inline constexpr uint64_t kMaxDevices = 1 << 24;
+
+// kCorrupt if its parts disagree, a name is not UTF-8, or it is beyond what a record can hold.
+void CheckSharding(const Sharding& sharding);
 
 // Where the stored bytes of one chunk are.
 struct ChunkRef {

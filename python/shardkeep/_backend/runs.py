@@ -88,8 +88,8 @@ class RunWriter:
 
     def metadata(self) -> dict[str, Any]:
         """The run's own."""
-        stored = leaf_values.from_json(self._core.metadata(), "the run's metadata") or {}
-        return stored.get("custom_metadata") or {}
+        stored = leaf_values.from_json(self._core.metadata(), "the run's metadata")
+        return (stored.get("custom_metadata") if isinstance(stored, dict) else None) or {}
 
     def take_notice(self) -> bool:
         """Whether a SIGTERM has come. It is true once, at the same call on every process."""

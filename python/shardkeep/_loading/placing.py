@@ -122,6 +122,12 @@ class Placer:
         shape: tuple[int, ...] | None = None,
     ) -> Read:
         shape, dtype = shape or tuple(leaf.shape), _jax_dtype(kind.dtype, leaf)
+        if isinstance(kind.key_impl, str) and not _is_key_data(kind.key_impl, shape[-1:]):
+            raise MismatchError(
+                f"{_core.shown(leaf.path)} holds keys of the kind "
+                f"{_core.printable(kind.key_impl)} with data of shape {shape}, which this JAX "
+                "does not know. Load it without `like` or `mesh` to get the data."
+            )
         if sharding is None:
             read = Read(index, dtype, shape, functools.partial(_on_default_device, kind))
         else:
@@ -172,7 +178,7 @@ class Placer:
             )
         try:
             return _on_mesh(self._mesh, sharding, memory_kind)
-        except ValueError as error:
+        except Exception as error:  # JAX's error for a repeated axis has no narrower base.
             raise MismatchError(
                 f"{_core.shown(leaf.path)} is sharded as {sharding}, which does not suit a mesh of "
                 f"{dict(self._mesh.shape)}. Name the mesh's axes alike, or give each leaf its "
@@ -183,6 +189,16 @@ class Placer:
 @functools.lru_cache(maxsize=1024)
 def _on_mesh(mesh: Mesh, spec: PartitionSpec, memory_kind: str | None) -> Sharding:
     return NamedSharding(mesh, spec, memory_kind=memory_kind)
+
+
+@functools.lru_cache(maxsize=64)
+def _is_key_data(impl: str, last_axis: tuple[int, ...]) -> bool:
+    data = jax.ShapeDtypeStruct(last_axis, np.uint32)  # type: ignore[no-untyped-call]
+    try:
+        jax.eval_shape(functools.partial(jax.random.wrap_key_data, impl=impl), data)
+    except (ValueError, TypeError):
+        return False
+    return True
 
 
 def _stored_type(leaf: _core.Leaf, cast: str | None) -> _ArrayType:

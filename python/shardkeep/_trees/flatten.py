@@ -213,9 +213,13 @@ def _has_duplicates(keys: list[Key]) -> bool:
 def _dict_key(name: Any, container: Container, path: Path) -> Key:
     if type(name) is str:
         return _key(name, KeyType.STRING, container)
-    if isinstance(name, int | np.integer) and not isinstance(name, bool):
-        return _key(str(int(name)), KeyType.INTEGER, container)
-    text = str(name)
+    is_integer = isinstance(name, int | np.integer) and not isinstance(name, bool)
+    try:
+        text = str(int(name) if is_integer else name)
+    except (ValueError, RecursionError) as error:
+        raise LeafTypeError(f"{_core.shown(path)} has a key with no text: {error}") from None
+    if is_integer:
+        return _key(text, KeyType.INTEGER, container)
     if text == object.__repr__(name):
         raise LeafTypeError(
             f"{_core.shown(path)} has a key of type {type(name).__name__}, which has no lasting "
@@ -225,11 +229,12 @@ def _dict_key(name: Any, container: Container, path: Path) -> Key:
     return _key(text, KeyType.LITERAL if is_literal else KeyType.STRING, container)
 
 
+@functools.lru_cache(maxsize=4096)
 def literal(text: str) -> Any:
     """The hashable value that `text` spells in Python, or else `text` itself. Runs no code."""
     try:
         value = ast.literal_eval(text)
         hash(value)
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+    except (ValueError, TypeError, SyntaxError, OverflowError, MemoryError, RecursionError):
         return text
     return value

@@ -23,6 +23,9 @@ from shardkeep._trees.flatten import Entry, Path
 
 HostArray: TypeAlias = npt.NDArray[Any]
 
+# Python 3.11 reads JSON within its limit of 1,000 nested calls. This leaves 200 to the reader.
+_MAX_JSON_DEPTH = 800
+
 _SCALAR_DTYPES = ((bool, np.bool_), (int, np.int64), (float, np.float64), (complex, np.complex128))
 
 
@@ -150,14 +153,23 @@ def to_json(value: Any, what: str) -> str:
         raise TypeError(f"JSON has no {type(other).__name__}")
 
     try:
-        return json.dumps(value, default=plain)
+        text = json.dumps(value, default=plain)
     except (TypeError, ValueError, RecursionError) as error:
         raise ArgumentError(f"cannot store {what} as JSON: {error}") from None
+    with contextlib.suppress(CorruptError):  # It is deeper still than any reader takes.
+        if _core.json_depth(text) <= _MAX_JSON_DEPTH:
+            return text
+    raise ArgumentError(f"cannot store {what} as JSON: it is nested over {_MAX_JSON_DEPTH} deep")
 
 
 def from_json(text: str, what: str) -> Any:
     """The inverse of `to_json`; None for no text."""
     try:
         return json.loads(text.removeprefix("\ufeff")) if text else None
-    except (ValueError, RecursionError) as error:
+    except json.JSONDecodeError as error:
         raise CorruptError(f"{what} is not valid JSON: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(
+            f"{what} is JSON beyond this interpreter's limits: {error}. Raise them with "
+            "sys.setrecursionlimit or sys.set_int_max_str_digits."
+        ) from None

@@ -64,8 +64,12 @@ class NamedShardingMetadata(ShardingMetadata):
             raise MismatchError(
                 f"it was saved from a mesh of {self.shape}, and there are {len(here)} devices here"
             )
-        mesh = Mesh(np.reshape(devices, self.shape), self.axis_names, axis_types=self.axis_types)
-        return NamedSharding(mesh, PartitionSpec(*self.partition_spec))  # type: ignore[no-untyped-call]
+        try:
+            grid = np.reshape(devices, self.shape)
+            mesh = Mesh(grid, self.axis_names, axis_types=self.axis_types)
+            return NamedSharding(mesh, PartitionSpec(*self.partition_spec))  # type: ignore[no-untyped-call]
+        except Exception as error:  # JAX's error for a repeated axis has no narrower base.
+            raise MismatchError(f"JAX refuses the sharding that was saved: {error}") from None
 
 
 def sharding_of(leaf: Leaf) -> ShardingMetadata | None:

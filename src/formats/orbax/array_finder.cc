@@ -4,8 +4,10 @@
 #include <memory>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "tree/cost.h"
 
 namespace shardkeep::orbax {
 namespace {
@@ -109,6 +111,7 @@ std::variant<ZarrArray, Problem> ArrayFinder::Parse(const StoredKey* metadata,
     return Problem{"damaged_array_metadata", "an array's Zarr metadata is far too large"};
   }
   const std::string_view json = *value.inline_bytes;
+  Budget::Spend(json.size());
   if (const auto known = parsed_.find(json); known != parsed_.end()) return known->second;
   try {
     return parsed_[json] = ParseZarrMetadata(json);
@@ -142,6 +145,7 @@ ChunkRef ArrayFinder::Refer(const ocdbt::Value& value, int64_t index) {
   }
   ChunkRef chunk{.index = index, .file = *number, .offset = value.offset, .length = value.size()};
   if (value.inline_bytes) {
+    Budget::Spend(2 * chunk.length);  // The string doubles as it grows.
     chunk.offset = inline_bytes_.size();
     inline_bytes_ += *value.inline_bytes;
   }
@@ -154,6 +158,7 @@ void ArrayFinder::FindChunks(Leaf& leaf, const std::string& prefix, std::set<Ori
   const Grid grid = zarr.grid();
   for (const StoredKey& stored : keys_.Under(prefix)) {
     const std::string_view key = std::string_view(stored.key).substr(prefix.size());
+    Budget::Spend(kChunkCost + key.size());
     if (IsMetadataKey(key)) continue;
     const std::optional<int64_t> index = ParseChunkKey(zarr, grid, key);
     Problem problem = index ? CheckChunk(zarr, stored) : Problem{};
@@ -194,7 +199,7 @@ void ArrayFinder::CheckAbsentChunks(Leaf& leaf, const std::string& prefix, bool 
         fmt::format("an array has more than the limit of {} or {} chunks that are not stored",
                     HumanBytes(kMaxAbsentBytes), kMaxAbsentChunks)};
   }
-  if (!problem) return;
+  if (!problem) return Budget::Spend(kChunkCost * absent);
   int64_t first = 0;
   while (first < std::ssize(chunks) && chunks[first].index == first) ++first;
   const std::string key = prefix + ChunkKey(zarr, grid.Position(first));

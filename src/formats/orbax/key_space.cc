@@ -4,17 +4,16 @@
 #include <set>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
-#include "base/text.h"
 #include "base/thread_pool.h"
 #include "record/file_names.h"
 
 namespace shardkeep::orbax {
 namespace {
 
-// Zarr metadata is read into memory. These bound it for one array and for a whole tree.
+// Zarr metadata is read into memory. This bounds it for one array.
 constexpr uint64_t kMaxZarrMetadataBytes = kMiB;
-constexpr uint64_t kMaxTotalMetadataBytes = kGiB;
 // Finding out why an index file is bad costs requests, so only the first few are explained.
 constexpr size_t kMaxExplainedGaps = 16;
 
@@ -79,10 +78,9 @@ KeySpace::KeySpace(TreeFiles& files) : files_(files) {
   }
   AddRootAndProcessStores(folders.contains(""), processes);
   for (const std::string& folder : nested) {
-    for (Blank& blank : AddStore(folder, Origin::kNestedStore)) {
-      has_every_name_ = false;
-      blanks_.insert(blanks_.begin(), std::move(blank));
-    }
+    const std::vector<Blank> blanks = AddStore(folder, Origin::kNestedStore);
+    if (!blanks.empty()) has_every_name_ = false;
+    blanks_.insert(blanks_.begin(), blanks.rbegin(), blanks.rend());
   }
   AddPlainFiles();
   if (!keys_.empty() && keys_.back().origin != Origin::kRootStore) {
@@ -97,6 +95,8 @@ std::vector<KeySpace::Blank> KeySpace::AddStore(const std::string& folder, Origi
   ocdbt::Index index = ocdbt::ReadIndex(files_.directory() / folder);
   const std::string prefix = origin == Origin::kNestedStore ? folder + "/" : "";
   const auto first_file = static_cast<uint32_t>(paths_.size());
+  Budget::Spend((sizeof(StoredKey) + prefix.size()) * index.table.entries.size() +
+                folder.size() * index.table.files.size());
   for (const std::string& path : index.table.files) paths_.push_back(JoinPath(folder, path));
   if (keys_.empty()) keys_.reserve(index.table.entries.size());
   for (auto& [key, value] : index.table.entries) {
@@ -172,18 +172,13 @@ void KeySpace::AddPlainFiles() {
 
 void KeySpace::ReadMetadata() {
   std::vector<ocdbt::Value*> wanted;
-  uint64_t total = 0;
   for (auto& [key, value, origin] : keys_) {
     if (value.inline_bytes || !IsMetadataKey(key) || value.length > kMaxZarrMetadataBytes ||
         files_.CheckRange(paths_[value.file], value.offset, value.length)) {
       continue;
     }
     wanted.push_back(&value);
-    total += value.length;
-  }
-  if (total > kMaxTotalMetadataBytes) {
-    Fail(ErrorCode::kCorrupt, "its Zarr metadata takes more than the limit of {}",
-         HumanBytes(kMaxTotalMetadataBytes));
+    Budget::Spend(value.length);
   }
   const Location& directory = files_.directory();
   ParallelFor(wanted.size(), directory.store->traits().parallelism, [&](size_t i, int /*worker*/) {
@@ -209,6 +204,7 @@ const StoredKey* KeySpace::Find(std::string_view key) const {
 
 Problem KeySpace::Doubt(std::string_view prefix) const {
   for (const Blank& blank : blanks_) {
+    Budget::Spend(sizeof(Blank) + prefix.size());
     if (blank.range.Touches(prefix)) return blank.problem;
   }
   return {};

@@ -5,10 +5,12 @@
 #include <memory>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/text.h"
 #include "formats/orbax/msgpack_reader.h"
+#include "tree/cost.h"
 
 namespace shardkeep::orbax {
 namespace {
@@ -55,7 +57,8 @@ class TreeReader {
       }
     } catch (const Error& error) {
       // What comes before damage is kept, but a tree beyond the limit is refused whole.
-      if (error.code() != ErrorCode::kCorrupt || budget_.is_spent()) throw;
+      if (error.code() != ErrorCode::kCorrupt) throw;
+      Budget::Check();
       tree_.problem = error.what();
       if (in_leaf_ && path_.size() <= kMaxTreeDepth) tree_.interrupted = path_;
     }
@@ -66,7 +69,7 @@ class TreeReader {
  private:
   void Add(Leaf leaf, Source source = Source::kKnown) {
     CheckInterrupt();
-    budget_.Admit(path_);
+    AdmitLeaf(path_, tree_.slots.empty() ? path_ : tree_.slots.back().leaf.path);
     leaf.path = path_;
     tree_.slots.push_back({std::move(leaf), source});
     in_leaf_ = false;
@@ -85,7 +88,7 @@ class TreeReader {
 
   void Child(Key key) {
     path_.push_back(std::move(key));
-    if (path_.size() > kMaxTreeDepth) budget_.Admit(path_);
+    if (path_.size() > kMaxTreeDepth) AdmitLeaf(path_);
     Value();
     path_.pop_back();
   }
@@ -243,6 +246,7 @@ class TreeReader {
                array.zarr.bytes());
     array.zarr.chunk_shape = SlabShape(raw.shape, static_cast<int64_t>(kChunkBytes / item_size));
     const Grid grid = array.zarr.grid();
+    Budget::Spend(kChunkCost * grid.size());
     uint64_t offset = 0;
     for (int64_t index = 0; index < grid.size(); ++index) {
       const uint64_t used = Volume(grid.ClippedCell(index).shape) * item_size;
@@ -264,6 +268,7 @@ class TreeReader {
       return {.file = file_number_, .offset = piece->file_offset + skipped, .length = length};
     }
     const ChunkRef chunk{.file = file_number_ + 1, .offset = memory_.size(), .length = length};
+    Budget::Spend(length);
     memory_.resize(memory_.size() + length);
     for (MutableBytes rest = AsMutableBytes(memory_).subspan(chunk.offset, used); !rest.empty();) {
       const uint64_t size = std::min(rest.size(), piece->size - skipped);
@@ -280,7 +285,6 @@ class TreeReader {
   const uint32_t file_number_;  // The file in memory has the next number.
   MsgpackReader in_;
   MsgpackTree& tree_;
-  TreeBudget budget_;
   Path path_;
   bool in_leaf_ = false;
   std::string memory_;

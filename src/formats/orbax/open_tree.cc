@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/text.h"
@@ -14,6 +15,7 @@
 #include "formats/orbax/msgpack_tree.h"
 #include "record/file_names.h"
 #include "record/record.h"
+#include "tree/cost.h"
 
 namespace shardkeep::orbax {
 namespace {
@@ -23,6 +25,7 @@ bool IsLost(const Leaf& leaf) { return !leaf.lost.empty(); }
 // Makes sure that a load fails where `problem` may hide leaves, and completes `checkpoint`.
 void Conclude(std::vector<Leaf> leaves, const Problem& problem, ProblemList& problems,
               Checkpoint& checkpoint) {
+  Budget::Check();
   if (problem && leaves.empty()) Fail(ErrorCode::kCorrupt, "{}", problem.message);
   if (problem && std::ranges::none_of(leaves, IsLost)) {
     problems.Lose(leaves.emplace_back(UnknownLeaves()), problem);
@@ -127,6 +130,7 @@ class TreeOpener {
   void FillString(Leaf& leaf, const std::string& name) {
     leaf.kind = LeafKind::kString;
     if (const auto found = about_.strings.find(name); found != about_.strings.end()) {
+      Budget::Spend(found->second.size());
       leaf.text = found->second;
       return;
     }
@@ -149,9 +153,11 @@ class TreeOpener {
       if (array.form == ArrayForm::kJax) array.sharding = found->second;
       break;
     }
+    Budget::Spend(CostOfValue(leaf));
     if (array.form == ArrayForm::kPythonScalar) array.form = ScalarForm(array.zarr);
     if (array.zarr.dtype != DType::kUint32 || array.zarr.shape.empty()) return;
     if (const auto found = about_.key_impls.find(name); found != about_.key_impls.end()) {
+      Budget::Spend(found->second.size());
       array.key_impl = found->second;
     }
   }
@@ -211,7 +217,7 @@ class TreeOpener {
 
   void AddByName(const std::string& name, Source source) {
     Slot slot{{.path = GuessPath(name)}, source};
-    budget_.Admit(slot.leaf.path);
+    AdmitLeaf(slot.leaf.path);
     Resolve(std::move(slot));
   }
 
@@ -232,7 +238,7 @@ class TreeOpener {
       if (!array_owners_.try_emplace(std::move(prefix), leaves_.size()).second) continue;
       const std::string name(ParentPath(stored.key));
       Leaf leaf{.path = GuessPath(name)};
-      budget_.Admit(leaf.path);
+      AdmitLeaf(leaf.path);
       ProblemList ignored;
       FillArray(leaf, name, false, ignored);
       if (IsLost(leaf)) continue;
@@ -309,7 +315,6 @@ class TreeOpener {
   const KeySpace keys_;
   ArrayFinder arrays_;
   ProblemList problems_;
-  TreeBudget budget_;
   std::vector<Leaf> leaves_;
   // The index of the first leaf with each prefix of keys, and with each name of a string.
   std::unordered_map<std::string, size_t> array_owners_;
@@ -319,6 +324,7 @@ class TreeOpener {
 }  // namespace
 
 Checkpoint OpenTree(const Location& directory, const TreeContext& context) {
+  const Budget budget;
   TreeFiles files(directory);
   if (HoldsOnlyOurDataFiles(files)) {
     Fail(ErrorCode::kCorrupt,
@@ -340,6 +346,8 @@ Checkpoint OpenMsgpackFile(const Location& file) {
   checkpoint.location = file;
   checkpoint.format = "Flax (msgpack)";
   checkpoint.committed_ns = info->modified_ns;
+  const Budget budget;
+  Budget::Earn(info->size);
   MsgpackTree tree = ReadMsgpackTree(checkpoint.directory, name, info->size, checkpoint.files);
 
   Problem problem;

@@ -3,17 +3,20 @@
 #include <utility>
 #include <vector>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/json_cursor.h"
-#include "ocdbt/bounds.h"
 
 namespace shardkeep::orbax {
 namespace {
 
+// An entry of a map. Its name may be kept twice.
+constexpr uint64_t kNamedCost = 128;
+
 // Orbax uses a name as a JSON Pointer, so each `/` in it opens an object. This undoes that, and
 // calls `visit(name)` to consume each value. `name` is empty or ends in `/`.
 template <typename Visit>
-void ForEachNamed(JsonCursor& in, std::string& name, ocdbt::Allowance& allowance, Visit& visit) {
+void ForEachNamed(JsonCursor& in, std::string& name, Visit& visit) {
   const size_t size = name.size();
   in.Object([&](std::string_view key) {
     name.resize(size);
@@ -25,9 +28,9 @@ void ForEachNamed(JsonCursor& in, std::string& name, ocdbt::Allowance& allowance
       }
     }
     if (in.Peek() == '{') {
-      ForEachNamed(in, name += '/', allowance, visit);
+      ForEachNamed(in, name += '/', visit);
     } else {
-      allowance.Spend(name.size());
+      Budget::Spend(kNamedCost + 2 * name.size());
       visit(name);
     }
   });
@@ -36,8 +39,7 @@ void ForEachNamed(JsonCursor& in, std::string& name, ocdbt::Allowance& allowance
 template <typename Visit>
 void ForEachNamed(JsonCursor& in, Visit visit) {
   std::string name;
-  ocdbt::Allowance allowance;
-  ForEachNamed(in, name, allowance, visit);
+  ForEachNamed(in, name, visit);
   in.ExpectEnd();
 }
 
@@ -96,17 +98,6 @@ void CollectDeviceIds(JsonCursor& in, std::vector<int64_t>& ids) {
   }
 }
 
-void CheckMesh(const Sharding& sharding) {
-  CheckShape(sharding.mesh_shape, 1);
-  const size_t axes = sharding.mesh_shape.size();
-  const auto devices = static_cast<size_t>(Volume(sharding.mesh_shape));
-  if (sharding.axis_names.size() != axes ||
-      (!sharding.axis_types.empty() && sharding.axis_types.size() != axes) ||
-      (!sharding.device_ids.empty() && sharding.device_ids.size() != devices)) {
-    Fail(ErrorCode::kCorrupt, "the parts of a mesh in it do not agree");
-  }
-}
-
 std::shared_ptr<const Sharding> ParseSharding(const std::string& json) {
   if (json.empty()) return nullptr;
   JsonCursor in(json);
@@ -129,7 +120,7 @@ std::shared_ptr<const Sharding> ParseSharding(const std::string& json) {
       in.Skip();
     }
   });
-  CheckMesh(sharding);
+  CheckSharding(sharding);
   if (sharding.mesh_shape.empty() && sharding.device.empty()) return nullptr;
   return std::make_shared<const Sharding>(std::move(sharding));
 }

@@ -8,14 +8,12 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "tree/cost.h"
 
 namespace shardkeep::orbax {
 namespace {
-
-// Enough for some 500,000 leaves with paths of usual length.
-constexpr uint64_t kMaxTreeBytes = 512 * kMiB;
 
 std::optional<size_t> IndexIn(std::string_view text) {
   size_t index = 0;
@@ -112,20 +110,12 @@ class Arranger {
 
 }  // namespace
 
-void TreeBudget::Admit(const Path& path) {
+void AdmitLeaf(const Path& path, const Path& before) {
   if (path.size() > kMaxTreeDepth) {
     Fail(ErrorCode::kCorrupt, "its tree is nested more than {} deep", kMaxTreeDepth);
   }
-  spent_ += sizeof(Slot);
-  constexpr uint64_t kKeyBytes = 80;  // The fields of a key that no other leaf shares.
-  for (const Key& key : path) spent_ += kKeyBytes + key.text().size();
-  if (is_spent()) {
-    Fail(ErrorCode::kCorrupt, "its list of leaves takes more than the limit of {}",
-         HumanBytes(kMaxTreeBytes));
-  }
+  Budget::Spend(CostOfPath(path, before));
 }
-
-bool TreeBudget::is_spent() const { return spent_ > kMaxTreeBytes; }
 
 Path GuessPath(std::string_view name) {
   Path path;

@@ -27,17 +27,9 @@ struct Slot {
   Source source = Source::kKnown;
 };
 
-// Bounds the memory that a tree's paths take: each leaf repeats the keys above it, so a few
-// crafted kilobytes could stand for gigabytes.
-class TreeBudget {
- public:
-  // A leaf beyond the limit on depth or on size is kCorrupt.
-  void Admit(const Path& path);
-  bool is_spent() const;
-
- private:
-  uint64_t spent_ = 0;
-};
+// Spends what a leaf at `path` costs after one at `before`. Beyond the limit on depth, or the
+// Budget, it is kCorrupt.
+void AdmitLeaf(const Path& path, const Path& before = {});
 
 // The likeliest path of a stored name: it is cut at dots, and numbers are taken for indices.
 Path GuessPath(std::string_view name);

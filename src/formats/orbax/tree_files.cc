@@ -4,11 +4,13 @@
 #include <set>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "record/bad_file.h"
 #include "record/file_names.h"
 #include "record/record.h"
+#include "record/record_reader.h"
 
 namespace shardkeep::orbax {
 namespace {
@@ -35,6 +37,7 @@ TreeFiles::TreeFiles(Location directory)
     }
     return false;
   });
+  Budget::Earn(StoredBytesOf(own_));
 }
 
 std::optional<uint64_t> TreeFiles::SizeOf(std::string_view path) const {
@@ -86,6 +89,7 @@ Problem TreeFiles::CheckRange(const std::string& path, uint64_t offset, uint64_t
   }
   const auto [place, is_new] = problems_.try_emplace(path);
   if (is_new) place->second = Diagnose(path, size);
+  Budget::Spend(place->second.message.size());
   return place->second;
 }
 

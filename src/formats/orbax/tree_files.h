@@ -18,6 +18,7 @@ namespace shardkeep::orbax {
 // The files below the folder of one tree, from one listing.
 class TreeFiles {
  public:
+  // Earns their sizes for the open Budget.
   explicit TreeFiles(Location directory);
 
   const Location& directory() const { return directory_; }

@@ -72,10 +72,10 @@ void ParseValue(JsonCursor& in, Slot& slot) {
   }
 }
 
-Slot ParseEntry(JsonCursor& in, size_t likely_depth, TreeBudget& budget) {
+Slot ParseEntry(JsonCursor& in, const Path& before) {
   Slot slot;
   Path& path = slot.leaf.path;
-  path.reserve(likely_depth);
+  path.reserve(before.size());
   bool has_keys = false;
   bool has_value = false;
   in.Object([&](std::string_view field) {
@@ -83,7 +83,7 @@ Slot ParseEntry(JsonCursor& in, size_t likely_depth, TreeBudget& budget) {
       has_keys = true;
       in.Array([&] {
         path.push_back(ParseKey(in));
-        if (path.size() > kMaxTreeDepth) budget.Admit(path);
+        if (path.size() > kMaxTreeDepth) AdmitLeaf(path);
       });
     } else if (field == "value_metadata") {
       has_value = true;
@@ -93,7 +93,7 @@ Slot ParseEntry(JsonCursor& in, size_t likely_depth, TreeBudget& budget) {
     }
   });
   if (!has_keys || !has_value) Fail(ErrorCode::kCorrupt, "one of its leaves lacks a field");
-  budget.Admit(path);
+  AdmitLeaf(path, before);
   return slot;
 }
 
@@ -137,14 +137,14 @@ std::optional<bool> ParseFlag(JsonCursor& in) {
 
 void ParseTreeMetadata(std::string_view json, TreeMetadata& out) {
   JsonCursor in(json);
-  TreeBudget budget;
+  const Path root;
   bool has_tree = false;
   in.Object([&](std::string_view field) {
     if (field == "tree_metadata") {
       has_tree = true;
       in.Object([&](std::string_view key) {
-        const size_t depth = out.slots.empty() ? 0 : out.slots.back().leaf.path.size();
-        AddEntry(key, ParseEntry(in, depth, budget), out);
+        const Path& before = out.slots.empty() ? root : out.slots.back().leaf.path;
+        AddEntry(key, ParseEntry(in, before), out);
       });
     } else if (field == "use_ocdbt") {
       out.use_ocdbt = ParseFlag(in);

@@ -104,13 +104,7 @@ void Admit(std::string_view name, std::unordered_set<std::string>& names) {
 
 // Python writes a lone surrogate as an escape that a strict reader refuses.
 bool IsStrictString(std::string_view json) {
-  try {
-    JsonCursor(json).String();
-    return true;
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kCorrupt) throw;
-    return false;
-  }
+  return json.starts_with('"') && IsUtf8(JsonCursor(json).String());
 }
 
 JsonText AsStrings(const std::string& metadata) {

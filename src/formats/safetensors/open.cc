@@ -6,12 +6,14 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "formats/safetensors/format.h"
 #include "record/bad_file.h"
 #include "record/problems.h"
+#include "tree/cost.h"
 
 namespace shardkeep::safetensors {
 namespace {
@@ -19,6 +21,8 @@ namespace {
 // Tensors are presented in chunks of about this size, so that they are read in parallel and in
 // part.
 constexpr uint64_t kChunkBytes = kMiB;
+// For the requests that a shard takes even if it is missing. It allows an index some 30,000.
+constexpr uint64_t kShardCost = 16 * kKiB;
 
 struct File {
   std::string name;
@@ -86,6 +90,7 @@ class ModelBuilder {
 
   // In the order of their numbers.
   void AddFile(const File& file) {
+    Budget::Earn(file.data_offset + file.size / Budget::kExpansion);
     checkpoint_.files.push_back({file.name, file.size});
     checkpoint_.committed_ns = std::max(checkpoint_.committed_ns, file.modified_ns);
     if (checkpoint_.metadata.empty()) checkpoint_.metadata = file.header.metadata;
@@ -123,6 +128,7 @@ class ModelBuilder {
         ChunkShape(zarr.shape, ItemSize(*dtype), end > file.size ? UINT64_MAX : file.size - end);
     if (end > file.size) return problems_.Lose(leaf, shortages_[number]);
     const Grid grid = zarr.grid();
+    Budget::Spend(kChunkCost * grid.size());
     uint64_t offset = file.data_offset + tensor.begin;
     for (int64_t index = 0; index < grid.size(); ++index) {
       leaf.array.chunks.push_back(
@@ -144,8 +150,9 @@ class ModelBuilder {
  private:
   // As a JAX array with no sharding, it is replicated by a load that names only a mesh.
   Leaf& Add(const std::string& name) {
-    return checkpoint_.leaves.emplace_back(
-        Leaf{.path = {Key(name)}, .kind = LeafKind::kArray, .array = {.form = ArrayForm::kJax}});
+    Leaf leaf{.path = {Key(name)}, .kind = LeafKind::kArray, .array = {.form = ArrayForm::kJax}};
+    Budget::Spend(CostOfPath(leaf.path, {}));
+    return checkpoint_.leaves.emplace_back(std::move(leaf));
   }
 
   Checkpoint checkpoint_;
@@ -166,8 +173,11 @@ Checkpoint OpenFile(const Location& location) {
 Checkpoint OpenShards(const Location& index) {
   const Location folder = index.Parent();
   WeightMap weights;
-  if (const Problem problem = ParseJsonFile(folder, BaseName(index.path),
-                                            [&](auto json) { weights = ParseIndex(json); })) {
+  const auto parse = [&](std::string_view json) {
+    Budget::Earn(json.size());
+    weights = ParseIndex(json);
+  };
+  if (const Problem problem = ParseJsonFile(folder, BaseName(index.path), parse)) {
     Fail(ErrorCode::kCorrupt, "{}", problem.message);
   }
   std::map<std::string_view, uint32_t> numbers;
@@ -175,6 +185,7 @@ Checkpoint OpenShards(const Location& index) {
   for (const auto& [name, file] : weights) {
     if (numbers.try_emplace(file, files.size()).second) files.push_back({file});
   }
+  Budget::Spend(kShardCost * files.size());
   ParallelFor(files.size(), folder.store->traits().parallelism,
               [&](size_t i, int /*worker*/) { Read(folder, files[i]); });
 
@@ -217,6 +228,7 @@ bool IsModel(const Location& file, uint64_t size) {
 }
 
 Checkpoint OpenModel(const Location& file) {
+  const Budget budget;
   return IsIndexName(BaseName(file.path)) ? OpenShards(file) : OpenFile(file);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
@@ -48,6 +49,7 @@ void AddRawKeys(const Location& directory, const std::string& item, std::vector<
   for (const orbax::StoredKey& stored : space.keys()) {
     RawKey& key = keys.emplace_back(RawKey{JoinPath(item, stored.key), stored.value.size()});
     if (stored.value.inline_bytes) continue;
+    Budget::Spend(space.paths()[stored.value.file].size());
     key.file = JoinPath(item, space.paths()[stored.value.file]);
     key.offset = stored.value.offset;
   }
@@ -70,6 +72,7 @@ std::vector<StepSummary> SummarizeSteps(const Location& run) {
 }
 
 std::vector<RawKey> ListRawKeys(const Location& location) {
+  const Budget budget;
   Place place = Locate(location);
   if (place.kind == PlaceKind::kRun) place = NewestStep(place.location);
   if (place.kind == PlaceKind::kFile || place.kind == PlaceKind::kModel) {

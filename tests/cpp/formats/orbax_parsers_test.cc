@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "base/json_cursor.h"
 #include "formats/orbax/side_files.h"
 #include "formats/orbax/structure.h"
@@ -19,6 +21,21 @@ TEST(JsonCursor, RefusesEveryCutAndDeepNesting) {
     EXPECT_ERROR(JsonCursor(json.substr(0, size)).Skip(), kCorrupt, "cut short");
   }
   EXPECT_ERROR(JsonCursor(std::string(100'000, '[')).Skip(), kCorrupt, "nested");
+}
+
+TEST(JsonCursor, TakesAllThatPythonWritesAndNoMore) {
+  for (const std::string& json :
+       {std::string(5000, '[') + std::string(5000, ']'), std::string(5000, '9'),
+        std::string("[NaN, -Infinity, -0.1E+5]")}) {
+    EXPECT_TRUE(CheckedJson(json) == json);
+  }
+  EXPECT_EQ(JsonCursor(R"("\ud83d\ude00\ud800\u00e9\u0041\/\n")").String(), "😀\xed\xa0\x80éA/\n");
+  EXPECT_EQ(JsonCursor("-1e999").Number(), -HUGE_VAL);
+  EXPECT_EQ(JsonCursor("[1]").Number(), std::nullopt);
+  for (const char* json : {"01", "1.", "-NaN", "nul", "[1,]", "{1:2}", R"({"a":1,})", "[}", "1 2",
+                           R"("\x")", R"("\u12g4")", "\"\n\"", "\"\xff\""}) {
+    EXPECT_ERROR(CheckedJson(json), kCorrupt, "") << json;
+  }
 }
 
 TEST(SideFiles, StringsAreNamedByJsonPointers) {

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "ocdbt/envelope.h"
 #include "ocdbt/manifest.h"
@@ -115,8 +116,8 @@ TEST(Ocdbt, RefusesKeysThatExpandBeyondReason) {
   for (size_t i = 1; i < kCount; ++i) body.Varint(kShared);
   body.Varint(kShared);
   for (size_t i = 1; i < kCount; ++i) body.Varint(1);
-  Allowance allowance;
-  EXPECT_ERROR(DecodeNode(Seal(Magic::kNode, body.view()), "", "", allowance), kCorrupt, "limit");
+  const Budget budget;
+  EXPECT_ERROR(DecodeNode(Seal(Magic::kNode, body.view()), "", ""), kCorrupt, "limit");
 }
 
 TEST(Ocdbt, RefusesToWriteAnOverlongKey) {

@@ -4,6 +4,7 @@
 
 #include <tuple>
 
+#include "base/budget.h"
 #include "base/crc32c.h"
 #include "base/zstd.h"
 #include "load/read.h"
@@ -138,6 +139,30 @@ TEST(Record, RefusesWhatAReaderCouldNotFollow) {
   EXPECT_ERROR(decode_with([](Contents& c) { c.leaves[0].array.chunks.clear(); }), kCorrupt,
                "every chunk of key");
   EXPECT_ERROR(decode_with([](Contents& c) { c.has_items = true; }), kCorrupt, "in no item");
+  EXPECT_ERROR(decode_with([](Contents& c) { c.leaves[0].array.form = ArrayForm::kBytes; }),
+               kCorrupt, "its form");
+  EXPECT_ERROR(decode_with([](Contents& c) { c.leaves.insert(c.leaves.end(), 200, c.leaves[0]); }),
+               kCorrupt, "overlaps");
+}
+
+// With metadata that costs all that is free, the padding is all that pays for the other fields.
+TEST(Record, IsPaddedByJustWhatItsDecodingCosts) {
+  Contents contents = SavedExample();
+  contents.metadata = '"' + std::string(8 * kMiB, ',') + '"';
+  contents.styles[""].handler = "handler";
+  contents.attached = {{"attached"}};
+  const std::string bytes = EncodeRecord(contents, {{"d/index"}});
+  const Budget budget;
+  DecodeRecord(bytes);
+  EXPECT_ERROR(Budget::Spend(32 * Budget::kExpansion), kCorrupt, "limit");
+}
+
+TEST(Record, WhatNoBudgetCoversIsNotWritten) {
+  Contents contents{.id = "a", .metadata = '"' + std::string(kMiB, 'm') + '"', .has_items = true};
+  for (int item = 0; item < 40'000; ++item) {
+    contents.leaves.push_back({.path = {Key(std::to_string(item))}});
+  }
+  EXPECT_ERROR(EncodeRecord(contents, {}), kInvalid, "above the limit of 32.0 GiB");
 }
 
 TEST(Record, ALaterVersionAsksForAnUpgrade) {

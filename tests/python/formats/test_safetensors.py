@@ -207,7 +207,7 @@ def test_a_bad_index(sharded, index, message):
         ({"w": entry(0, 4, [8], "F4")}, "type F4"),
         ({"__metadata__": {"a": 1}}, "__metadata__"),
         (b'{"__metadata__": null, "__metadata__": null}', "twice"),
-        (b'{"w": {"x": ' + b"[" * 9999, "nested"),
+        (b'{"w": {"x": ' + b"[" * 99_999, "nested"),
         (b"[]", "damaged"),
     ],
 )
