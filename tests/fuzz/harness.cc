@@ -2,19 +2,20 @@
 
 #include <algorithm>
 #include <cstring>
+#include <stdexcept>
 #include <vector>
 
 #include "base/crc32c.h"
 #include "base/error.h"
 #include "load/read.h"
 #include "support/memory_store.h"
+#include "terminal/tree_text.h"
 
 namespace shardkeep::fuzz {
 namespace {
 
 constexpr std::string_view kFileMark = "\n@@@";
 constexpr std::string_view kOcdbtMagicStart = "\x0c\xdb";
-constexpr uint64_t kSmallBytes = 64 * kKiB;
 
 void FixChecksum(std::string& bytes, size_t start, size_t size) {
   const uint32_t crc = Crc32c(std::string_view(bytes).substr(start, size - kCrcBytes));
@@ -31,8 +32,16 @@ void Tolerate(const std::function<void()>& action) {
   }
 }
 
+void Require(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    throw std::logic_error(error.what());
+  }
+}
+
 std::string WithChecksumsFixed(std::string bytes) {
-  if (bytes.starts_with(kRecordMagic)) FixChecksum(bytes, 0, bytes.size());
+  if (bytes.starts_with("SHARDKEEP")) FixChecksum(bytes, 0, bytes.size());
   constexpr size_t kHeadBytes = 4 + 8;
   for (size_t at = bytes.find(kOcdbtMagicStart); at != std::string::npos;
        at = bytes.find(kOcdbtMagicStart, at + 1)) {
@@ -65,6 +74,7 @@ Location Unpack(std::string_view archive) {
 }
 
 void Exercise(const Checkpoint& checkpoint) {
+  TreeText(checkpoint, {.rows = 100}, {});
   std::vector<ReadRequest> requests;
   for (const Leaf& leaf : checkpoint.leaves) {
     SK_CHECK(leaf.lost.empty() || std::ranges::any_of(checkpoint.problems, &Problem::loses_data));

@@ -1,5 +1,6 @@
 // The input is the body of a manifest or of a node, or one that is whole.
 
+#include "base/budget.h"
 #include "harness.h"
 #include "ocdbt/envelope.h"
 #include "ocdbt/manifest.h"
@@ -8,12 +9,12 @@ namespace shardkeep::fuzz {
 
 void TestInput(std::string_view input) {
   using ocdbt::Magic;
-  ocdbt::Allowance allowance;
+  const Budget budget;
   const std::string whole = WithChecksumsFixed(std::string(input));
-  Tolerate([&] { DecodeManifest(whole, allowance); });
-  Tolerate([&] { DecodeNode(whole, "", "", allowance); });
-  Tolerate([&] { DecodeManifest(Seal(Magic::kManifest, input), allowance); });
-  DecodeNode(Seal(Magic::kNode, input), "prefix", "base/", allowance);
+  Tolerate([&] { ocdbt::DecodeManifest(whole); });
+  Tolerate([&] { ocdbt::DecodeNode(whole, "", ""); });
+  Tolerate([&] { ocdbt::DecodeManifest(Seal(Magic::kManifest, input)); });
+  ocdbt::DecodeNode(Seal(Magic::kNode, input), "prefix", "base/");
 }
 
 }  // namespace shardkeep::fuzz

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/crc32c.h"
 #include "base/zstd.h"
+#include "formats/orbax/index/index_files.h"
 #include "harness.h"
 #include "record/leaf_codec.h"
 #include "record/record.h"
@@ -39,7 +41,8 @@ void TestInput(std::string_view input) {
     whole.U32(0);
   }
   const Record record = DecodeRecord(WithChecksumsFixed(whole.Take()));
-  EncodeRecord(record, record.index_files);
+  Require([&] { DecodeRecord(EncodeRecord(record, record.index_files)); });
+  MakeIndexFiles(record);
 }
 
 }  // namespace shardkeep::fuzz

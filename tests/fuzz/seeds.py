@@ -1,6 +1,8 @@
 """Makes the first inputs of each fuzz target from the corpus: python seeds.py FOLDER."""
 
 import hashlib
+import json
+import math
 import re
 import shutil
 import sys
@@ -58,7 +60,8 @@ def add_store(tree, scratch):
     store = files_of(scratch)
     shutil.rmtree(scratch)
     add("ocdbt_store", archive(store))
-    add("checkpoint", archive(store | {p.name: p.read_bytes() for p in tree.glob("_[A-Z]*DATA")}))
+    for target in ("checkpoint", "tools"):
+        add(target, archive(store | {p.name: p.read_bytes() for p in tree.glob("_[A-Z]*DATA")}))
     for data in store.values():
         for start in [m.start() for m in re.finditer(b"\x0c\xdb(\x3a\x2a|\x20\xde)", data)][-3:]:
             size = int.from_bytes(data[start + 4 : start + 12], "little")
@@ -68,6 +71,7 @@ def add_store(tree, scratch):
 def add_case(case, scratch):
     files = files_of(case)
     add("checkpoint", archive(files))
+    add("tools", archive(files))
     add_arrays(files)
     for path, data in files.items():
         name = Path(path).name
@@ -77,6 +81,8 @@ def add_case(case, scratch):
             add("msgpack", data[:MAX_MSGPACK_BYTES])
         elif name == "_SHARDKEEP":
             add("record", data)
+        elif name.endswith("-hashes"):
+            add("hash_file", data)
     if "manifest.ocdbt" in files and not case.name.startswith("broken"):
         add("ocdbt_object", files["manifest.ocdbt"])
         add_store(case, scratch)
@@ -98,6 +104,11 @@ def main():
         tree = {"w": np.arange(600.0).reshape(20, 30), "more": (1, "text", None, [], {2: 2**80})}
         for compression in (None, "fast", "small", "zstd"):
             sk.save(cases / f"ours_{compression}", tree, compression=compression)
+        with sk.Manager(cases / "run", incremental=True) as run:
+            run.save(0, tree, metrics={"loss": 0.5})
+        shutil.move(cases / "run" / "0", cases / "step")
+        for value in ({"loss": -1.5e-7, "a": [math.nan, -math.inf, None, {}, True]}, "é\n😀\ud800"):
+            add("json", json.dumps(value).encode())
         add_models(cases / "ours_None", Path(folder, "models"))
         for case in cases.iterdir():
             add_case(case, Path(folder, "scratch"))

@@ -1,5 +1,7 @@
 // The input is Zarr metadata, a zero byte and a stored chunk.
 
+#include <algorithm>
+
 #include "array/chunk_decoder.h"
 #include "base/crc32c.h"
 #include "base/error.h"
