@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/json_cursor.h"
 #include "base/text.h"
@@ -366,7 +367,10 @@ Checkpoint OpenPlace(const Place& place, const OpenOptions& options) {
     if (place.kind == PlaceKind::kJsonItem) {
       return OpenJsonItem(location, JsonFileOf(Folder(location), ""));
     }
-    return Presented(OpenFolder(location, place.kind, options), place);
+    const Budget budget;  // One for all the items of a step.
+    Checkpoint checkpoint = OpenFolder(location, place.kind, options);
+    Budget::Check();
+    return Presented(std::move(checkpoint), place);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCorrupt) throw;
     RefuseUncommitted(location);

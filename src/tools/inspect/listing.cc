@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/orbax/key_space.h"
@@ -60,12 +61,14 @@ void AddRawKeys(const Location& directory, const std::string& item, std::vector<
   for (const orbax::StoredKey& stored : space.keys()) {
     RawKey& key = keys.emplace_back(RawKey{JoinPath(item, stored.key), stored.value.size()});
     if (stored.value.inline_bytes) continue;
+    Budget::Spend(space.paths()[stored.value.file].size());
     key.file = JoinPath(item, space.paths()[stored.value.file]);
     key.offset = stored.value.offset;
   }
 }
 
 std::vector<RawKey> RawKeysAt(const Place& place) {
+  const Budget budget;
   if (place.kind == PlaceKind::kFile || place.kind == PlaceKind::kModel) {
     Fail(ErrorCode::kInvalid, "{} is a single file, which has no store keys",
          place.location.Shown());
