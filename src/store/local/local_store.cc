@@ -183,7 +183,7 @@ class FileSystem final : public Store {
     if (linkat(AT_FDCWD, source.c_str(), AT_FDCWD, target.c_str(), AT_SYMLINK_FOLLOW) == 0) {
       return true;
     }
-    if (IsUnsupported() || errno == EXDEV || errno == EMLINK || errno == EACCES) return false;
+    if (IsLinkRefused() || errno == EXDEV || errno == EMLINK) return false;
     const int number = errno;
     if (IsAbsent() && !Stat(from)) {
       Fail(ErrorCode::kNotFound, "there is no file {}", Printable(source));

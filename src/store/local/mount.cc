@@ -78,6 +78,8 @@ bool IsUnsupported() {
   return errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP || errno == EPERM;
 }
 
+bool IsLinkRefused() { return IsUnsupported() || errno == EIO || errno == EACCES; }
+
 std::string NearestExisting(const std::string& path) {
   std::string found = path;
   while (found.size() > 1 && access(found.c_str(), F_OK) != 0) found = FolderOf(found);

@@ -14,6 +14,9 @@ namespace shardkeep {
 // Whether `errno` says that the file system lacks the call that just failed.
 bool IsUnsupported();
 
+// The same for a hard link, which is refused in more ways: rclone answers EIO.
+bool IsLinkRefused();
+
 // `path`, or the nearest folder above it that exists.
 std::string NearestExisting(const std::string& path);
 

@@ -60,8 +60,7 @@ bool MoveIfFree(const std::string& from, const std::string& to, Renames renames)
   }
   errno = link_error;
   if (errno == EEXIST) return false;
-  // A mounted bucket may answer EIO to what it does not implement.
-  if (!IsUnsupported() && errno != EIO && errno != EACCES) FailToMove(from, to);
+  if (!IsLinkRefused()) FailToMove(from, to);
 
   Descriptor file(to, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.valid() && errno == EEXIST) return false;

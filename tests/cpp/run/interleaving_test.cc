@@ -107,6 +107,11 @@ class Race {
     is_model_ = may_fail_ = true;
     if (overwrite && random_() % 2 == 0) exporter(0)(disk_);
     exporter(1)(FaultyStore::Create(disk_, {Fault::kDie, static_cast<int64_t>(random_() % 60)}));
+    // A mount with neither renames nor links takes a file by a copy, which a kill cuts short.
+    if (const std::optional<Error> error = ErrorOf([&] { OpenCheckpoint({disk_, path}); })) {
+      began_damaged_ = error->code() == ErrorCode::kCorrupt && disk_->abilities().keeps_directories &&
+                       disk_->RenamesIn("") == Renames::kNothing;
+    }
     may_fail_ = false;
     acknowledged_ = 0;
     for (const int version : {2, 3}) hosts_.Add(exporter(version));
@@ -197,6 +202,7 @@ class Race {
         });
         if (!error && std::max(VersionOf(tree), 0) < oldest)
           Note("a reader went back to an older step");
+        if (error && began_damaged_ && error->code() == ErrorCode::kCorrupt) continue;
         if (error && (must_find || error->code() != ErrorCode::kNotFound)) {
           Note(fmt::format("a reader: {}", error->what()));
         }
@@ -234,6 +240,7 @@ class Race {
   std::vector<TestTree> trees_;
   bool is_model_ = false;
   bool is_run_ = false;
+  bool began_damaged_ = false;
   bool may_fail_ = false;  // Some writer is killed, or taken for dead.
   std::atomic<int> acknowledged_ = 0;
   std::atomic<int> newest_ = 0;  // Of the acknowledged steps.

@@ -20,7 +20,7 @@ def folder(request, minio, s3_service, tmp_path):
         keys = tmp_path / "keys"
         keys.write_text(f"{servers.ACCESS_KEY}:{servers.SECRET_KEY}\n")
         keys.chmod(0o600)
-        options = f"url={url},use_path_request_style,passwd_file={keys},compat_dir"
+        options = f"url={url},use_path_request_style,passwd_file={keys}"
         command = ["s3fs", minio.name, mount, "-f", "-o", options]
     else:
         # With no cache of its own, it takes only writes in order.
