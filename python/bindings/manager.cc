@@ -83,7 +83,10 @@ void BindManager(nb::module_& module) {
       .def("release", &Manager::Release, unlocked)
       .def("abandon", &Manager::Abandon, unlocked);
   module.def("is_interval_over", &IsIntervalOver, "elapsed_s"_a, "interval_s"_a);
-  module.def("delete_step", &DeleteStep, "step"_a, unlocked);
+  module.def(
+      "delete_abandoned_step",
+      [](const Location& step) { DeleteStep(step, {.takes_all_for_dead = true}); }, "step"_a,
+      unlocked);
   module.def("load_newest_of", &LoadNewestOf, "folder"_a, "names"_a, "group"_a, "try_load"_a,
              unlocked);
 }

@@ -4,6 +4,7 @@ Importing it installs the hooks that run around a fork, so the package imports i
 """
 
 import contextlib
+import functools
 import importlib
 import logging  # noqa: F401 (its hook takes a lock that imports need, and so must run after ours)
 import os
@@ -66,11 +67,23 @@ def _in_parent() -> None:
         _postponing.release()
 
 
+def _renew_property_locks(classes: list[type]) -> None:
+    """Of these classes and all below them. See `cached_property`."""
+    for each in classes:
+        for member in vars(each).values():
+            if isinstance(member, functools.cached_property) and "lock" in vars(member):
+                vars(member)["lock"] = threading.RLock()
+        _renew_property_locks(type.__subclasses__(each))
+
+
 def _in_child() -> None:
     global _postponing, _has_parents_client  # noqa: PLW0603
     _postponing = threading.RLock()
     is_initialized = getattr(sys.modules.get("jax.distributed"), "is_initialized", None)
     _has_parents_client = bool(is_initialized and is_initialized())
+    # Every load makes shardings, so a thread of the parent is often inside one of their properties.
+    of_jax = [getattr(sys.modules.get("jax.sharding"), name, None) for name in ("Sharding", "Mesh")]
+    _renew_property_locks([each for each in of_jax if each])
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -10,6 +10,10 @@ namespace shardkeep {
 namespace {
 
 thread_local Budget* innermost_budget = nullptr;
+thread_local std::unique_lock<std::mutex>* spending_turn = nullptr;
+
+// What a thread may spend out of turn: enough for some 10,000 leaves.
+constexpr uint64_t kOutOfTurnBytes = 16 * kMiB;
 
 // Beyond any limit, and small enough that no sum or product here overflows.
 constexpr uint64_t kBeyondBudget = Budget::kMaxBytes + 1;
@@ -51,10 +55,18 @@ void Budget::Spend(uint64_t cost) {
     }
     if (each->more_stored_) Earn(std::exchange(each->more_stored_, nullptr)());
   }
+  if (totals.spent_ > kOutOfTurnBytes && spending_turn != nullptr && !spending_turn->owns_lock()) {
+    spending_turn->lock();
+  }
 }
 
 uint64_t Budget::StoredBytesFor(uint64_t cost) {
   return RoundUp(cost - std::min(cost, kFreeBytes), kExpansion) / kExpansion;
 }
+
+SpendingInTurn::SpendingInTurn(std::mutex& turn)
+    : turn_(turn, std::defer_lock), outer_(std::exchange(spending_turn, &turn_)) {}
+
+SpendingInTurn::~SpendingInTurn() { spending_turn = outer_; }
 
 }  // namespace shardkeep

@@ -13,6 +13,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <mutex>
 
 #include "base/bytes.h"
 
@@ -54,6 +55,20 @@ class Budget {
   std::function<uint64_t()> more_stored_;
   uint64_t stored_bytes_ = 0;
   uint64_t spent_ = 0;
+};
+
+// Threads that open checkpoints side by side each hold one of these, made from the same mutex. Only
+// one of them at a time then spends more than a little, so their budgets do not add up.
+class SpendingInTurn {
+ public:
+  explicit SpendingInTurn(std::mutex& turn);
+  ~SpendingInTurn();
+  SpendingInTurn(const SpendingInTurn&) = delete;
+  SpendingInTurn& operator=(const SpendingInTurn&) = delete;
+
+ private:
+  std::unique_lock<std::mutex> turn_;
+  std::unique_lock<std::mutex>* const outer_;
 };
 
 }  // namespace shardkeep

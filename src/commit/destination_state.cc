@@ -94,16 +94,6 @@ DestinationState StateWithoutIndex(const Location& folder, const std::vector<Fil
   return found;
 }
 
-std::optional<Record> RecordIfReadable(const Location& folder) {
-  try {
-    std::vector<Problem> ignored;
-    return ReadRecord(folder, ignored);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kCorrupt && error.code() != ErrorCode::kInvalid) throw;
-    return std::nullopt;
-  }
-}
-
 // Whether a file shows that the name at the top of its path is part of a checkpoint of Orbax's.
 bool TellsOfOrbax(std::string_view path) {
   const std::string_view name = BaseName(path);
@@ -121,11 +111,16 @@ DestinationState StateOfCheckpoint(const Location& folder) {
   const std::optional<Record> record = RecordIfReadable(folder);
   std::set<std::string, std::less<>> own(kTellingNames.begin(), kTellingNames.end());
   for (const std::string_view name : kOtherOwnNames) own.emplace(name);
+  // A handler that wraps another has data files that are named after a save of its own.
+  std::set<std::string_view> attached;
   std::vector<FileInfo> listing = folder.store->Walk(folder.path);
   if (record) {
     found.id = record->id;
     for (const FileDigest& file : record->index_files) own.emplace(TopName(file.path));
-    for (const FileDigest& file : record->attached) own.emplace(TopName(file.path));
+    for (const FileDigest& file : record->attached) {
+      own.emplace(TopName(file.path));
+      attached.insert(file.path);
+    }
   } else {
     for (const FileInfo& file : listing) {
       if (TellsOfOrbax(file.name)) own.emplace(TopName(file.name));
@@ -133,7 +128,7 @@ DestinationState StateOfCheckpoint(const Location& folder) {
   }
   for (FileInfo& file : listing) {
     const std::optional<std::string_view> writer = WriterOfFile(file.name);
-    if (writer && writer != found.id) {
+    if (writer && writer != found.id && !attached.contains(file.name)) {
       // Another save may be under way here. One that is deeper down is to another destination.
       const std::string_view item = ParentPath(ParentPath(file.name));
       if (record && (item.empty() || (own.contains(item) && record->has_items))) {
@@ -149,6 +144,16 @@ DestinationState StateOfCheckpoint(const Location& folder) {
 }
 
 }  // namespace
+
+std::optional<Record> RecordIfReadable(const Location& folder) {
+  try {
+    std::vector<Problem> ignored;
+    return ReadRecord(folder, ignored);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt && error.code() != ErrorCode::kInvalid) throw;
+    return std::nullopt;
+  }
+}
 
 DestinationState ExamineDestination(const Location& destination, bool overwrite, bool among_others,
                                     std::string_view overwrite_option) {

@@ -62,6 +62,8 @@ class InPlace final : public Commit {
     RemoveLeftoversAt(destination_, found_, bytes_);
     MakeDirectories(destination_);
     if (is_part_) return;
+    // The store remembers the answer, and could not try it out on a disk that the data has filled.
+    store().RenamesIn(destination_.path);
     CreateIn(destination_.Parent(), BaseName(destination_.path), [&] {
       store().Put(ClaimFile(), IsReplacing() ? "\n" : kClaimOfNew, PutMode::kUnseen);
     });
@@ -322,6 +324,11 @@ class InPlace final : public Commit {
     if (!IsReplacing() && found_.kind != DestinationState::Kind::kUnused) return;
     std::vector<FileInfo> listing = WalkOwnFolders(keep);
     std::vector<std::string> files;
+    // Those of a handler that wraps another have the id of the save that it made.
+    for (const std::string& file : found_.files) {
+      const std::optional<std::string_view> writer = WriterOfFile(file);
+      if (writer && writer != found_.id && !keep.contains(file)) files.push_back(file);
+    }
     std::erase_if(listing, [&](const FileInfo& file) {
       const std::optional<std::string_view> writer = WriterOfFile(file.name);
       if (!writer || writer == id_ || keep.contains(file.name)) return true;

@@ -19,6 +19,7 @@
 #include "base/crc32c.h"
 #include "base/error.h"
 #include "commit/commit.h"
+#include "record/file_names.h"
 #include "store/writer_id.h"
 
 namespace shardkeep {
@@ -100,6 +101,20 @@ void Lease::Take() {
            folder_.Shown());
     }
   }
+}
+
+Location LeaseLocation(const Location& destination) {
+  return StagingLocation(destination, std::string(kLeaseId));
+}
+
+std::unique_ptr<Lease> TakeLeaseOnFixedNames(const Location& destination, const std::string& id) {
+  const auto stop = [destination](const std::string& holder) {
+    destination.store->Remove((destination / ClaimPath(holder)).path);
+    RemoveStaging(StagingLocation(destination, holder));
+  };
+  auto lease = std::make_unique<Lease>(LeaseLocation(destination), id, stop);
+  lease->Take();
+  return lease;
 }
 
 }  // namespace shardkeep

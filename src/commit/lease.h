@@ -1,9 +1,11 @@
-// Lets writers on any hosts do something short one at a time. ModelCommit takes a Lease before it
-// publishes a model, and destroying the Lease gives it back. lease.cc has the protocol.
+// Lets writers on any hosts do something short one at a time. They take a Lease before they write
+// files whose names are not their own, as a model's are. Destroying the Lease gives it back.
+// lease.cc has the protocol.
 
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "store/location.h"
@@ -37,5 +39,12 @@ class Lease {
   Stop stop_;
   bool is_asked_ = false;
 };
+
+// The folder of the lease on `destination`, which lies beside it.
+Location LeaseLocation(const Location& destination);
+
+// Takes the lease that a save in place holds while it copies files with fixed names into
+// `destination`, and until it has committed. A holder that is stopped loses its claim.
+std::unique_ptr<Lease> TakeLeaseOnFixedNames(const Location& destination, const std::string& id);
 
 }  // namespace shardkeep

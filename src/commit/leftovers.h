@@ -19,11 +19,13 @@ namespace shardkeep {
 
 struct Sweep {
   bool dry_run = false;
-  // A save is about to fail for lack of room. Then a minute of silence is enough for our own
-  // writers on other hosts, and other programs' folders are left alone.
-  bool needs_room = false;
-  // Replaces the judgement by process id and silence, for tests of a wrong guess.
+  // A save is about to fail because of them. Then a minute of silence is enough for our own writers
+  // on other hosts, and other programs' folders are left alone.
+  bool is_in_the_way = false;
+  // Replaces the judgement by process id and silence, for a caller that has ended the writers.
   bool takes_all_for_dead = false;
+  // Also looks for other saves' files inside a run's committed steps, at one listing for each.
+  bool looks_in_every_step = false;
 
   bool IsDead(std::string_view id, int64_t modified_ns, const Clock& clock) const;
 };

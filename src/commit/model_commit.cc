@@ -38,7 +38,7 @@ ModelCommit::ModelCommit(Location file, size_t shards, bool overwrite)
       is_sharded_(shards > 0),
       is_staged_(file_.store->abilities().keeps_directories),
       overwrite_(overwrite),
-      lease_(StagingLocation(file_, std::string(kLeaseId)), id_.text(),
+      lease_(LeaseLocation(file_), id_.text(),
              [this](const std::string& id) {
                if (is_staged_) RemoveStaging(StagingLocation(file_, id));
              }),

@@ -1,10 +1,12 @@
 #include "open/every_step.h"
 
 #include <cstdint>
+#include <mutex>
 #include <set>
 #include <string>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/thread_pool.h"
 #include "open/attempt.h"
 #include "open/version.h"
@@ -40,9 +42,11 @@ std::vector<Step> ReadEveryStep(
   ReadConsistently([&](ReadAttempt& attempt) {
     steps = ListSteps(run);
     std::vector<uint8_t> is_there(steps.size(), 1);
+    std::mutex spending;
     ParallelFor(steps.size(), threads, [&](size_t turn, int /*worker*/) {
       const size_t i = steps.size() - 1 - turn;
       if (done.contains(steps[i].name)) return;
+      const SpendingInTurn in_turn(spending);
       try {
         is_there[i] = ReadUnlessDeleted(run / steps[i].name, [&] { read(steps[i]); }) ? 1 : 0;
       } catch (const Error& error) {

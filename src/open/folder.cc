@@ -1,6 +1,7 @@
 #include "open/folder.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <optional>
 #include <utility>
 
@@ -70,6 +71,11 @@ bool Folder::IsRestOfDeletedStep() const {
   return HasFile(kTombstoneName) && !HasRecord() && !HasFile(orbax::kCommitFileName);
 }
 
+bool IsClosedFolder(const Location& folder, const Error& error) {
+  // A bucket's refusal is about the credentials.
+  return error.error_number() == EACCES && folder.store->abilities().keeps_directories;
+}
+
 // A group of Zarr's own is somebody's data set, and so is the odd array among other things.
 bool Folder::HoldsMostlyZarrArrays() const {
   if (HasFile(".zgroup") || HasFile(MetadataKey(3))) return false;
@@ -84,8 +90,13 @@ bool Folder::HoldsMostlyZarrArrays() const {
       return listed ? listed->HasFile(name)
                     : location_.store->Stat((location_ / entry.name / name).path).has_value();
     };
-    // A step of a run.
-    if (has(orbax::kStepMetadataName)) return false;
+    try {
+      // A step of a run.
+      if (has(orbax::kStepMetadataName)) return false;
+    } catch (const Error& error) {
+      if (!IsClosedFolder(location_ / entry.name, error)) throw;
+      continue;
+    }
     if (has(MetadataKey(2)) || has(MetadataKey(3))) {
       // An item that is one bare array makes this its step.
       if (has(orbax::kTreeMetadataName)) return false;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "record/file_names.h"
 #include "store/location.h"
 
@@ -52,5 +53,8 @@ class Folder {
   Location location_;
   std::vector<FileInfo> entries_;
 };
+
+// Whether `error`, from a look into `folder`, says that this one folder is not ours to read.
+bool IsClosedFolder(const Location& folder, const Error& error);
 
 }  // namespace shardkeep

@@ -90,6 +90,17 @@ Evidence ExamineFolder(const Location& step) {
   return is_suspect && LacksCommitTime(step) ? Evidence::kUnfinished : Evidence::kFinalName;
 }
 
+// Another user's step counts as committed. So it stops only whoever goes on to read it, and no run
+// looks older than it is.
+Evidence ExamineIfAllowed(const Location& step) {
+  try {
+    return ExamineFolder(step);
+  } catch (const Error& error) {
+    if (!IsClosedFolder(step, error)) throw;
+    return Evidence::kRecord;
+  }
+}
+
 // The entries of a run that are named like steps, each examined when it is first asked about.
 class Candidates {
  public:
@@ -133,6 +144,8 @@ class Candidates {
     if (candidate.step.is_file) return false;
     const Folder folder(run_ / candidate.step.name);
     if (!folder.HasRecord() && !folder.HasFile(orbax::kCommitFileName)) return false;
+    // A record that is cut short may stay so for good.
+    if (HoldsUnfinishedSave(folder.location())) return false;
     candidate.evidence.reset();
     return true;
   }
@@ -178,7 +191,7 @@ class Candidates {
   Evidence Look(const Candidate& candidate) const {
     const Step& step = candidate.step;
     if (IsTemporaryName(step.name)) return Evidence::kUnfinished;
-    if (!step.is_file) return ExamineFolder(run_ / step.name);
+    if (!step.is_file) return ExamineIfAllowed(run_ / step.name);
     const bool is_flax =
         step.prefix == kFlaxPrefix || LooksLikeMsgpack(run_ / step.name, candidate.size);
     return is_flax ? Evidence::kFinalName : Evidence::kStranger;

@@ -158,7 +158,7 @@ std::string Attachments::Contribute(bool has_own_folder) {
   Call(writers_.wait);
   if (has_own_folder) {
     SealCustomFiles();
-    PutInPlace(/*overwrite=*/true);
+    if (is_separate()) CopyIntoDirectory();
   }
   ByteWriter out;
   out.Varint(has_own_folder ? 1 : 0);
@@ -189,13 +189,18 @@ void Attachments::Merge(const std::vector<std::string>& messages) {
   all.erase(std::unique(all.begin(), all.end(), same_path), all.end());
 }
 
-void Attachments::PutInPlace(bool overwrite) {
+void Attachments::PutInPlace(const std::string& id, bool overwrite) {
   if (!is_separate()) return;
-  Store& store = *directory_.store;
-  if (!overwrite && store.Stat((directory_ / kRecordName).path)) {
+  lease_ = TakeLeaseOnFixedNames(directory_, id);
+  if (!overwrite && directory_.store->Stat((directory_ / kRecordName).path)) {
     Fail(ErrorCode::kExists, "another writer committed a checkpoint to {} first",
          directory_.Shown());
   }
+  CopyIntoDirectory();
+}
+
+void Attachments::CopyIntoDirectory() {
+  Store& store = *directory_.store;
   const std::set<std::string> folders = FoldersOf(directory_, own_);
   for (const std::string& folder : folders) store.MakeDirectory(folder);
   for (const FileDigest& file : own_) placed_.push_back(file.path);
@@ -207,10 +212,14 @@ void Attachments::PutInPlace(bool overwrite) {
   for (const std::string& folder : folders) store.SyncDirectory(folder);
 }
 
-void Attachments::CleanUp(bool committed) const {
+void Attachments::CleanUp(bool committed) {
   if (!is_separate()) return;
+  const std::unique_ptr<Lease> lease = std::move(lease_);
   Store& store = *staging_.store;
-  if (!committed && !store.Stat((directory_ / kRecordName).path)) RemoveFiles(directory_, placed_);
+  // Files of these names may be another save's, if that has committed or taken the lease.
+  if (!committed && (!lease || lease->IsHeld()) && !store.Stat((directory_ / kRecordName).path)) {
+    RemoveFiles(directory_, placed_);
+  }
   store.RemoveAll(staging_.path);
   // With private folders, each process has one of its own inside the staging folder.
   const Location above = staging_.Parent();

@@ -5,11 +5,13 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "commit/lease.h"
 #include "save/plan/plan.h"
 #include "tree/contents.h"
 
@@ -23,7 +25,7 @@ struct CustomWriters {
 
 // The files of a save whose names are not unique to it: those of custom handlers, and the chunks of
 // items without OCDBT. They are always written into a staging folder. A commit that renames that
-// folder takes them along; for one in place, they are copied just before it.
+// folder takes them along; for one in place, they are copied just before it, under a lease.
 class Attachments {
  public:
   // Whether `contents` has such items. kInvalid if their files could not be named.
@@ -48,15 +50,17 @@ class Attachments {
   // On process 0: completes the custom items, and lists every process's files in `contents`.
   void Merge(const std::vector<std::string>& messages);
 
-  // Copies this folder's files into the save's directory, unless they are there.
-  void PutInPlace(bool overwrite);
+  // On process 0, for the save `id`: copies this folder's files into the save's directory, unless
+  // they are there. Other such saves wait from here until CleanUp.
+  void PutInPlace(const std::string& id, bool overwrite);
   // After the commit, or after the save's other files have been removed.
-  void CleanUp(bool committed) const;
+  void CleanUp(bool committed);
 
  private:
   bool is_separate() const { return staging_.path != directory_.path; }
   std::string ChunkPath(const Leaf& leaf, int64_t index) const;
   void SealCustomFiles();
+  void CopyIntoDirectory();
 
   Contents& contents_;
   Location staging_;
@@ -65,6 +69,7 @@ class Attachments {
   std::mutex mutex_;
   std::vector<FileDigest> own_;
   std::vector<std::string> placed_;
+  std::unique_ptr<Lease> lease_;
 };
 
 }  // namespace shardkeep

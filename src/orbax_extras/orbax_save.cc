@@ -55,7 +55,8 @@ class SaveForOrbax final : public SaveExtension {
             bool is_one_of_private_folders) override {
     if (!needs_attachments_) return;
     const OwnFiles& files = destination.files();
-    Location staging = StagingLocation(location, files.id);
+    id_ = files.id;
+    Location staging = StagingLocation(location, id_);
     if (is_one_of_private_folders) staging = staging / std::to_string(files.rank);
     attachments_ = std::make_unique<Attachments>(*contents_, std::move(staging), files.directory);
   }
@@ -81,7 +82,7 @@ class SaveForOrbax final : public SaveExtension {
   }
 
   void BeforeCommit(bool overwrite) override {
-    if (attachments_) attachments_->PutInPlace(overwrite);
+    if (attachments_) attachments_->PutInPlace(id_, overwrite);
   }
 
   void CleanUp(bool committed) override {
@@ -92,6 +93,7 @@ class SaveForOrbax final : public SaveExtension {
   bool among_others_;
   Contents* contents_ = nullptr;
   bool needs_attachments_ = false;
+  std::string id_;
   std::unique_ptr<Attachments> attachments_;
 };
 

@@ -80,7 +80,7 @@ inline constexpr std::string_view kClaimPrefix = ".shardkeep-probe-";
 inline constexpr std::string_view kClaimOfNew = "new\n";
 std::string ClaimPath(std::string_view id);
 
-// Stands in place of an id in the name of the folder by which exports take turns.
+// Stands in place of an id in the name of the folder by which writers take turns.
 inline constexpr std::string_view kLeaseId = "turn";
 
 }  // namespace shardkeep

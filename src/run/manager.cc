@@ -415,7 +415,8 @@ std::optional<int64_t> Manager::Best() {
   if (options_.retention.metric.empty()) {
     Fail(ErrorCode::kInvalid, "to rank its steps, the manager needs best_metric");
   }
-  Wait();
+  LeaveParentsState();
+  WaitForOwnSave();
   return run_->Best(options_.retention);
 }
 

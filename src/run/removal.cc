@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "base/thread_pool.h"
 #include "commit/commit.h"
+#include "commit/lease.h"
 #include "open/steps.h"
 #include "record/file_names.h"
 #include "record/record.h"
@@ -40,7 +41,7 @@ void ListForRemoval(const Location& step, const std::string& below, std::vector<
 }
 
 // Steps 3 to 5 of DeleteFileByFile.
-void FinishDeletion(const Location& step) {
+void FinishDeletion(const Location& step, const Sweep& sweep) {
   Store& store = *step.store;
   std::vector<FileInfo> listing;
   if (store.abilities().keeps_directories) {
@@ -63,7 +64,7 @@ void FinishDeletion(const Location& step) {
       files.push_back(file.name);
     }
     RemoveFiles(step, files);
-    if (!at_work.empty()) RemoveDeadSaves(step, listing);
+    if (!at_work.empty()) RemoveDeadSaves(step, listing, sweep);
     SyncIfThere(step);
   }
   store.Remove((step / kTombstoneName).path);
@@ -77,7 +78,7 @@ void FinishDeletion(const Location& step) {
 //   3. List the rest. Another job may be saving this step anew, or may have done so by now.
 //   4. Unless it has committed, remove what was listed, except the files of that save.
 //   5. Remove the tombstone, and the folders that are empty.
-void DeleteFileByFile(const Location& step) {
+void DeleteFileByFile(const Location& step, const Sweep& sweep) {
   Store& store = *step.store;
   if (store.abilities().keeps_directories) {
     // If the step is a symbolic link, that is all that goes.
@@ -96,7 +97,7 @@ void DeleteFileByFile(const Location& step) {
     store.Remove((step / name).path);
   }
   SyncIfThere(step);
-  FinishDeletion(step);
+  FinishDeletion(step, sweep);
 }
 
 // What an unfinished step under its final name is made of.
@@ -116,13 +117,24 @@ bool RemoveUnfinished(const Location& step, const Sweep& sweep) {
   const std::vector<FileInfo> files = step.store->Walk(step.path);
   const Remains remains = Examine(step, files);
   if (remains == Remains::kOfDeletion) {
-    if (!sweep.dry_run) FinishDeletion(step);
+    if (!sweep.dry_run) FinishDeletion(step, sweep);
     return true;
   }
   if (remains != Remains::kOfOurSaves || !RemoveDeadSaves(step, files, sweep)) return false;
   // Only if it is empty, since a new save of this step may be starting in the same folder.
   if (!sweep.dry_run && step.store->abilities().keeps_directories) step.store->Remove(step.path);
   return true;
+}
+
+// A save in place can die, and another commit its step before it counts as dead. Returns the name
+// of a claim, if such a save's files were, or would be, removed.
+std::optional<std::string> RemoveFromCommitted(const Location& step, const Sweep& sweep) {
+  const std::vector<FileInfo> claims = step.store->List(step.path, kClaimPrefix);
+  if (claims.empty()) return std::nullopt;
+  const DestinationState found =
+      ExamineDestination(step, /*overwrite=*/true, /*among_others=*/true, "");
+  if (!RemoveDeadSaves(step, found.unfinished, sweep)) return std::nullopt;
+  return claims.front().name;
 }
 
 // Whether a save of ours has committed in `step`, or may be about to.
@@ -139,12 +151,12 @@ bool IsInUse(const Location& step) {
 
 }  // namespace
 
-void DeleteStep(const Location& step) {
+void DeleteStep(const Location& step, const Sweep& sweep) {
   Store& store = *step.store;
   const std::optional<FileInfo> info = store.Stat(step.path);
   if (!info) return;
   if (info->is_directory) {
-    if (!RemoveFolderAtOnce(step)) DeleteFileByFile(step);
+    if (!RemoveFolderAtOnce(step)) DeleteFileByFile(step, sweep);
     return;
   }
   store.Remove(step.path);
@@ -181,9 +193,16 @@ Location SetAside(const Location& step, std::string_view label) {
 std::vector<std::string> RemoveLeftovers(const Location& run, const Sweep& sweep) {
   std::vector<std::string> removed = RemoveDeadStaging(run, "", sweep);
   for (const Step& step : ListSteps(run)) {
-    if (step.state != StepState::kUnfinished || IsTemporaryName(step.name)) continue;
-    TryCleanUp(run / step.name, [&] {
-      if (RemoveUnfinished(run / step.name, sweep)) removed.push_back(step.name);
+    if (IsTemporaryName(step.name) || step.is_file) continue;
+    const Location folder = run / step.name;
+    TryCleanUp(folder, [&] {
+      // A step that has only a claim counts as empty.
+      if (step.state == StepState::kUnfinished || step.state == StepState::kEmpty) {
+        if (RemoveUnfinished(folder, sweep)) removed.push_back(step.name);
+      } else if (sweep.looks_in_every_step) {
+        const std::optional<std::string> claim = RemoveFromCommitted(folder, sweep);
+        if (claim) removed.push_back(JoinPath(step.name, *claim));
+      }
     });
   }
   if (sweep.dry_run) return removed;
@@ -203,7 +222,15 @@ void ClearTheWay(const Location& step) {
   if (listed == steps.end()) return;
   if (Examine(step, files) != Remains::kOfAnotherWriter) {
     RemoveUnfinished(step, {});
-  } else if (!IsInUse(step) && step.store->Stat((step / files.back().name).path)) {
+    return;
+  }
+  // They may be files with fixed names from a save of ours. Taking its lease waits for that save,
+  // or ends it.
+  if (!step.store->List(LeaseLocation(step).path, "").empty()) {
+    const WriterId id;
+    TakeLeaseOnFixedNames(step, id.text());
+  }
+  if (!IsInUse(step) && step.store->Stat((step / files.back().name).path)) {
     Log(LogLevel::kWarning, fmt::format("{} was never committed, and has been moved to {}",
                                         step.Shown(), SetAside(step, "unfinished").Shown()));
   }

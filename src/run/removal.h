@@ -13,8 +13,8 @@
 namespace shardkeep {
 
 // Deletes a step so that it is whole for as long as it is listed, even across a power cut.
-// A step that is already gone is fine.
-void DeleteStep(const Location& step);
+// A step that is already gone is fine. `sweep` judges the saves that may be under way in it.
+void DeleteStep(const Location& step, const Sweep& sweep = {});
 
 // Moves a step to the free name `to`, whose parent exists. Where it cannot be renamed, it is copied
 // and then deleted.

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -120,8 +121,10 @@ std::vector<StepFacts> RunDirectory::Facts(const Retention& retention, bool bear
       unread.push_back(&step);
     }
   }
+  std::mutex spending;
   ParallelFor(unread.size(), location_.store->traits().parallelism, [&](size_t i, int /*worker*/) {
     auto& [number, step] = *unread[i];
+    const SpendingInTurn in_turn(spending);
     try {
       step.facts = ReadFacts(number, step, retention.metric);
     } catch (const Error& error) {

@@ -1,6 +1,7 @@
 import logging
 import os
 import pathlib
+import signal
 
 import pytest
 
@@ -9,6 +10,8 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"
 _HERE = pathlib.Path(__file__).parent
 os.environ["PYTHONPATH"] = os.pathsep.join([str(_HERE.parents[1] / "python"), str(_HERE)])
+# A shell starts its background jobs with Ctrl-C ignored, which our children would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ Without one, every stored leaf is read as it was saved, into the containers that
 """
 
 import collections
+import functools
 import logging
 import sys
 from typing import TYPE_CHECKING, Any

@@ -104,7 +104,7 @@ class RunFolder:
                     continue
                 record = filesystem.get_file_info(self._path(f"{name}/{_RECORD}"))
                 if (newest and name > newest) or not record.is_file:
-                    _core.delete_step(self.locate(name, None, writable=True))
+                    _core.delete_abandoned_step(self.locate(name, None, writable=True))
                     arrow_client.remove_if_empty(filesystem, self._path(name))
                     _log.info("removed %s, which an earlier attempt left", self._path(name))
         except Exception as error:

@@ -58,6 +58,7 @@ class Run:
             options.step_name_format, options.step_prefix, options.step_format_fixed_length
         )
         job = Job.of(options.multiprocessing_options, self._waits)
+        self._is_apart = job.alone
         self._job = Job(alone=True) if options.read_only else job
         self._writer = RunWriter(
             directory,
@@ -102,6 +103,9 @@ class Run:
 
     def read_latest(self, step: int, read: Callable[[Location], _T]) -> _T:
         """Has `read` read `step`, the latest that is known here, or the newest if it has gone."""
+        if process_count() > 1 and not self._is_apart:
+            # The others may have read it already, and all must have the same step.
+            return read(self.where(step))
         prefix = self.names.step_prefix
         return read_newest(self.where(step), lambda: newest_step(self.url, prefix), read)
 

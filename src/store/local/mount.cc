@@ -13,6 +13,7 @@
 #include <filesystem>
 #include <tuple>
 
+#include "base/error.h"
 #include "store/local/local_file.h"
 #include "store/writer_id.h"
 
@@ -48,6 +49,7 @@ class TrialFolder {
   TrialFolder& operator=(const TrialFolder&) = delete;
 
   bool exists() const { return exists_; }
+  void Keep() { exists_ = false; }
   const std::string& path() const { return path_; }
   std::string operator/(const char* name) const { return path_ + "/" + name; }
 
@@ -132,7 +134,7 @@ bool TryExchange(const std::string& path) {
       (own.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0) {
     return false;
   }
-  const TrialFolder trial(FolderOf(path));
+  TrialFolder trial(FolderOf(path));
   const std::string first = trial / "a";
   const std::string second = trial / "b";
   if (!trial.exists() || mkdir(first.c_str(), 0700) != 0 || mkdir(second.c_str(), 0700) != 0 ||
@@ -142,8 +144,12 @@ bool TryExchange(const std::string& path) {
   }
   // An overlay cannot move a folder of its lower layer. It says so even for a move that must fail,
   // as this one does, since the trial folder is not empty.
-  return TypeOfMount(path) != OVERLAYFS_SUPER_MAGIC ||
-         (renameat(AT_FDCWD, path.c_str(), AT_FDCWD, trial.path().c_str()) != 0 && errno != EXDEV);
+  if (TypeOfMount(path) != OVERLAYFS_SUPER_MAGIC) return true;
+  if (rename(path.c_str(), trial.path().c_str()) != 0) return errno != EXDEV;
+  // Somebody has taken the trial folder for a leftover, and emptied it.
+  trial.Keep();
+  if (rename(trial.path().c_str(), path.c_str()) != 0) FailErrno("move back", trial.path());
+  return false;
 }
 
 bool CopyFolderAccess(const std::string& from, const std::string& to) {

@@ -41,7 +41,8 @@ bool CopyInto(const std::string& from, Descriptor& to) {
 // system supports:
 //   1. A rename that refuses to replace.
 //   2. A hard link, followed by removing `from`.
-//   3. Creating an empty `to` exclusively, and renaming over it.
+//   3. Creating `to` exclusively, and renaming over it. It gets one byte, since rclone uploads an
+//      empty file only some time after it is closed, and so perhaps over the renamed one.
 //   4. Creating `to` exclusively, and copying into it.
 // With the last two a reader may see, and a crash may leave, only the start of the file.
 bool MoveIfFree(const std::string& from, const std::string& to, Renames renames) {
@@ -67,11 +68,12 @@ bool MoveIfFree(const std::string& from, const std::string& to, Renames renames)
   if (!file.valid()) FailToMove(from, to);
   const bool moved = renames == Renames::kNothing
                          ? CopyInto(from, file)
-                         : file.Close() && rename(from.c_str(), to.c_str()) == 0;
+                         : write(file.get(), "\n", 1) == 1 && file.Close() &&
+                               rename(from.c_str(), to.c_str()) == 0;
   const int error = errno;
-  // NFS and others may report a rename that happened as failed, and then `to` is not empty.
+  // NFS and others may report a rename that happened as failed, and then `to` is larger.
   if (!moved &&
-      (renames == Renames::kNothing || (stat(to.c_str(), &status) == 0 && status.st_size == 0))) {
+      (renames == Renames::kNothing || (stat(to.c_str(), &status) == 0 && status.st_size <= 1))) {
     unlink(to.c_str());
   }
   errno = error;

@@ -63,7 +63,10 @@ GcReport CollectGarbage(const Location& directory, const GcOptions& options) {
       return false;
     }
   };
-  succeeds("a leftover", [&] { report.leftovers = RemoveLeftovers(directory, {.dry_run = options.dry_run}); });
+  succeeds("a leftover", [&] {
+    report.leftovers =
+        RemoveLeftovers(directory, {.dry_run = options.dry_run, .looks_in_every_step = true});
+  });
   if (options.dry_run) return report;
   for (const int64_t step : std::exchange(report.deleted, {})) {
     const bool went = succeeds(fmt::format("step {}", step), [&] { DeleteStep(run.Where(step)); });

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "commit/commit.h"
+#include "commit/lease.h"
 #include "load/load.h"
 #include "run/removal.h"
 #include "support/errors.h"
@@ -109,7 +110,8 @@ class Race {
     exporter(1)(FaultyStore::Create(disk_, {Fault::kDie, static_cast<int64_t>(random_() % 60)}));
     // A mount with neither renames nor links takes a file by a copy, which a kill cuts short.
     if (const std::optional<Error> error = ErrorOf([&] { OpenCheckpoint({disk_, path}); })) {
-      began_damaged_ = error->code() == ErrorCode::kCorrupt && disk_->abilities().keeps_directories &&
+      began_damaged_ = error->code() == ErrorCode::kCorrupt &&
+                       disk_->abilities().keeps_directories &&
                        disk_->RenamesIn("") == Renames::kNothing;
     }
     may_fail_ = false;
@@ -117,7 +119,7 @@ class Race {
     for (const int version : {2, 3}) hosts_.Add(exporter(version));
     // As a third writer does that has waited too long for the lease.
     AddMistakenSweeper([=](const auto& store, const Sweep& /*sweep*/) {
-      const Location lease = StagingLocation({store, path}, std::string(kLeaseId));
+      const Location lease = LeaseLocation({store, path});
       for (const FileInfo& holder : store->List(lease.path, "")) {
         RemoveStaging(StagingLocation({store, path}, holder.name));
         store->Remove((lease / holder.name).path);

@@ -104,7 +104,7 @@ def test_the_facade_in_a_child_of_a_process_that_is_saving(tmp_path):
 
 BUSY = """
     import jax
-    run, stop = sk.Manager("run", keep=2), threading.Event()
+    run, stop = sk.Manager("run", keep=2, best_metric="loss"), threading.Event()
     sk.save("ckpt", tree)
     on_device = {"w": jax.numpy.ones(4)}
     run.save(0, tree), run.wait()
@@ -123,7 +123,7 @@ BUSY = """
         with sk.Manager(own) as manager:
             manager.save(0, sk.load("ckpt", on_device))
         sk.save_async(f"{own}/single", tree).wait()
-        run.steps(), run.stats, run.close()
+        run.steps(), run.best_step(), run.stats, run.close()
         before = gc.get_stats()[0]["collections"]
         gc.collect(0)
         return gc.isenabled() and gc.get_stats()[0]["collections"] > before
@@ -143,6 +143,20 @@ BUSY = """
 
 def test_children_that_are_forked_amid_saves_and_loads_work_and_collect(tmp_path):
     assert run_script(PRELUDE + BUSY, tmp_path, 30).stdout == "{'True'} True\n"
+
+
+def test_a_child_loads_although_a_thread_was_inside_a_property_of_a_sharding(tmp_path):
+    source = """
+    import jax
+    like = {"w": jax.numpy.ones(4)}
+    sk.save("ckpt", tree), sk.load("ckpt", like)
+    # From Python 3.12 there is no such lock.
+    found = vars(jax.sharding.Sharding)["_addressable_device_assignment"]
+    holder = threading.Thread(target=getattr(found, "lock", threading.RLock()).acquire)
+    holder.start(), holder.join()
+    print(in_child(lambda: list(sk.load("ckpt", like))))
+    """
+    assert run_script(PRELUDE + source, tmp_path).stdout == "['w']\n"
 
 
 def test_a_fork_waits_for_a_first_use_that_is_still_importing(tmp_path):

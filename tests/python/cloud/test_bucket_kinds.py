@@ -87,6 +87,23 @@ def test_the_address_of_a_bucket_follows_from_its_name(bucket, options, url):
     assert config["s3_express"] == str("s3express" in url).lower()
 
 
+@pytest.mark.parametrize(
+    ("bucket", "endpoint"),
+    [
+        ("b", "http://127.0.0.1:9"),
+        ("b", "http://store.invalid/path"),
+        ("store", "http://store.invalid"),
+        ("a.b", None),
+    ],
+)
+def test_a_profile_that_asks_for_virtual_hosts_never_loses_the_bucket(bucket, endpoint, tmp_path):
+    """Nothing is sent."""
+    (tmp_path / "config").write_text("[default]\ns3 =\n  addressing_style = virtual\n")
+    os.environ["AWS_CONFIG_FILE"] = str(tmp_path / "config")
+    service = S3(bucket, Options(KEYS | ({"endpoint": endpoint} if endpoint else {})))
+    assert service.bucket_url(service.access()).endswith(f"/{bucket}")
+
+
 def test_uploads_to_s3_express_have_a_session_and_are_listed_by_folder():
     """obstore would ask Amazon for its own session, so its requests are not among these."""
     seen = []

@@ -25,7 +25,7 @@ def test_marker_is_written_last_and_removed_first(bucket):
     with pytest.raises(sk.ExistsError, match="overwrite=True"):
         sk.save(bucket / "a", small(2))
     sk.save(bucket / "a", small(2), overwrite=True)
-    assert bucket.proxy.lines("^DELETE")[0].endswith("/a/commit_success.txt")
+    assert bucket.proxy.lines("^DELETE(?!.*probe)")[0].endswith("/a/commit_success.txt")
     assert bucket.proxy.lines("^PUT")[-1].endswith("/a/commit_success.txt")
     assert_same(sk.load(bucket / "a"), small(2))
     assert len(writers_in(bucket)) == 1

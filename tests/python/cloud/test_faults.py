@@ -120,7 +120,8 @@ def test_credentials_that_cannot_delete_are_enough_for_a_new_save(gcs, logged):
     gcs.proxy.inject("^DELETE", DENIED, times=1000)
     sk.save(gcs / "a", large(mib=12))
     assert_same(sk.load(gcs / "a"), large(mib=12))
-    assert ["cannot remove" in line for line in logged()] == [True]
+    # The note of its upload, and its claim.
+    assert ["cannot remove" in line for line in logged()] == [True, True]
 
 
 def test_real_damage_is_damage(bucket):

@@ -5,6 +5,7 @@ import os
 import stat
 import struct
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import pytest
 import shardkeep as sk
 import shardkeep.orbax as ocp
 from support import cluster, mounts
-from support.helpers import assert_same, files_in, names_in, run_script, start_script
+from support.helpers import assert_same, files_in, finish_script, names_in, run_script, start_script
 
 
 @contextlib.contextmanager
@@ -39,6 +40,67 @@ def overlay(tmp_path):
 def test_fuse(tmp_path, options, work):
     with bindfs(tmp_path, "mount", *options) as folder:
         work(folder)
+
+
+def test_neither_renames_nor_links(tmp_path):
+    """As on Mountpoint. bindfs cannot deny links, so strace does."""
+    source = """
+        import pathlib, sys
+        from support import mounts
+        for work in (mounts.check_saves, mounts.check_a_run, mounts.check_exports):
+            work(pathlib.Path(sys.argv[1]))
+    """
+    strace = ["strace", "-f", "--seccomp-bpf", "-o", tmp_path / "log", "-etrace=/^link"]
+    with bindfs(tmp_path, "mount", "--rename-deny") as folder:
+        run_script(source, folder, prefix=[*strace, "-einject=/^link:error=EPERM"])
+    assert "INJECTED" in (tmp_path / "log").read_text()
+
+
+# Saves step 5 with a file for each chunk, when it is told to.
+WITH_FIXED_NAMES = """
+    import sys, numpy as np, shardkeep.orbax as ocp
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False)
+    with ocp.CheckpointManager(sys.argv[1], item_handlers=handler) as manager:
+        print(flush=True), input()
+        manager.save(5, args=ocp.args.PyTreeSave({"w": np.full(3, int(sys.argv[2]))}))
+"""
+
+
+def test_of_saves_in_place_with_fixed_names_one_wins_whole(tmp_path):
+    with bindfs(tmp_path, "mount", "--rename-deny") as folder:
+        # The first writer dawdles between its look for a record and its first copy.
+        delay = ["strace", "-f", "-o", os.devnull, "-P", folder / "run/5/default/w/0"]
+        delay += ["-einject=/^unlink:delay_enter=2s:when=1"]
+        slow = start_script(WITH_FIXED_NAMES, folder / "run", 1, prefix=delay)
+        fast = start_script(WITH_FIXED_NAMES, folder / "run", 2)
+        slow.stdout.readline(), fast.stdout.readline()
+        print(file=slow.stdin, flush=True)
+        while not (folder / "run/5/default/w").exists():
+            assert slow.poll() is None
+            time.sleep(0.01)
+        print(file=fast.stdin, flush=True)
+        finish_script(slow)
+        assert "Exists" in finish_script(fast, status=1).stderr
+        assert sk.load(folder / "run")["w"][0] == 1
+        assert names_in(folder / "run") == ["5"]
+
+
+@pytest.mark.parametrize("left", ["default/w/0", "_SHARDKEEP"])
+def test_a_save_that_died_on_another_host_minutes_ago_is_not_in_the_way(tmp_path, left):
+    """It was copying files with fixed names, or making its record."""
+    writer = "1" * 32
+    files = {f"5/.shardkeep-probe-{writer}": "new\n", f"5/{left}": "\n"}
+    if left != "_SHARDKEEP":
+        files[f"5.orbax-checkpoint-tmp-turn/{writer}"] = "\n"
+    for name, text in files.items():
+        file = tmp_path / "server/run" / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        os.utime(file, (time.time() - 200,) * 2)
+    with bindfs(tmp_path, "mount", "--rename-deny") as folder:
+        with sk.Manager(folder / "run") as run:
+            run.save(5, {"w": np.ones(3)})
+        assert sk.verify(folder / "run/5").state == "healthy"
 
 
 def test_a_step_that_is_a_link_goes_without_its_target_where_nothing_renames(tmp_path):
@@ -70,7 +132,7 @@ def test_the_lower_layer_of_an_overlay(tmp_path, logged):
 
 def _save_and_resume_after_looking(rank, root):
     run_folder, path = f"{root}/host{rank}/runs/a", f"{root}/host{rank}/new/c"
-    assert not any(map(os.path.exists, [path, run_folder]))  # noqa: PTH110
+    assert not any(map(os.path.exists, [path, run_folder]))
     cluster.barrier("looked")
     sk.save(path, {"w": np.ones(4)}, timeout=20)
     with sk.Manager(run_folder, timeout=20) as run:

@@ -158,6 +158,25 @@ def test_small_files_that_stand_for_gigabytes_are_refused(name, tmp_path):
     assert "expand to more than the limit" in run_script(OPEN_UNDER_A_CAP, tmp_path).stdout
 
 
+def test_the_steps_of_a_run_do_not_each_take_a_budget_at_once(tmp_path):
+    costly = RECORDS["metadata"]()
+    for step in range(4):
+        (tmp_path / str(step)).mkdir()
+        (tmp_path / str(step) / "_SHARDKEEP").write_bytes(costly)
+    source = """
+        import resource, sys, shardkeep as sk
+        def peak_after(action):
+            try:
+                action()
+            except sk.CorruptError:
+                pass
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        one = peak_after(lambda: sk.inspect(sys.argv[1] + "/0"))
+        print(peak_after(sk.Manager(sys.argv[1], best_metric="loss").best_step) / one)
+    """
+    assert float(run_script(source, tmp_path).stdout) < 2
+
+
 def test_the_record_of_thousands_of_processes_needs_nothing_else(tmp_path):
     """It has the counts of tests/scale: each process has a file, and a chunk of every array."""
     processes, arrays, size = 4096, 2652, 2**18

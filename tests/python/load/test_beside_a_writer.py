@@ -61,8 +61,10 @@ def test_the_managers_always_find_a_step_of_a_run_that_keeps_one(tmp_path, logge
                 state, step = requeued.resume(tree(0))
             assert number_of(state) == step
             assert step <= evaluator.latest_step() <= evaluator.best_step()
-            assert step <= number_of(evaluator.load()) <= number_of(facade.restore(None))
-            assert step <= newer.metadata().step <= number_of(newer.load())
+            assert step <= number_of(evaluator.load())
+            # As in Orbax, these read the latest step that they know of, for as long as it is there.
+            assert step - 1 <= number_of(facade.restore(None))
+            assert step - 1 <= newer.metadata().step <= number_of(newer.load())
             sk.average(path, tmp_path / "mean", last=1, overwrite=True)
             assert step <= number_of(sk.load(tmp_path / "mean"))
             return step

@@ -11,7 +11,7 @@ import shardkeep as sk
 import shardkeep.orbax as ocp
 from orbax_facade.both import plain, stock
 from orbax_facade.handlers import Annotated, Note, Notes, SlowNote
-from support.helpers import assert_same, flip_bit, snapshot
+from support.helpers import assert_same, file_size_limit, flip_bit, snapshot
 
 TREE = {"w": np.arange(3.0)}
 
@@ -89,6 +89,28 @@ def test_a_handler_that_wraps_the_one_for_trees(tmp_path, logged):
         assert_same(sk.load(path), TREE)
         assert_same(stock.PyTreeCheckpointer().restore(path), TREE)
     assert logged() == []
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("kind", ["wrapped", "wrapped item", "replaced item"])
+def test_data_of_other_saves_lasts_until_its_checkpoint_is_replaced(tmp_path, kind, in_place):
+    path = item = tmp_path / "0"
+    if kind == "wrapped":
+        ocp.Checkpointer(Annotated()).save(path, TREE)
+    else:
+        item = path / "default"
+        with ocp.CheckpointManager(tmp_path, item_handlers=Annotated()) as manager:
+            manager.save(0, args=ocp.args.PyTreeSave(TREE))
+    if kind == "replaced item":
+        sk.save(item, TREE, overwrite=True)
+    if in_place:
+        (path / "notes").touch()
+    with file_size_limit(2**16), pytest.raises(sk.StorageError):
+        sk.save(path, np.ones(2**16), overwrite=True)
+    assert_same(sk.load(item), TREE)
+
+    sk.save(path, np.ones(3), overwrite=True)
+    assert len(list(path.rglob("*-0-0"))) == 1
 
 
 def test_a_handler_with_no_class_of_arguments(tmp_path):

@@ -60,6 +60,14 @@ def without_the_preemption_service(rank, folder):
         assert restored.state["w"].sharding == state(rank)["w"].sharding
         assert run.item_metadata(1).note == "note-0 note-1"
 
+    # Had another process read the step before it went, a newer one here would mix the two.
+    with manager(folder / "plain", read_only=True) as evaluator:
+        with manager(folder / "plain", max_to_keep=1) as run:
+            run.save(11, args=ocp.args.PyTreeSave({"x": 2}))
+        cluster.barrier("replaced")
+        with pytest.raises(FileNotFoundError):
+            evaluator.restore(None)
+
     class OwnOpinion:
         def should_save(self, step, previous_steps, *, context):
             return step.step % 2 == rank

@@ -30,6 +30,9 @@ def test_only_what_a_failed_attempt_left_is_removed(ray_knows_one, filesystem, t
         sk.save(tmp_path / name, 1)
     for name in (*unfinished, own + staging):
         (tmp_path / name / "d").mkdir(parents=True)
+    # The failed attempt ran on another node, and only just now.
+    for file in (f".shardkeep-probe-{'1' * 32}", f"d/{'1' * 32}-0-0"):
+        (tmp_path / named(7) / file).write_text("new\n")
 
     storage = types.SimpleNamespace(
         storage_filesystem=filesystem, build_checkpoint_path_from_name=tmp_path.joinpath

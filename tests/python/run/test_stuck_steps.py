@@ -3,6 +3,7 @@
 import contextlib
 import datetime as dt
 import json
+import os
 import shutil
 import subprocess
 import types
@@ -12,7 +13,7 @@ import pytest
 
 import shardkeep as sk
 import shardkeep.orbax as ocp
-from support.helpers import names_in
+from support.helpers import names_in, run_script
 from tools.test_gc import gc
 
 TREE = {"w": np.ones(4)}
@@ -70,17 +71,32 @@ def test_gc_goes_on_past_a_stuck_step_and_says_so(tmp_path):
     assert names_in(tmp_path) == ["1", "3"]
 
 
-def test_a_step_that_the_storage_cannot_read_keeps_no_other(tmp_path, logged):
+# Root is bound by permissions like any other owner once it has lost these capabilities.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+
+
+def test_folders_that_cannot_be_read_stop_no_run_and_keep_no_step(tmp_path):
     with sk.Manager(tmp_path) as run:
-        run.save(0, TREE, metrics={"loss": 0})
-    with sk.Manager(tmp_path, keep_best=1, best_metric="loss") as run:
-        for record in (tmp_path / "0").glob("_SHARDKEEP*"):
-            record.unlink()
-            record.symlink_to(record.name)  # Opening it fails with ELOOP.
-        for step in range(1, 5):
+        for step in range(2):
             run.save(step, TREE, metrics={"loss": step})
-    assert names_in(tmp_path) == ["0", "1", "4"]
-    assert len(logged()) == 1
+    closed = [tmp_path / "0", tmp_path / "2.orbax-checkpoint-tmp-1"]
+    closed[1].mkdir()
+    for folder in closed:
+        folder.chmod(0)
+    source = """
+        import sys, shardkeep as sk
+        with sk.Manager(sys.argv[1], keep_best=1, best_metric="loss") as run:
+            state, last = run.resume()
+            for step in range(last + 1, 5):
+                run.save(step, state, metrics={"loss": step})
+    """
+    warnings = run_script(source, tmp_path, prefix=UNPRIVILEGED).stderr
+    assert names_in(tmp_path) == ["0", "1", closed[1].name, "4"]
+    assert warnings.count("step 0 is kept") == 1
+
+    # The newest step is never passed over.
+    (tmp_path / "4").chmod(0)
+    assert "Permission denied" in run_script(source, tmp_path, prefix=UNPRIVILEGED, status=1).stderr
 
 
 def test_a_step_that_a_policy_cannot_read_fails_no_save(tmp_path, logged):

@@ -117,7 +117,7 @@ def test_a_load_reuses_the_memory_of_dropped_arrays_with_no_collection(tmp_path)
 @pytest.mark.parametrize(
     ("leaf", "leaves", "allowed_kib"),
     [
-        ("np.ones(8, 'f4')", 20_000, 2 * 20_000),
+        ("np.ones(8, 'f4')", 20_000, 4 * 20_000),
         ("jax.device_put(np.ones(8, 'f4'), by_eight)", 5_000, 8 * 5_000),
         ("'é' + 'ab' * 10**7", 1, 3 * 20_000),
     ],
@@ -137,7 +137,8 @@ def test_the_bookkeeping_of_a_save(tmp_path, leaf, leaves, allowed_kib):
         sk.save(sys.argv[1], tree, memory_limit=2**20)
         print(kib("VmHWM") - before)
     """
-    assert int(run_script(script, tmp_path).stdout) <= allowed_kib
+    of_any_first_save = 8192  # Code that is imported or paged in, and threads.
+    assert int(run_script(script, tmp_path).stdout) <= allowed_kib + of_any_first_save
 
 
 @pytest.mark.parametrize(

@@ -200,7 +200,7 @@ def test_direct_io_is_what_the_file_system_allows(tmp_path):
 
 
 def test_an_error_of_the_storage_fails_its_check_only(tmp_path, refusing):
-    checks = doctor(tmp_path, program=refusing("-einject=linkat:error=EIO"), status=1)
+    checks = doctor(tmp_path, program=refusing("-einject=linkat:error=EROFS"), status=1)
     assert named(checks, "failed") == ["links"]
     assert everything_in(tmp_path) == {}
 

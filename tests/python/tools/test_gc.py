@@ -1,6 +1,7 @@
 """`shardkeep gc`."""
 
 import json
+import os
 import pathlib
 import subprocess
 
@@ -56,6 +57,20 @@ def test_removes_a_dead_writers_files_and_not_a_live_ones(run):
     report = json.loads(gc(run, "--json"))
     assert (report["leftovers"], report["deleted"]) == ([staging.name], [])
     assert not staging.exists()
+
+
+def test_removes_what_a_dead_save_left_in_a_step_that_another_committed(run):
+    before, writer = snapshot(run), "1" * 32
+    claim = f".shardkeep-probe-{writer}"
+    (run / "6").mkdir()
+    files = [run / "2" / claim, run / f"2/default/d/{writer}-0-0", run / "6" / claim]
+    for file in files:
+        file.write_text("new\n")
+    assert json.loads(gc(run, "--json"))["leftovers"] == []
+    for file in files:
+        os.utime(file, (0, 0))
+    assert json.loads(gc(run, "--json"))["leftovers"] == [f"2/{claim}", "6"]
+    assert snapshot(run) == before
 
 
 def test_deletes_nothing_on_doubt(run):

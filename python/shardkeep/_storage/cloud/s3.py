@@ -91,7 +91,8 @@ class S3(Service):
         self._express = self._flag("s3_express", bool(self._zone) and not endpoint)
         if self._express and not self._zone:
             raise ArgumentError("s3_express is for directory buckets, whose names end in --x-s3")
-        self._virtual_hosted = self._flag("virtual_hosted_style_request", style == "virtual")
+        hosted = style == "virtual" and s3_address.can_prefix_host(bucket, self.endpoint)
+        self._virtual_hosted = self._flag("virtual_hosted_style_request", hosted)
         region_of_zone = self._express and s3_address.region_of_zone(self._zone or "")
         self.region = region or region_of_zone or usual_region or "us-east-1"
         default = None if any(self._keys) else os.environ.get("AWS_SKIP_SIGNATURE")

@@ -48,12 +48,23 @@ def custom_url(bucket: str, endpoint: str, *, virtual_hosted: bool) -> str:
     """A virtual-hosted endpoint may be the service's, as for `aws`, or the bucket's own."""
     if not virtual_hosted:
         return f"{endpoint}/{bucket}"
-    url = urlsplit(endpoint)
-    host = url.hostname or ""
-    if f"{host}.".startswith(f"{bucket.lower()}.") or url.path or _is_number(host):
+    if _may_be_own_endpoint(bucket, endpoint):
         return endpoint
+    url = urlsplit(endpoint)
     login, at, address = url.netloc.rpartition("@")
     return f"{url.scheme}://{login}{at}{bucket}.{address}"
+
+
+def can_prefix_host(bucket: str, endpoint: str | None) -> bool:
+    """Whether a profile's `addressing_style = virtual`, which is for all buckets, suits this."""
+    # A wildcard certificate covers only one label.
+    return "." not in bucket and not (endpoint and _may_be_own_endpoint(bucket, endpoint))
+
+
+def _may_be_own_endpoint(bucket: str, endpoint: str) -> bool:
+    url = urlsplit(endpoint)
+    host = url.hostname or ""
+    return f"{host}.".startswith(f"{bucket.lower()}.") or bool(url.path) or _is_number(host)
 
 
 def _is_number(host: str) -> bool:
