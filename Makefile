@@ -14,7 +14,7 @@ export PYTHONPATH := $(CURDIR)/python
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
-.PHONY: scale soak test-file-by-file test-threads test-versions
+.PHONY: scale soak test-file-by-file test-heavy test-threads test-versions
 .PHONY: build setup test test-cpp test-python test-packaging fuzz lint format demo bench wheel clean
 
 CONFIGURE := cmake --log-level=WARNING --preset
@@ -48,7 +48,10 @@ test-file-by-file: setup
 	ctest --test-dir build/file-by-file --output-on-failure
 
 test-python: build
-	JAX_PLATFORMS=cpu $(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile
+	JAX_PLATFORMS=cpu $(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile -m "not heavy"
+
+test-heavy: build
+	JAX_PLATFORMS=cpu $(PYTHON) -m pytest -m heavy
 
 test-packaging: build
 	$(PYTHON) -m pytest tests/packaging

@@ -1,8 +1,10 @@
 # Compiles the files of each folder as one unit, which takes a third of the time: most of it goes
-# into library headers. So the private names of one folder must be distinct.
+# into library headers. A build from scratch is faster still with fewer units, of many folders each.
+# So private names must be distinct within the core, and within its tests.
 # CMake's own unity files name their sources by absolute paths, which ccache could not share.
 
 option(SHARDKEEP_UNITY "Compile each folder as one unit" ON)
+set(SHARDKEEP_UNITS "" CACHE STRING "Deal the folders out among this many units")
 
 # Replaces the paths in the list called `variable`, which are below `root`, an include directory.
 # Files that have compile options of their own stay as they are.
@@ -12,6 +14,7 @@ function(shardkeep_join_sources variable root)
   endif()
   set(result "")
   set(units "")
+  set(folders "")
   foreach(source IN LISTS ${variable})
     get_source_file_property(options "${source}" COMPILE_OPTIONS)
     if(options)
@@ -20,6 +23,12 @@ function(shardkeep_join_sources variable root)
     endif()
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${root}")
     cmake_path(GET source PARENT_PATH folder)
+    if(SHARDKEEP_UNITS)
+      list(APPEND folders "${folder}")
+      list(REMOVE_DUPLICATES folders)
+      list(FIND folders "${folder}" number)
+      math(EXPR folder "${number} % ${SHARDKEEP_UNITS}")
+    endif()
     string(MAKE_C_IDENTIFIER "all_${folder}" unit)
     list(APPEND units ${unit})
     string(APPEND text_${unit} "#include \"${source}\"\n")

@@ -1,7 +1,8 @@
 """Runs clang-tidy on the C++ sources, or on the files and folders that are named.
 
-Nearly all of clang-tidy's time goes into library headers, so the files of a folder are analysed
-as one unit. Those whose private names clash with another's move to a further unit.
+Nearly all of clang-tidy's time goes into library headers, so the files of the core, of its tests
+and of each other folder are analysed as one unit. Those whose private names clash with another's
+move to a further unit.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+JOINED = (ROOT / "src", ROOT / "tests/cpp")
 LEFT_OUT = ("-DNDEBUG", "-DNB_BUILD")  # The second is for nanobind's own sources.
 
 
@@ -33,12 +35,14 @@ def preprocessor_flags() -> list[str]:
     return ["-std=c++20", "-ferror-limit=0", f"-I{ROOT}/tests/cpp", *flags]
 
 
-def run_on_unit(files: list[Path], flags: list[str], *options: str) -> str:
+def run_on_unit(files: list[Path], flags: list[str]) -> str:
     """The findings in `files` taken together, or an empty string."""
     with tempfile.NamedTemporaryFile("w", suffix=".cc") as unit:
-        unit.writelines(f'#include "{file}"  // NOLINT\n' for file in files)
+        for number, file in enumerate(files):
+            unit.write(f"#define LLVMFuzzerTestOneInput Fuzz{number}\n")  # Each fuzzer has one.
+            unit.write(f'#include "{file}"  // NOLINT\n#undef LLVMFuzzerTestOneInput\n')
         unit.flush()
-        command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", *options]
+        command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
         result = subprocess.run(
             [*command, unit.name, "--", *flags], capture_output=True, text=True, check=False
         )
@@ -46,11 +50,12 @@ def run_on_unit(files: list[Path], flags: list[str], *options: str) -> str:
 
 
 def tidy(files: list[Path], flags: list[str]) -> str:
-    # One trivial check is the cheapest way to learn whether the files compile together.
-    errors = len(files) > 1 and run_on_unit(files, flags, "--checks=-*,misc-unused-alias-decls")
-    if not errors:
-        return run_on_unit(files, flags)
-    blamed = re.findall(r"^(.+?):\d+:\d+: error: ", errors, re.MULTILINE)
+    findings = run_on_unit(files, flags)
+    blamed = re.findall(
+        r"^(.+?):\d+:\d+: error: .*\[clang-diagnostic-error", findings, re.MULTILINE
+    )
+    if not blamed or len(files) == 1:
+        return findings
     apart = [file for file in files[1:] if str(file) in blamed] or files[len(files) // 2 :]
     return tidy([file for file in files if file not in apart], flags) + tidy(apart, flags)
 
@@ -59,7 +64,8 @@ def units_of(paths: list[Path]) -> list[list[Path]]:
     folders = defaultdict(list)
     for path in paths:
         for file in sorted(path.rglob("*.cc")) if path.is_dir() else [path]:
-            folders[file.resolve().parent].append(file.resolve())
+            found = file.resolve()
+            folders[next(filter(found.is_relative_to, JOINED), found.parent)].append(found)
     return sorted(folders.values(), key=len, reverse=True)
 
 

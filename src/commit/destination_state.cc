@@ -145,16 +145,6 @@ DestinationState StateOfCheckpoint(const Location& folder) {
 
 }  // namespace
 
-std::optional<Record> RecordIfReadable(const Location& folder) {
-  try {
-    std::vector<Problem> ignored;
-    return ReadRecord(folder, ignored);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kCorrupt && error.code() != ErrorCode::kInvalid) throw;
-    return std::nullopt;
-  }
-}
-
 DestinationState ExamineDestination(const Location& destination, bool overwrite, bool among_others,
                                     std::string_view overwrite_option) {
   Store& store = *destination.store;

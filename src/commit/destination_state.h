@@ -3,12 +3,10 @@
 
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "record/record.h"
 #include "store/location.h"
 
 namespace shardkeep {
@@ -30,9 +28,6 @@ struct DestinationState {
   // if there is a checkpoint that does not say which files are its own.
   std::vector<FileInfo> unfinished;
 };
-
-// The record in `folder` or its copy. Nothing if this release can decode neither.
-std::optional<Record> RecordIfReadable(const Location& folder);
 
 // kExists if the destination is a file, a folder of other things, or, without `overwrite`, a
 // checkpoint. `among_others` takes a folder of other things for unused; they are left alone.

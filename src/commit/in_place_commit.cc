@@ -121,6 +121,9 @@ class InPlace final : public Commit {
       if (CurrentId() == id_) RemoveDurably({std::string(kRecordName)});
     } else if (record_may_arrive_) {
       return;
+    } else if (tried_record_ && has_drafts()) {
+      // The start of a record may have been made and removed. Without the claim it would be damage.
+      store().SyncDirectory(destination_.path);
     }
     RemoveOwnFiles();
     if (found_.kind == DestinationState::Kind::kAbsent && store().abilities().keeps_directories) {

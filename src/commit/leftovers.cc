@@ -8,6 +8,7 @@
 #include "commit/commit.h"
 #include "open/unfinished.h"
 #include "record/file_names.h"
+#include "record/record_reader.h"
 
 namespace shardkeep {
 namespace {

@@ -102,9 +102,9 @@ Evidence ExamineIfAllowed(const Location& step) {
 }
 
 // The entries of a run that are named like steps, each examined when it is first asked about.
-class Candidates {
+class PossibleSteps {
  public:
-  Candidates(Location run, const std::vector<FileInfo>& listing) : run_(std::move(run)) {
+  PossibleSteps(Location run, const std::vector<FileInfo>& listing) : run_(std::move(run)) {
     for (const FileInfo& entry : listing) {
       const std::optional<StepName> name = ParseStepName(FinalName(entry.name));
       if (!name || IsLitter(entry.name) || (!entry.is_directory && name->prefix.empty())) continue;
@@ -125,7 +125,7 @@ class Candidates {
   }
 
   // Takes over what an earlier listing found in the steps that it shares with this one.
-  void Inherit(const Candidates& earlier) {
+  void Inherit(const PossibleSteps& earlier) {
     for (Candidate& each : all_) {
       const auto found = std::ranges::lower_bound(earlier.all_, OrderOf(each), {}, OrderOf);
       if (found == earlier.all_.end() || found->step.name != each.step.name) continue;
@@ -225,7 +225,7 @@ struct RunEnd {
   std::set<std::string> names;  // Of those, and of the committed ones in `steps`.
 };
 
-RunEnd EndOf(Candidates& candidates) {
+RunEnd EndOf(PossibleSteps& candidates) {
   RunEnd end;
   std::set<std::string> settled;
   size_t strangers = 0;
@@ -277,15 +277,15 @@ enum class Wanted : uint8_t { kAnyStep, kNewestSteps, kAllSteps };
 //   3. List again, and examine what is new.
 //   4. Stop if the newest committed step has been committed since the listing before, for then it
 //      was the newest. Stop too if nothing has changed at this end of the run. Otherwise back to 2.
-Candidates ExamineRun(const Location& run, const std::vector<FileInfo>& first, Wanted wanted) {
-  const auto examine = [&](Candidates& candidates) {
+PossibleSteps ExamineRun(const Location& run, const std::vector<FileInfo>& first, Wanted wanted) {
+  const auto examine = [&](PossibleSteps& candidates) {
     if (wanted == Wanted::kAllSteps) {
       ParallelFor(candidates.size(), run.store->traits().parallelism,
                   [&](size_t i, int /*worker*/) { candidates.Examine(i); });
     }
     return EndOf(candidates);
   };
-  Candidates candidates(run, first);
+  PossibleSteps candidates(run, first);
   RunEnd end = examine(candidates);
   const bool has_committed = !end.steps.committed.empty();
   const bool is_instant = !run.store->abilities().keeps_directories && first.size() < kListingPage;
@@ -301,7 +301,7 @@ Candidates ExamineRun(const Location& run, const std::vector<FileInfo>& first, W
       committed_since.insert(candidates.name(end.uncommitted[i]));
     }
     const RunListing listing = ListRunFolder(run);
-    Candidates next(run, listing.entries);
+    PossibleSteps next(run, listing.entries);
     next.Inherit(candidates);
     RunEnd next_end = examine(next);
     const auto is_new = [&](const Step& step) {
@@ -338,7 +338,7 @@ std::optional<StepName> ParseStepName(std::string_view name) {
 }
 
 std::vector<Step> ListSteps(const Location& run) {
-  Candidates candidates = ExamineRun(run, run.store->List(run.path, ""), Wanted::kAllSteps);
+  PossibleSteps candidates = ExamineRun(run, run.store->List(run.path, ""), Wanted::kAllSteps);
   std::vector<Step> steps;
   for (size_t i = 0; i < candidates.size(); ++i) {
     if (std::optional<Step> step = candidates.Judge(i)) steps.push_back(std::move(*step));
@@ -347,12 +347,12 @@ std::vector<Step> ListSteps(const Location& run) {
 }
 
 NewestSteps FindNewestSteps(const Location& run, const std::vector<FileInfo>& listing) {
-  Candidates candidates = ExamineRun(run, listing, Wanted::kNewestSteps);
+  PossibleSteps candidates = ExamineRun(run, listing, Wanted::kNewestSteps);
   return EndOf(candidates).steps;
 }
 
 bool HasSteps(const Location& run, const std::vector<FileInfo>& listing) {
-  Candidates candidates = ExamineRun(run, listing, Wanted::kAnyStep);
+  PossibleSteps candidates = ExamineRun(run, listing, Wanted::kAnyStep);
   const NewestSteps newest = EndOf(candidates).steps;
   return !newest.committed.empty() || !newest.skipped.empty();
 }

@@ -69,16 +69,6 @@ bool IsItemOfDeletedStep(const Folder& folder) {
   }
 }
 
-std::optional<Record> RecordIfReadable(const Location& directory) {
-  try {
-    std::vector<Problem> reported_by_opening;
-    return ReadRecord(directory, reported_by_opening);
-  } catch (const Error& error) {
-    if (error.code() == ErrorCode::kStorage || error.code() == ErrorCode::kCancelled) throw;
-    return std::nullopt;
-  }
-}
-
 StoredVersion VersionOfFolder(const Location& location, const FileInfo& info) {
   const Folder folder(location);
   const std::optional<Record> record =

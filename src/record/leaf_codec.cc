@@ -138,7 +138,7 @@ void WriteArray(ByteWriter& out, const Array& array, size_t sharding_number) {
 
 Array ReadArray(ByteReader& in, const Shardings& shardings) {
   // A bound for damaged input, the same as for Zarr metadata.
-  constexpr uint64_t kMaxCodecs = 8;
+  constexpr uint64_t kMaxStoredCodecs = 8;
   Array array;
   ZarrArray& zarr = array.zarr;
   const std::string_view name = in.String();
@@ -153,7 +153,7 @@ Array ReadArray(ByteReader& in, const Shardings& shardings) {
     Fail(ErrorCode::kCorrupt, "chunks of {} cannot tile an array of {}",
          ShapeText(zarr.chunk_shape), ShapeText(zarr.shape));
   }
-  zarr.codecs = ReadList(in, kMaxCodecs, ReadCodec);
+  zarr.codecs = ReadList(in, kMaxStoredCodecs, ReadCodec);
   array.form = ReadEnum(in, ArrayForm::kBytes);
   array.key_impl = in.String();
   if (const size_t number = in.Bounded(shardings.size())) array.sharding = shardings[number - 1];
@@ -184,9 +184,6 @@ class ShardingTable {
   std::unordered_map<const Sharding*, size_t> numbers_;
   std::map<std::string, size_t> by_value_;
 };
-
-// Where the next chunk is if nothing lies between. Differences from it compress to almost nothing.
-uint64_t EndOf(const ChunkRef& chunk) { return chunk.offset + chunk.length + chunk.padding; }
 
 }  // namespace
 
@@ -259,6 +256,7 @@ void WriteChunks(ByteWriter& out, std::span<const ChunkRef> chunks) {
   for (const ChunkRef& chunk : chunks) {
     out.Varint(chunk.index - last.index - 1);
     out.SignedVarint(int64_t{chunk.file} - last.file);
+    // This difference compresses to almost nothing.
     out.SignedVarint(static_cast<int64_t>(chunk.offset - EndOf(last)));
     out.Varint(chunk.length);
     out.Varint(chunk.padding);

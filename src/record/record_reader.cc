@@ -73,6 +73,16 @@ std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>
   Fail(ErrorCode::kCorrupt, "{}, and {}", faults[0], faults[1]);
 }
 
+std::optional<Record> RecordIfReadable(const Location& directory) {
+  try {
+    std::vector<Problem> ignored;
+    return ReadRecord(directory, ignored);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kStorage || error.code() == ErrorCode::kCancelled) throw;
+    return std::nullopt;
+  }
+}
+
 std::optional<std::string> ReadIndexFile(const Location& file) {
   try {
     return file.store->Get(file.path, kMaxRecordBytes);

@@ -20,6 +20,9 @@ uint64_t StoredBytesOf(const std::vector<FileInfo>& files);
 // Nothing if neither file exists; kCorrupt if neither can be decoded.
 std::optional<Record> ReadRecord(const Location& directory, std::vector<Problem>& problems);
 
+// The same for a caller that reports no damage: nothing, too, if neither can be decoded.
+std::optional<Record> RecordIfReadable(const Location& directory);
+
 // The bytes of an index or metadata file, or nothing if it is missing.
 std::optional<std::string> ReadIndexFile(const Location& file);
 

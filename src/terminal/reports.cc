@@ -13,7 +13,7 @@ namespace shardkeep {
 namespace {
 
 // A bound on each list of leaves, since a damaged checkpoint may have lost thousands.
-constexpr size_t kLeavesShown = 100;
+constexpr size_t kMostLinesListed = 100;
 
 Tone ToneOf(Health state) {
   if (state == Health::kHealthy) return Tone::kGood;
@@ -25,7 +25,7 @@ std::string Section(std::string_view title, const std::string& lines, const Them
 }
 
 std::string Indented(const std::vector<std::string>& lines) {
-  return lines.empty() ? "" : fmt::format("  {}\n", Abridged(lines, kLeavesShown, "\n  "));
+  return lines.empty() ? "" : fmt::format("  {}\n", Abridged(lines, kMostLinesListed, "\n  "));
 }
 
 std::string NonFiniteSection(const std::vector<NonFiniteLeaf>& leaves, const Theme& theme) {
@@ -37,7 +37,7 @@ std::string NonFiniteSection(const std::vector<NonFiniteLeaf>& leaves, const The
   return Section("Values that are not finite:", Indented(lines), theme);
 }
 
-std::string ProblemList(const Verdict& verdict, const Theme& theme) {
+std::string ProblemsText(const Verdict& verdict, const Theme& theme) {
   return ProblemsSection(verdict.problems, theme) +
          LeavesSection("Lost", PathsOf(verdict.lost), theme) +
          NonFiniteSection(verdict.non_finite, theme);
@@ -94,7 +94,7 @@ std::string RunText(const Location& run, const Verification& verification, const
                {Note(*verdict)}});
     if (verdict->needs_attention()) {
       details +=
-          fmt::format("\n{}{}", VerdictHeading(*verdict, theme), ProblemList(*verdict, theme));
+          fmt::format("\n{}{}", VerdictHeading(*verdict, theme), ProblemsText(*verdict, theme));
     }
   }
   const StepVerdict* intact = verification.NewestIntact();
@@ -168,7 +168,7 @@ std::string NextStep(const Verification& verification) {
 std::string VerificationText(const Verification& verification, const Theme& theme) {
   std::string text = verification.run
                          ? RunText(*verification.run, verification, theme)
-                         : VerdictHeading(verification, theme) + ProblemList(verification, theme);
+                         : VerdictHeading(verification, theme) + ProblemsText(verification, theme);
   const bool says_it_for_all =
       !verification.run || verification.quick || verification.checksums() != "all";
   if (const std::string caveat = Caveat(verification); !caveat.empty() && says_it_for_all) {

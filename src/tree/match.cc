@@ -62,7 +62,7 @@ std::string NearMiss(const std::string& name, const std::vector<std::string>& ca
   return near.empty() ? "" : candidates[near[0]];
 }
 
-struct Differences {
+struct Mismatches {
   std::vector<std::string> unfit;  // Whole lines.
   std::vector<std::string> missing;
   std::vector<std::string> extra;
@@ -75,8 +75,7 @@ void AddSection(std::string& message, const std::vector<std::string>& lines,
                          Abridged(lines, kMostListed, "\n  "));
 }
 
-void ReportDifferences(const Checkpoint& checkpoint, Differences found,
-                       const MatchOptions& options) {
+void ReportMismatches(const Checkpoint& checkpoint, Mismatches found, const MatchOptions& options) {
   for (size_t i = 0; i < std::min(kMostListed, found.missing.size()); ++i) {
     const std::string near = NearMiss(found.missing[i], found.extra);
     if (!near.empty()) found.missing[i] += fmt::format(" (the checkpoint has {})", near);
@@ -150,7 +149,7 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
     if (in_reach) sources[i] = stored.Take(keys);
   }
 
-  Differences found;
+  Mismatches found;
   for (const size_t i : wanting) {
     const Target& target = targets[i];
     if (!sources[i] && is_in_reach(target)) {
@@ -171,7 +170,7 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
                                     !own_values.contains(IdentityOf(keys.first(*depth + 1)));
     if (!of_another_process) found.extra.push_back(Shown(checkpoint.leaves[index].path));
   }
-  ReportDifferences(checkpoint, std::move(found), options);
+  ReportMismatches(checkpoint, std::move(found), options);
   return sources;
 }
 

@@ -14,8 +14,8 @@ namespace shardkeep {
 namespace {
 
 // These bound the "did you mean" hint for a rule that matches nothing.
-constexpr size_t kNamesShown = 8;
-constexpr size_t kMaxTypos = 2;
+constexpr size_t kPrefixesShown = 8;
+constexpr size_t kMaxTyposInRule = 2;
 constexpr size_t kLongestPrefix = 256;  // The longest prefix that a hint looks at.
 constexpr std::string_view kGlobMarks = "*?[";
 
@@ -61,19 +61,19 @@ std::string Hint(const std::string& rule, const std::vector<std::string>& names)
       end = std::min(name.find('.', end + 1), name.size());
       const std::string_view prefix(name.data(), end);
       // Any very short prefix is only a slip away from any other.
-      const bool may_be_slip = end > kMaxTypos && end <= rule.size() + kMaxTypos;
+      const bool may_be_slip = end > kMaxTyposInRule && end <= rule.size() + kMaxTyposInRule;
       if (may_be_slip || is_related(prefix)) distinct.emplace(prefix);
     }
   }
   const std::vector<std::string> prefixes(distinct.begin(), distinct.end());
   std::set<std::string> near;
-  for (const size_t i : LikelyMeant(rule, prefixes, kMaxTypos, is_related)) {
+  for (const size_t i : LikelyMeant(rule, prefixes, kMaxTyposInRule, is_related)) {
     near.insert(Printable(prefixes[i]));
   }
-  return near.empty()
-             ? fmt::format("Names start with {}.",
-                           Abridged({tops.begin(), tops.end()}, kNamesShown))
-             : fmt::format("Did you mean {}?", Abridged({near.begin(), near.end()}, kNamesShown));
+  return near.empty() ? fmt::format("Names start with {}.",
+                                    Abridged({tops.begin(), tops.end()}, kPrefixesShown))
+                      : fmt::format("Did you mean {}?",
+                                    Abridged({near.begin(), near.end()}, kPrefixesShown));
 }
 
 class Chooser {

@@ -114,6 +114,9 @@ struct ChunkRef {
   bool operator==(const ChunkRef&) const = default;
 };
 
+// Where the next chunk is if nothing lies between.
+inline uint64_t EndOf(const ChunkRef& chunk) { return chunk.offset + chunk.length + chunk.padding; }
+
 // What an array was before it was saved.
 enum class ArrayForm : uint8_t { kNumpy, kJax, kNumpyScalar, kPythonScalar, kBytes };
 

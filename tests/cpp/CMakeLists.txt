@@ -10,4 +10,9 @@ target_link_libraries(shardkeep_tests PRIVATE shardkeep GTest::gmock GTest::gtes
 # Compiling the tests takes far longer than running them.
 target_compile_options(shardkeep_tests PRIVATE -O0)
 target_precompile_headers(shardkeep_tests PRIVATE <gtest/gtest.h> <gmock/gmock.h>)
-add_test(NAME shardkeep_tests COMMAND shardkeep_tests)
+# In parts that ctest can run side by side. A process for each test would start too slowly.
+foreach(part RANGE 3)
+  add_test(NAME part_${part} COMMAND shardkeep_tests)
+  set_tests_properties(part_${part} PROPERTIES
+                       ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${part}")
+endforeach()

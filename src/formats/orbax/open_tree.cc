@@ -81,7 +81,8 @@ class TreeOpener {
     CheckFlags();
     out_.metadata = about_.tree.custom;
     out_.format = Format();
-    Conclude(std::move(leaves_), HiddenLeaves(), problems_, out_);
+    const Problem hidden = HiddenLeaves();  // Before the leaves are moved.
+    Conclude(std::move(leaves_), hidden, problems_, out_);
   }
 
  private:

@@ -12,8 +12,6 @@
 namespace shardkeep {
 namespace {
 
-uint64_t EndOf(const ChunkRef& chunk) { return chunk.offset + chunk.length + chunk.padding; }
-
 // `stored` is a chunk with its padding.
 bool IsIntact(std::string_view stored, uint64_t length) {
   const std::string_view checked = stored.substr(0, length - kCrcBytes);

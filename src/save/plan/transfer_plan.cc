@@ -16,6 +16,13 @@ constexpr uint64_t kWindowBlocksPerThread = 2;
 // A piece is at most this part of a window, which keeps it small beside a device's memory.
 constexpr uint64_t kMinPiecesPerWindow = 4;
 
+bool StraddlesShards(const ZarrArray& zarr, const Dims& shard) {
+  for (size_t axis = 0; axis < shard.size(); ++axis) {
+    if (shard[axis] < zarr.shape[axis] && shard[axis] % zarr.chunk_shape[axis] != 0) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 int64_t TransferPlan::Route::rounds_per_shard() const {
@@ -38,18 +45,21 @@ const TransferPlan::Route& TransferPlan::RouteOf(
   if (placement->residence != Residence::kHost) route.unit_bytes = shard_bytes;
   if (placement->residence == Residence::kDevice &&
       shard_bytes > std::max(window_bytes, zarr.chunk_bytes())) {
+    // A chunk that straddles two shards can need two pieces of one and a piece of the other.
+    const uint64_t round_bytes =
+        StraddlesShards(zarr, placement->shard_shape) ? memory_.transfer_bytes / 3 : window_bytes;
     // A piece has one chunk or more, so a small limit leaves room for only some of the devices.
     const auto devices =
-        static_cast<int64_t>(std::max<uint64_t>(window_bytes / zarr.chunk_bytes(), 1));
+        static_cast<int64_t>(std::max<uint64_t>(round_bytes / zarr.chunk_bytes(), 1));
     route.round_shards = std::min(std::ssize(route.held), devices);
     route.round_replicas =
         std::min<int64_t>(placement->local_replicas, devices / route.round_shards);
     const uint64_t piece_bytes =
-        window_bytes /
+        round_bytes /
         std::max<uint64_t>(route.round_shards * route.round_replicas, kMinPiecesPerWindow);
     route.pieces.emplace(placement->shard_shape, zarr.chunk_shape,
                          std::max(piece_bytes, zarr.chunk_bytes()) / item_size);
-    route.unit_bytes = window_bytes;
+    route.unit_bytes = round_bytes;
   }
   return routes_.emplace(key, std::move(route)).first->second;
 }

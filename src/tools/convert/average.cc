@@ -16,7 +16,7 @@ namespace shardkeep {
 namespace {
 
 // Keeps the message about trees that differ to a few lines.
-constexpr size_t kMostListed = 6;
+constexpr size_t kMismatchesListed = 6;
 
 std::vector<Location> LastSteps(const std::vector<Location>& sources, uint64_t count) {
   if (sources.size() != 1 || count == 0) {
@@ -138,7 +138,7 @@ std::vector<const Leaf*> Counterparts(const Checkpoint& newest, const Checkpoint
        "cannot average {} and {}, which differ in {}:\n  {}\nSelect the leaves that they share. "
        "Floating types may differ if a dtype is given.",
        other.location.Shown(), newest.location.Shown(), Counted(lines.size(), "leaf", "leaves"),
-       Abridged(lines, kMostListed, "\n  "));
+       Abridged(lines, kMismatchesListed, "\n  "));
 }
 
 ConvertReport AverageOnce(const std::vector<Location>& sources, const Location& out,

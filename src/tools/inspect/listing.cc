@@ -22,7 +22,7 @@ namespace {
 // Keeps the list of names in an error short.
 constexpr size_t kNamesShown = 5;
 // The names of leaves are long, so they may have one more slip than a single word.
-constexpr size_t kMaxTypos = 3;
+constexpr size_t kMaxTyposInName = 3;
 
 StepSummary SummaryOfFiles(const Location& run, const Step& step) {
   const Location location = run / step.name;
@@ -143,7 +143,7 @@ const Leaf& FindLeaf(const Checkpoint& checkpoint, std::string_view name) {
   for (const Leaf& leaf : checkpoint.leaves) names.push_back(NameOf(leaf.path));
   const auto holds_it = [&](std::string_view own) { return own.find(name) != std::string::npos; };
   std::vector<std::string> similar;
-  for (const size_t i : LikelyMeant(name, names, kMaxTypos, holds_it)) {
+  for (const size_t i : LikelyMeant(name, names, kMaxTyposInName, holds_it)) {
     similar.push_back(Shown(checkpoint.leaves[i].path));
   }
   Fail(ErrorCode::kNotFound, "{} has no leaf named {}. {}", checkpoint.location.Shown(),

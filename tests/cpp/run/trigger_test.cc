@@ -54,8 +54,9 @@ TEST(Trigger, ASignalIsDueAtTheSameCallOnEveryProcess) {
 // For a second and a half one process cannot reach the coordinator, or its thread stands still.
 TEST(Trigger, AgreementsGoOnAfterAnOutageOrAPause) {
   const CapturedLog log;
-  for (const auto& [victim, pauses] :
-       {std::pair(0, false), std::pair(1, false), std::pair(1, true)}) {
+  for (const auto& outage : {std::pair(0, false), std::pair(1, false), std::pair(1, true)}) {
+    const int victim = outage.first;
+    const bool pauses = outage.second;
     SCOPED_TRACE(fmt::format("process {}, pausing: {}", victim, pauses));
     std::vector<std::vector<int>> calls(3);
     std::atomic<int> failures = 0;

@@ -18,10 +18,10 @@
 namespace shardkeep {
 namespace {
 
-using Files = std::vector<NamedBytes>;
+using FileList = std::vector<NamedBytes>;
 
-Files FilesBelow(const Location& folder, const std::vector<std::string>& without) {
-  Files files;
+FileList FilesBelow(const Location& folder, const std::vector<std::string>& without) {
+  FileList files;
   for (const FileInfo& file : folder.store->Walk(folder.path)) {
     if (std::ranges::count(without, file.name) > 0) continue;
     files.push_back({file.name, folder.store->Get((folder / file.name).path, kGiB)});
@@ -29,7 +29,7 @@ Files FilesBelow(const Location& folder, const std::vector<std::string>& without
   return files;
 }
 
-Files CorpusCase(const std::string& name, const std::vector<std::string>& without = {}) {
+FileList CorpusCase(const std::string& name, const std::vector<std::string>& without = {}) {
   const TempDir temp;
   const std::string command = fmt::format("tar -xzf '{}/corpus/{}.tar.gz' -C '{}'",
                                           SHARDKEEP_TEST_DATA, name, temp.path().string());
@@ -37,7 +37,7 @@ Files CorpusCase(const std::string& name, const std::vector<std::string>& withou
   return FilesBelow(temp.location() / name, without);
 }
 
-Files OurStep(const std::vector<std::string>& without) {
+FileList OurStep(const std::vector<std::string>& without) {
   const Location step{MemoryStore::Create(), "step"};
   SaveTree(step, RandomTree(1, {.leaves = 3, .items = {"a", "b"}}));
   return FilesBelow(step, without);
@@ -65,7 +65,7 @@ void ExpectSameValues(const Location& location, const TestTree& expected) {
 }
 
 // Cuts the power at each operation of the repair's writing in turn.
-void ExpectSafeToInterrupt(const Files& files, bool has_directories = true) {
+void ExpectSafeToInterrupt(const FileList& files, bool has_directories = true) {
   for (int cut = 0;; ++cut) {
     const auto disk =
         MemoryStore::Create({{.abilities = AbilitiesOf(!has_directories), .parallelism = 1}});

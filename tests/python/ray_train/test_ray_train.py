@@ -14,6 +14,11 @@ import pytest
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
 CHECKS = re.findall(r"^def check_(\w+)", (HERE / "checks.py").read_text(), re.MULTILINE)
+# Each check takes about a minute on two cores, so `make test-heavy` has the others.
+USUAL = (
+    "the_fast_way_survives_a_kill_and_leaves_nothing_behind",
+    "both_ways_with_retention_on_gcs",
+)
 # Nothing can leave this machine from there, and every process ends when the driver does.
 UNSHARE = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
 TIMEOUT_S = 900
@@ -57,7 +62,10 @@ def run_check(tmp_path_factory):
             driver.wait()
 
 
-@pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in USUAL else pytest.mark.heavy) for name in CHECKS],
+)
 def test_on_a_cluster(run_check, name, tmp_path):
     if failure := run_check(f"check_{name}", tmp_path):
         pytest.fail(failure, pytrace=False)
