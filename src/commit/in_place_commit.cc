@@ -9,6 +9,7 @@
 #include "commit/commit.h"
 #include "commit/leftovers.h"
 #include "ocdbt/reader.h"
+#include "open/unfinished.h"
 #include "record/file_names.h"
 #include "record/record.h"
 #include "store/writer_id.h"
@@ -122,7 +123,10 @@ class InPlace final : public Commit {
     } else if (record_may_arrive_) {
       return;
     } else if (tried_record_ && has_drafts()) {
-      // The start of a record may have been made and removed. Without the claim it would be damage.
+      // Without the claim, the start of a record would look like damage. One that is still there
+      // is for the next save to remove, and one that has been removed must stay so.
+      if (move_has_failed_ && store().Stat(RecordPath()) && HoldsUnfinishedSave(destination_))
+        return;
       store().SyncDirectory(destination_.path);
     }
     RemoveOwnFiles();
@@ -180,7 +184,8 @@ class InPlace final : public Commit {
       record_may_arrive_ =
           error.error_number() == ETIMEDOUT ||
           (error.code() == ErrorCode::kStorage && store().abilities().may_act_after_failing);
-      if (error.code() != ErrorCode::kExists && error.code() != ErrorCode::kNotFound) throw;
+      move_has_failed_ = error.code() != ErrorCode::kExists && error.code() != ErrorCode::kNotFound;
+      if (move_has_failed_) throw;
       // A request that was sent twice can collide with its own success.
       if (CurrentId() == id_) return;
       if (error.code() == ErrorCode::kNotFound) FailLostClaim();
@@ -352,7 +357,8 @@ class InPlace final : public Commit {
   uint64_t bytes_;
   DestinationState found_;
   bool tried_record_ = false;
-  std::string replaced_id_;  // Of the record that ours replaced, perhaps newer than `found_`.
+  bool move_has_failed_ = false;  // Not for a lost race, but for an error of the storage.
+  std::string replaced_id_;       // Of the record that ours replaced, perhaps newer than `found_`.
   // The request went unanswered. If it still takes effect, its data files must be there.
   bool record_may_arrive_ = false;
   bool must_withdraw_ = false;

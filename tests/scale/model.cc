@@ -76,7 +76,7 @@ SaveInput HugeModel(int processes) {
         placements[shape] = PlacementOf(shape, processes);
         shardings[shape] = ShardingOf(shape, processes);
       }
-      Leaf leaf{.path = {{"default"}, {part}}, .kind = LeafKind::kArray};
+      Leaf leaf{.path = {Key("default"), Key(part)}, .kind = LeafKind::kArray};
       for (const std::string& name : names) leaf.path.emplace_back(name);
       leaf.array.zarr.dtype = part == "params" ? DType::kBfloat16 : DType::kFloat32;
       leaf.array.zarr.shape = shape;

@@ -16,6 +16,7 @@
 #include "base/crc32c.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "commit/commit.h"
 #include "load/load.h"
 #include "load/read.h"
 #include "model.h"
@@ -23,6 +24,7 @@
 #include "save/agreement.h"
 #include "save/process_index.h"
 #include "store/local/local_store.h"
+#include "store/writer_id.h"
 #include "support/board.h"
 
 namespace shardkeep {
@@ -140,7 +142,7 @@ void SimulateSave(const Job& job) {
     const PeakMemory memory;
     const Stopwatch committing;
     MergeProcessIndexes(contents, all);
-    contents.committed_ns = UnixNanos();
+    contents.committed_ns = Clock::System().UnixNanos();
     commit->Publish(contents);
     Print("save: process 0's commit", SecondsText(committing.Seconds()) + ", " + memory.Text());
     return std::string();

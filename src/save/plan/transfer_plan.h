@@ -86,7 +86,7 @@ class TransferPlan {
     int64_t number = 0;
     const Route* route = nullptr;
 
-    auto operator<=>(const Unit&) const = default;
+    auto operator<=>(const Unit&) const = default;  // NOLINT(modernize-use-nullptr)
   };
   struct Needs {
     size_t end_block = 0;

@@ -6,6 +6,7 @@ from support.programs import run_python
 
 
 @pytest.mark.usefixtures("minio")
+@pytest.mark.heavy
 def test_the_benchmark_measures_the_bucket_rows(tmp_path):
     results = tmp_path / "bench.json"
     run_python(

@@ -144,8 +144,9 @@ def test_an_array_that_is_cut_compiles_once_to_save_and_twice_to_load(tmp_path, 
     array = shard(random_array(0, (2 * 1009, 4 * 1031), "bfloat16"), make_mesh(x=2, y=4), *spec)
     with compilations() as compiled:
         sk.save(tmp_path, array, memory_limit=4 * MIB)
-        # So small a limit has room for the pieces of only two devices at a time.
-        assert 1 <= len(compiled) <= 4
+        # So small a limit has room for the pieces of only two devices at a time, and of only
+        # one where chunks straddle shards.
+        assert 1 <= len(compiled) <= (8 if len(spec) == 2 and all(spec) else 4)
         compiled.clear()
         loaded = sk.load(tmp_path, array)
         assert len(compiled) == 2
@@ -326,6 +327,7 @@ def test_nothing_that_was_fetched_outlives_the_capture(tmp_path, monkeypatch):
     assert [piece() for piece in fetched] == [None] * 6
 
 
+@pytest.mark.heavy
 def test_an_axis_beyond_32_bits_moves_through_bounded_memory(tmp_path):
     script = """
         import re, sys, jax, numpy as np, shardkeep as sk

@@ -158,6 +158,7 @@ def test_small_files_that_stand_for_gigabytes_are_refused(name, tmp_path):
     assert "expand to more than the limit" in run_script(OPEN_UNDER_A_CAP, tmp_path).stdout
 
 
+@pytest.mark.heavy
 def test_the_steps_of_a_run_do_not_each_take_a_budget_at_once(tmp_path):
     costly = RECORDS["metadata"]()
     for step in range(4):

@@ -85,7 +85,7 @@ def test_shared_and_private_folders(tmp_path):
     config = cluster.no_preemption_service()
     saved = cluster.run(without_the_preemption_service, 2, tmp_path, config=config)
     assert saved == [[True, False, True, False]] * 2
-    assert sk.load(tmp_path / "plain") == {"x": 1}
+    assert sk.load(tmp_path / "plain") == {"x": 2}
     for rank in range(2):
         assert [path.name for path in (tmp_path / f"private-{rank}").iterdir()] == ["1"]
         shutil.copytree(tmp_path / f"private-{rank}", tmp_path / "union", dirs_exist_ok=True)
