@@ -51,10 +51,10 @@ test-python: build
 	JAX_PLATFORMS=cpu $(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile -m "not heavy"
 
 test-heavy: build
-	JAX_PLATFORMS=cpu $(PYTHON) -m pytest -m heavy
+	JAX_PLATFORMS=cpu $(PYTHON) -m pytest -m heavy tests/python tests/packaging
 
 test-packaging: build
-	$(PYTHON) -m pytest tests/packaging
+	$(PYTHON) -m pytest --numprocesses $(JOBS) --maxschedchunk 1 -m "not heavy" tests/packaging
 
 # The oldest Python and JAX that pyproject.toml declares, and the newest that can be installed.
 test-versions: build

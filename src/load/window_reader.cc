@@ -1,5 +1,6 @@
 #include "load/window_reader.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <optional>

@@ -92,6 +92,7 @@ def test_pip_installs_the_folder(source, python):
     round_trip_without(source, python)
 
 
+@pytest.mark.heavy
 def test_pip_installs_from_git(source, python):
     run("git", "init", cwd=source)
     run("git", "add", ".", cwd=source)

@@ -5,6 +5,7 @@ import collections
 import os
 import pathlib
 import random
+import select
 import signal
 import sys
 import tempfile
@@ -47,6 +48,7 @@ def kill_once(path, delay):
             traceback.print_exc()
         os._exit(1)
     os.close(writer)
+    select.select([reader], [], [])  # On a slow machine, every kill would come before any save.
     time.sleep(delay)
     os.kill(child, signal.SIGKILL)
     if os.waitpid(child, 0)[1] != signal.SIGKILL:

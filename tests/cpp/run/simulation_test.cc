@@ -13,6 +13,7 @@
 #include "open/open.h"
 #include "open/unfinished.h"
 #include "run/manager.h"
+#include "store/writer_id.h"
 #include "support/faulty_store.h"
 #include "support/job.h"
 #include "support/memory_store.h"
