@@ -11,6 +11,9 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
+#include <semaphore>
+#include <memory>
+#include "base/interrupt.h"
 
 namespace shardkeep {
 namespace {
@@ -82,8 +85,16 @@ struct Job {
   const Checkpoint& checkpoint;
   std::span<const ReadRequest> requests;
   const ReadOptions& options;
+  std::counting_semaphore<> free_requests;
   std::mutex callbacks{};
   uint64_t done_bytes = 0;
+
+  void Read(FileReader& reader, uint64_t offset, std::span<const MutableBytes> parts) {
+    while (!free_requests.try_acquire_for(kInterruptPeriod)) CheckInterrupt();
+    const auto release = [](Job* job) { job->free_requests.release(); };
+    const std::unique_ptr<Job, decltype(release)> request(this, release);
+    reader.Read(offset, parts);
+  }
 
   // Throws, unless this is damage and the caller wants to hear of it and go on.
   void Report(size_t request, const Error& error) {
@@ -138,7 +149,7 @@ class Worker {
     uint64_t size() const override { return chunk_.length; }
     Bytes Get(uint64_t offset, uint64_t size) override {
       const MutableBytes out = worker_.scratch_.Reserve(size);
-      worker_.Reader(chunk_.file).ReadInto(chunk_.offset + offset, out);
+      worker_.job_.Read(worker_.Reader(chunk_.file), chunk_.offset + offset, {&out, 1});
       worker_.fetched_bytes_ += size;
       return out;
     }
@@ -283,7 +294,7 @@ class Worker {
       fetched_[i].rest = scratch.first(kCrcBytes + stored.padding);
     }
     parts.push_back(scratch);
-    reader.Read(begin, parts);
+    job_.Read(reader, begin, parts);
     fetched_bytes_ += end - begin;
   }
 
@@ -319,15 +330,17 @@ class Worker {
 
 uint64_t ReadArrays(const Checkpoint& checkpoint, std::span<const ReadRequest> requests,
                     const ReadOptions& options) {
-  Job job{checkpoint, requests, options};
+  const StoreTraits traits = checkpoint.directory.store->traits();
+  const int threads = std::min(std::max(traits.parallelism, ComputeThreads()), options.max_threads);
+  // Decoding has use for every core, but a remote store gets no more requests than it is to have.
+  const int in_flight = traits.abilities.answers_quickly ? threads : traits.parallelism;
+  Job job{checkpoint, requests, options, std::counting_semaphore<>(in_flight)};
   for (size_t i = 0; i < requests.size(); ++i) {
     const std::string& lost = requests[i].leaf->lost;
     if (!lost.empty()) job.Report(i, Error(ErrorCode::kCorrupt, lost));
   }
 
-  const StoreTraits traits = checkpoint.directory.store->traits();
   const ReadPlan plan = PlanReads(requests, traits);
-  const int threads = std::min(std::max(traits.parallelism, ComputeThreads()), options.max_threads);
   std::vector<std::unique_ptr<Worker>> workers(threads);
   ParallelFor(plan.reads.size(), threads, [&](size_t run, int worker) {
     if (!workers[worker]) workers[worker] = std::make_unique<Worker>(job);

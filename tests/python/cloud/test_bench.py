@@ -23,4 +23,5 @@ def test_the_benchmark_of_a_slow_link_has_a_row_for_each_concurrency():
     table = run_python("-m", "bench.bucket_link", *arguments)
     rows = [line.split("|")[1:-1] for line in table.splitlines()[2:]]
     assert [(int(row[0]), int(row[1])) for row in rows] == [(1, 16), (2, 32)]
+    # No machine is faster than the link, unless more requests are in flight than were asked for.
     assert all(0 < int(speed) <= int(row[4]) for row in rows for speed in row[2:4])
