@@ -2,8 +2,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/units.h"
 #include "bindings.h"
-#include "cli/console.h"
 #include "terminal/reports.h"
 #include "tools/convert/average.h"
 
@@ -24,9 +24,8 @@ void InitOptions(ConvertOptions* self, const Selection& selection,
 
 // The options may hold a Python function, so they are copied and destroyed under the GIL.
 template <typename Tool>
-ConvertReport RunWithBar(AverageOptions options, Tool tool) {
-  cli::Console console(/*opener=*/nullptr, /*device_checks=*/nullptr, /*json=*/false);
-  options.on_progress = console.progress();
+ConvertReport RunWithMeter(AverageOptions options, ProgressMeter& meter, Tool tool) {
+  options.on_progress = meter.AsProgress();
   const Unlocked unlocked;
   return tool(options);
 }
@@ -59,18 +58,21 @@ void BindConvert(nb::module_& module) {
       .def_prop_ro("text", [](Report self) { return ToPython(ConvertText(self)); });
   module.def(
       "convert",
-      [](const Location& source, const Location& out, const ConvertOptions& options) {
-        return RunWithBar({options}, [&](const auto& all) { return Convert(source, out, all); });
+      [](const Location& source, const Location& out, const ConvertOptions& options,
+         ProgressMeter& meter) {
+        return RunWithMeter({options}, meter,
+                            [&](const auto& all) { return Convert(source, out, all); });
       },
-      "source"_a, "out"_a, "options"_a);
+      "source"_a, "out"_a, "options"_a, "meter"_a);
   module.def(
       "average",
       [](const std::vector<Location>& sources, const Location& out, const ConvertOptions& options,
-         std::optional<uint64_t> last, const std::vector<double>& weights) {
-        return RunWithBar({options, last, weights},
-                          [&](const auto& all) { return Average(sources, out, all); });
+         std::optional<uint64_t> last, const std::vector<double>& weights,
+         const std::vector<std::string>& steps, ProgressMeter& meter) {
+        return RunWithMeter({options, last, weights, steps}, meter,
+                            [&](const auto& all) { return Average(sources, out, all); });
       },
-      "sources"_a, "out"_a, "options"_a, "last"_a.none(), "weights"_a);
+      "sources"_a, "out"_a, "options"_a, "last"_a.none(), "weights"_a, "steps"_a, "meter"_a);
 }
 
 }  // namespace shardkeep::python

@@ -14,6 +14,8 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "load/array_loader.h"
+#include "run/added_metrics.h"
+#include "tools/inspect/comparison.h"
 #include "tree/match.h"
 #include "tree/paths.h"
 #include "tree/selection.h"
@@ -38,13 +40,14 @@ ByteArray TakeMemory(LoadedPart& part) {
 
 std::shared_ptr<ArrayLoader> StartLoading(const Checkpoint& checkpoint,
                                           const std::vector<Wanted>& requests,
-                                          std::optional<uint64_t> batch_bytes, bool misalign) {
+                                          std::optional<uint64_t> batch_bytes, bool misalign,
+                                          std::shared_ptr<ProgressMeter> meter) {
   std::vector<ArrayWanted> wanted;
   wanted.reserve(requests.size());
   for (const auto& [leaf, dtype, shards, residence] : requests) {
     wanted.push_back({leaf, DTypeNamed(dtype).value(), shards.value_or(nullptr), residence});
   }
-  LoaderOptions options{.misalign = misalign};
+  LoaderOptions options{.misalign = misalign, .meter = std::move(meter)};
   options.batch_bytes = batch_bytes.value_or(options.batch_bytes);
   return MakeDroppable<ArrayLoader>(checkpoint, std::move(wanted), options);
 }
@@ -189,11 +192,15 @@ void BindLoad(nb::module_& module) {
       .def("apply",
            [](Checkpoint& self, const Selection& selection) { ApplySelection(selection, self); })
       .def("match", Match, "targets"_a, "any_arrays"_a, "keep_missing"_a, "ignore_extra"_a)
+      .def("have_same_values", HaveSameValues, nb::call_guard<Unlocked>())
+      .def(
+          "include_added_metrics", [](Checkpoint& self) { self.metrics = AllMetricsOf(self); },
+          nb::call_guard<Unlocked>())
       .def("pair_by_keys", PairByKeys, "paths"_a)
       .def("check_not_lost", [](const Checkpoint& self,
                                 const std::vector<size_t>& leaves) { CheckNotLost(self, leaves); })
       .def("loader", StartLoading, "wanted"_a, "batch_bytes"_a.none(), "misalign"_a,
-           nb::keep_alive<0, 1>())
+           "meter"_a = nb::none(), nb::keep_alive<0, 1>())
       .def("read_later", ReadOpenedWithPython, "read"_a)
       .def("warn_of_faults", WarnOfProblems)
       .def("warn_of_custom_items", WarnOfCustomItems);

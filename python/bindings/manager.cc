@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -10,6 +11,8 @@
 #include "orbax_extras/extensions.h"
 #include "run/removal.h"
 #include "run/resume.h"
+#include "terminal/run_reports.h"
+#include "tools/verify/verify.h"
 
 namespace shardkeep::python {
 namespace {
@@ -33,9 +36,12 @@ void BindOptions(nb::module_& module) {
       .def(nb::init<Count, TriggerOptions, Retention, StepNaming, std::string, bool, bool, bool>(),
            "every_steps"_a.none(), "trigger"_a, "retention"_a, "naming"_a, "metadata"_a,
            "read_only"_a, "shared"_a, "incremental"_a = false)
+      .def_rw("start_from", &ManagerOptions::start_from)
+      .def_rw("notice_s", &ManagerOptions::notice_s)
       .def(
           "follow_orbax",
           [](ManagerOptions& self, bool create, bool remove_temporaries, std::string trash) {
+            self.takes_notes = false;
             self.extension = OrbaxRun({create, remove_temporaries, std::move(trash)});
           },
           "create"_a, "remove_temporaries"_a, "trash"_a);
@@ -45,10 +51,43 @@ void BindOptions(nb::module_& module) {
       .value("PREEMPTED", Due::kPreempted);
 }
 
+// `finite` is this process's rank and the number of processes, which share that search.
+std::optional<int64_t> ResumeAsWished(Manager& manager, const TryLoad& try_load,
+                                      std::optional<Group> readers,
+                                      const std::optional<std::string>& step,
+                                      std::optional<std::pair<int, int>> finite) {
+  ResumeWishes wishes;
+  if (step) wishes.step = StepChoice::Parse(*step);
+  if (finite) {
+    wishes.find_non_finite = [finite](const Location& location) {
+      return FindNonFinite(location, finite->first, finite->second);
+    };
+  }
+  return manager.Resume(try_load, std::move(readers), std::move(wishes));
+}
+
+void BindEvaluators(nb::module_& module) {
+  const nb::call_guard<Unlocked> unlocked;
+  nb::class_<RunCost>(module, "RunCost")
+      .def(nb::init<int64_t, double, double>())
+      .def_ro("saves", &RunCost::saves)
+      .def_ro("paused_s", &RunCost::paused_s)
+      .def_ro("elapsed_s", &RunCost::elapsed_s)
+      .def_prop_ro("share", &RunCost::share)
+      .def_prop_ro("text", CostText);
+  nb::class_<RunFollower>(module, "RunFollower")
+      .def("next", &RunFollower::Next, "timeout_s"_a, unlocked)
+      .def("release", &RunFollower::Release, unlocked);
+  module.def("step_at", StepAt, "path"_a, "step"_a.none(), unlocked);
+  module.def("signal_name", SignalName);
+}
+
 }  // namespace
 
 void BindManager(nb::module_& module) {
+  ProtectForkedChildren();
   BindOptions(module);
+  BindEvaluators(module);
   const nb::call_guard<Unlocked> unlocked;
   nb::class_<Manager>(module, "Manager")
       .def_static(
@@ -65,11 +104,33 @@ void BindManager(nb::module_& module) {
       .def("where", &Manager::Where, "step"_a, unlocked)
       .def("base", &Manager::Base)
       .def("wait", &Manager::Wait, unlocked)
-      .def("resume", &Manager::Resume, "try_load"_a, "readers"_a.none(), unlocked)
+      .def("resume", ResumeAsWished, "try_load"_a, "readers"_a.none(), "step"_a.none(),
+           "finite"_a.none(), unlocked)
+      .def_prop_ro("latest", &Manager::latest)
+      .def_prop_ro("preemption_signal", &Manager::preemption_signal)
+      .def("has_just_saved", &Manager::HasJustSaved, unlocked)
+      .def("finish", &Manager::Finish, unlocked)
+      .def("has_finished", &Manager::HasFinished, unlocked)
+      .def("cost", &Manager::Cost, unlocked)
+      .def(
+          "follow",
+          [](const Manager& self, int64_t after, Group& group) {
+            return MakeDroppable<RunFollower>(self.RunToFollow(), after, std::exchange(group, {}));
+          },
+          "after"_a, "group"_a)
+      .def(
+          "add_metrics",
+          [](Manager& self, const std::string& step, const std::string& json) {
+            self.AddMetrics(StepChoice::Parse(step), json);
+          },
+          "step"_a, "json"_a, unlocked)
       .def("prepare_to_save", &Manager::PrepareToSave, "options"_a, "bytes"_a, "transfers"_a,
            unlocked)
       .def("steps", &Manager::Steps, unlocked)
-      .def("find", &Manager::Find, "step"_a.none(), unlocked)
+      .def(
+          "find",
+          [](Manager& self, const std::string& step) { return self.Find(StepChoice::Parse(step)); },
+          "step"_a, unlocked)
       .def("best", &Manager::Best, unlocked)
       .def("metadata",
            [](Manager& self) {

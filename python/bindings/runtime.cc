@@ -8,8 +8,11 @@
 #include "base/error.h"
 #include "base/json_cursor.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "bindings.h"
+#include "terminal/text_layout.h"
 
 namespace shardkeep::python {
 namespace {
@@ -116,6 +119,15 @@ void BindRuntime(nb::module_& module) {
     in.Skip();
     return in.deepest_skipped();
   });
+  nb::class_<ProgressMeter>(module, "ProgressMeter")
+      .def(nb::init<>())
+      .def("line", [](const ProgressMeter& self, const nb::str& work, size_t width) {
+        return self.total == 0
+                   ? ""
+                   : ProgressLine(Printable(FromPython(work)), self.done, self.total, width);
+      });
+  module.def("parse_size", [](const nb::str& text) { return ParseSize(FromPython(text)); });
+  module.def("parse_duration", [](const nb::str& text) { return ParseDuration(FromPython(text)); });
   module.def("printable", [](const nb::str& text) { return Printable(FromPython(text)); });
 }
 

@@ -99,6 +99,7 @@ void BindInputs(nb::module_& module) {
           "overwrite"_a, "compression"_a.none(), "memory_limit"_a.none(), "background"_a,
           "shared"_a)
       .def_ro("memory_limit", &SaveOptions::memory_limit)
+      .def_rw("meter", &SaveOptions::meter)
       .def_rw("overwrite_option", &SaveOptions::overwrite_option);
 
   const nb::class_<BaseStep> base_step(module, "BaseStep");
@@ -193,6 +194,7 @@ void BindSave(nb::module_& module) {
                                        std::exchange(group, {}));
           },
           nb::call_guard<Unlocked>(), "Uses up the input and the group.")
+      .def_prop_ro("url", [](const Save& self) { return ToPython(self.location().Url()); })
       .def_prop_ro("steps", [](const Save& self) { return self.transfers().steps(); })
       .def("step", [](const Save& self, size_t step) { return self.transfers().Step(step); })
       .def("capture", CaptureStep, "sources"_a, "step"_a, "pieces"_a,

@@ -8,8 +8,10 @@
 
 #include "base/error.h"
 #include "bindings.h"
+#include "cli/json.h"
 #include "cli/run.h"
 #include "terminal/reports.h"
+#include "terminal/run_reports.h"
 #include "terminal/tree_text.h"
 
 namespace shardkeep::python {
@@ -108,10 +110,10 @@ void BindVerify(nb::module_& module) {
                    [](const Verification& self) { return ToPython(VerificationText(self, {})); });
   module.def(
       "verify",
-      [](const Location& location, bool quick, bool nan) {
-        return Verify(location, {quick, nan});
+      [](const Location& location, bool quick, bool nan, ProgressMeter& meter) {
+        return Verify(location, {quick, nan, meter.AsProgress()});
       },
-      "location"_a, "quick"_a, "nan"_a, nb::call_guard<Unlocked>());
+      "location"_a, "quick"_a, "nan"_a, "meter"_a, nb::call_guard<Unlocked>());
 }
 
 void BindRepair(nb::module_& module) {
@@ -126,11 +128,36 @@ void BindRepair(nb::module_& module) {
   module.def(
       "repair",
       [](const Location& location, const std::optional<Location>& out, bool in_place, bool dry_run,
-         const std::optional<Location>& fill_from) {
+         const std::optional<Location>& fill_from, ProgressMeter& meter) {
         const Unlocked unlocked;
-        return Repair(location, {out, in_place, dry_run, fill_from});
+        return Repair(location, {out, in_place, dry_run, fill_from, meter.AsProgress()});
       },
-      "location"_a, "out"_a.none(), "in_place"_a, "dry_run"_a, "fill_from"_a.none());
+      "location"_a, "out"_a.none(), "in_place"_a, "dry_run"_a, "fill_from"_a.none(), "meter"_a);
+}
+
+void BindCopyAndDiff(nb::module_& module) {
+  using Texts = std::vector<std::string>;
+  module.def(
+      "copy",
+      [](const Location& source, const Location& destination, const Texts& steps,
+         ProgressMeter& meter) {
+        const CopyReport report =
+            (Unlocked(), CopyRun(source, destination, {steps, meter.AsProgress()}));
+        return std::pair(ToPython(cli::CopyFields(report).Object()), ToPython(CopyText(report)));
+      },
+      "source"_a, "destination"_a, "steps"_a, "meter"_a,
+      "Returns the command's JSON and its text.");
+  module.def(
+      "diff",
+      [](const Location& a, const Location& b, const Selection& selection, const Texts& steps,
+         ProgressMeter& meter) {
+        const Comparison comparison =
+            (Unlocked(), ComparePaths(a, b, {selection.select, steps, meter.AsProgress()}));
+        return std::pair(ToPython(cli::ComparisonFields(comparison).Object()),
+                         ToPython(ComparisonText(comparison, {})));
+      },
+      "a"_a, "b"_a, "selection"_a, "steps"_a, "meter"_a,
+      "Returns the command's JSON and its text.");
 }
 
 void BindDoctor(nb::module_& module) {
@@ -156,6 +183,7 @@ void BindDoctor(nb::module_& module) {
 void BindTools(nb::module_& module) {
   BindVerify(module);
   BindRepair(module);
+  BindCopyAndDiff(module);
   BindDoctor(module);
   module.def(
       "tree_text",

@@ -117,6 +117,9 @@ void BindLeaf(nb::module_& module) {
       .def_prop_ro("dtype", [](const Leaf& self) { return NameOf(self.array.zarr.dtype); })
       .def_prop_ro("shape", [](const Leaf& self) { return self.array.zarr.shape; })
       .def_prop_ro("chunk_shape", [](const Leaf& self) { return self.array.zarr.chunk_shape; })
+      .def_prop_rw(
+          "tie", [](const Leaf& self) { return self.array.tie; },
+          [](Leaf& self, uint64_t tie) { self.array.tie = tie; })
       .def_prop_ro("form", [](const Leaf& self) { return self.array.form; })
       .def_prop_ro("key_impl", [](const Leaf& self) { return ToPython(self.array.key_impl); })
       .def_prop_ro("sharding",

@@ -28,20 +28,24 @@ from shardkeep._errors import (
 if _typing.TYPE_CHECKING or "numpy" in _sys.modules:
     from shardkeep import ray as ray
     from shardkeep._convert import ConvertReport, average, convert
+    from shardkeep._copy import CopyReport, Difference, DiffReport, copy, diff
     from shardkeep._inspect import CheckpointInfo, LeafInfo, ShardingInfo, inspect
     from shardkeep._items import Json
     from shardkeep._load import load
-    from shardkeep._manager import Manager, Preempted
+    from shardkeep._manager import Manager
     from shardkeep._per_process import PerProcess
+    from shardkeep._run_results import Cost, Preempted
     from shardkeep._save import PendingSave, SaveStats, save, save_async
     from shardkeep._verify import Problem, RepairReport, VerifyReport, repair, verify
 else:
     _HOMES = {
         "_convert": ("ConvertReport", "average", "convert"),
+        "_copy": ("CopyReport", "Difference", "DiffReport", "copy", "diff"),
         "_inspect": ("CheckpointInfo", "LeafInfo", "ShardingInfo", "inspect"),
         "_load": ("load",),
         "_items": ("Json",),
-        "_manager": ("Manager", "Preempted"),
+        "_manager": ("Manager",),
+        "_run_results": ("Cost", "Preempted"),
         "_per_process": ("PerProcess",),
         "_save": ("PendingSave", "SaveStats", "save", "save_async"),
         "_verify": ("Problem", "RepairReport", "VerifyReport", "repair", "verify"),
@@ -64,7 +68,11 @@ __version__: str = _VERSION
 __all__ = [
     "CheckpointInfo",
     "ConvertReport",
+    "CopyReport",
     "CorruptError",
+    "Cost",
+    "DiffReport",
+    "Difference",
     "Error",
     "ExistsError",
     "Json",
@@ -84,6 +92,8 @@ __all__ = [
     "VerifyReport",
     "average",
     "convert",
+    "copy",
+    "diff",
     "inspect",
     "load",
     "repair",

@@ -9,9 +9,10 @@ from typing import Any, SupportsFloat
 
 from shardkeep import _core
 from shardkeep._arguments import leaf_selection
-from shardkeep._arguments.checks import compression_name, count
+from shardkeep._arguments.checks import Step, Steps, at_step, compression_name, count, step_choices
 from shardkeep._arguments.leaf_selection import Rename, Select
 from shardkeep._errors import ArgumentError
+from shardkeep._progress import progress_bar
 from shardkeep._save import Compression
 from shardkeep._storage.locations import PathArg, RayCheckpoint, StorageOptions, locate_each
 
@@ -49,6 +50,7 @@ def convert(
     source: PathArg,
     out: PathArg,
     *,
+    step: Step | None = None,
     select: Select = None,
     rename: Rename = None,
     dtype: Any = None,
@@ -60,11 +62,12 @@ def convert(
     """Writes a checkpoint, or a part of it, as a new checkpoint or as safetensors.
 
     It streams in bounded memory, needs no JAX, and runs in this process alone. `out` appears whole
-    or not at all. On a terminal it shows a progress bar.
+    or not at all.
 
     Args:
         source: Anything that `load` opens.
         out: A new folder, or a name that ends in ".safetensors".
+        step: As for `load`.
         select: As for `load`.
         rename: As for `load`.
         dtype: As for `load`.
@@ -88,7 +91,8 @@ def convert(
     """
     options = _options(select, rename, dtype, compression, max_shard_size, overwrite)
     destination, (origin,) = _locate(out, [source], storage_options)
-    return _report(_core.convert(origin, destination, options))
+    with progress_bar("converting") as meter:
+        return _report(_core.convert(at_step(origin, step), destination, options, meter))
 
 
 def average(
@@ -96,6 +100,7 @@ def average(
     out: PathArg,
     *,
     last: int | None = None,
+    steps: Steps | None = None,
     weights: Iterable[SupportsFloat] | None = None,
     select: Select = None,
     rename: Rename = None,
@@ -111,9 +116,10 @@ def average(
     highest step if they are steps of one run, and otherwise the last to be saved.
 
     Args:
-        sources: Two or more checkpoints or safetensors models; with `last`, one run.
+        sources: Two or more checkpoints or safetensors models; with `last` or `steps`, one run.
         out: As for `convert`, like the arguments after `weights`.
         last: How many of the run's newest steps to take.
+        steps: In place of `last`, which of its steps to take, as for `copy`.
         weights: One for each source, or oldest step first. They are divided by their sum.
 
     Raises:
@@ -136,11 +142,13 @@ def average(
             f"sources must be a list, not a {type(sources).__name__}. Any weights go in `weights`, "
             "in the same order."
         )
-    steps = count("last", last)
-    if steps is not None and steps < 1:
-        raise ArgumentError(f"last must be at least 1, not {steps}")
+    last = count("last", last)
+    if last is not None and last < 1:
+        raise ArgumentError(f"last must be at least 1, not {last}")
     destination, origins = _locate(out, list(sources), storage_options)
-    return _report(_core.average(origins, destination, options, steps, _weights(weights)))
+    chosen = (last, _weights(weights), step_choices(steps))
+    with progress_bar("averaging") as meter:
+        return _report(_core.average(origins, destination, options, *chosen, meter))
 
 
 def _locate(

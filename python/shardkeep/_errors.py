@@ -6,6 +6,32 @@ name: see python/bindings/runtime.cc.
 
 from typing import Any
 
+# By the name of one of our classes: what to do with it, for an error that found it out of place.
+_USES = {
+    "Json": "sk.Json marks a whole item of a step, as in run.save(step, items={'state': state, "
+    "'config': sk.Json(config)}). Anywhere else, give the plain value.",
+    "PerProcess": "sk.PerProcess marks a leaf or a subtree of the tree that is saved.",
+    "Manager": "A manager has its own `save`, `load` and `resume`. Other calls take its "
+    "`directory`.",
+    "PendingSave": "Call its `wait`, and then use the path that was saved to.",
+    "CheckpointInfo": "It only describes a checkpoint. sk.load(info.path) gives the values.",
+    "LeafInfo": "It only describes a leaf. jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) is a "
+    "target for it, and sk.load(path, select=leaf.name) gives its value.",
+    "SaveStats": "dataclasses.asdict gives its numbers.",
+    "Cost": "dataclasses.asdict gives its numbers.",
+    **dict.fromkeys(
+        ("ConvertReport", "CopyReport", "RepairReport", "VerifyReport"),
+        "It is a report, whose `path` names the checkpoint.",
+    ),
+}
+
+
+def how_to_use(value: object) -> str:
+    """A sentence with a space before it if `value` is one of our objects, and otherwise nothing."""
+    kind = type(value)
+    use = _USES.get(kind.__name__) if kind.__module__.startswith("shardkeep") else None
+    return f" {use}" if use else ""
+
 
 class Error(Exception):
     """The base of every error that shardkeep raises."""
@@ -59,6 +85,10 @@ class ArgumentError(Error, ValueError):
 
 class LeafTypeError(Error, TypeError):
     """A leaf or a key is of a type that cannot be saved or restored."""
+
+
+class PathTypeError(Error, TypeError):
+    """What was given for a path is none."""
 
 
 class MissingExtraError(Error, ImportError):

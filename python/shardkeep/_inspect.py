@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shardkeep import _core
+from shardkeep._arguments.checks import Step, at_step
 from shardkeep._storage.locations import PathArg, StorageOptions, locate
 from shardkeep._trees import containers, leaf_values
 
@@ -64,14 +65,14 @@ class LeafInfo:
 class CheckpointInfo:
     """What a checkpoint holds. `info["params.kernel"]` looks a leaf up by name.
 
-    It prints as a tree, in a notebook too. Only `print` shows every row of a large one.
+    It prints as a tree, which folds in a notebook. Only `print` shows every row of a large one.
 
     Attributes:
         path: The checkpoint itself; for a run, its newest step.
         format: Who wrote it and how, for people to read.
         leaves: In the order of the tree.
         metadata: What `save` was given as `metadata`.
-        metrics: Those of a step.
+        metrics: Those of a step, with any that were added.
         time: When it was committed, if that is known.
     """
 
@@ -106,8 +107,12 @@ class CheckpointInfo:
         raise KeyError(name)
 
 
-def inspect(path: PathArg, *, storage_options: StorageOptions = None) -> CheckpointInfo:
+def inspect(
+    path: PathArg, *, step: Step | None = None, storage_options: StorageOptions = None
+) -> CheckpointInfo:
     """Says what a checkpoint holds, without reading any array or needing JAX.
+
+    `step` is as for `load`.
 
     >>> import numpy as np, shardkeep as sk, tempfile
     >>> path = tempfile.mkdtemp()
@@ -116,7 +121,8 @@ def inspect(path: PathArg, *, storage_options: StorageOptions = None) -> Checkpo
     >>> info["layer.w"].shape, info.metadata
     ((2, 3), {'epoch': 2})
     """
-    checkpoint = _core.Checkpoint.open(locate(path, storage_options))
+    checkpoint = _core.Checkpoint.open(at_step(locate(path, storage_options), step))
+    checkpoint.include_added_metrics()
     seconds = checkpoint.committed_ns / 1e9
     return CheckpointInfo(
         path=checkpoint.url,

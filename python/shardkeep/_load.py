@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from shardkeep import _core
 from shardkeep._arguments import leaf_selection
-from shardkeep._arguments.checks import check_choice
+from shardkeep._arguments.checks import Step, at_step, check_choice
 from shardkeep._arguments.leaf_selection import Rename, Select
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
 from shardkeep._loading.donation import Donation
@@ -22,6 +22,7 @@ def load(
     path: PathArg,
     like: Any = None,
     *,
+    step: Step | None = None,
     mesh: Any = None,
     select: Select = None,
     rename: Rename = None,
@@ -39,6 +40,7 @@ def load(
         like: A tree of arrays, scalars or `ShapeDtypeStruct`s, whose containers, dtypes and
             shardings the result has. Without it the result has NumPy arrays, in the containers that
             were saved.
+        step: Of a run: a number, "best" or "latest". The run remembers what it ranks by.
         mesh: Without `like`, puts what were `jax.Array`s on this mesh, with their saved
             `PartitionSpec`s and kinds of memory. With `like`, serves its abstract meshes and bare
             `PartitionSpec`s, in place of the current mesh.
@@ -48,6 +50,7 @@ def load(
             longest, or a function from a leaf's name to its new one. It comes after `select`, and
             before the comparison with `like`.
         dtype: The type for every floating array, whatever is stored and whatever `like` has.
+            Short names such as "bf16" will do.
         missing: "keep" gives the value in `like` for a leaf that the checkpoint lacks.
         extra: "ignore" skips the stored leaves that `like` lacks.
         donate: Free the `jax.Array`s of `like` that are replaced, so that a device never holds the
@@ -71,7 +74,10 @@ def load(
     """
     location = locate(path, storage_options)
     wanted: dict[str, Any] = {"select": select, "rename": rename, "dtype": dtype, "donate": donate}
-    return load_from(location, like, mesh=mesh, missing=missing, extra=extra, **wanted)
+    wanted |= {"mesh": mesh, "missing": missing, "extra": extra}
+    if step is None:
+        return load_from(location, like, **wanted)
+    return load_newest(lambda: at_step(location, step), like, **wanted)
 
 
 def load_from(

@@ -13,27 +13,33 @@ import operator
 import signal
 import time
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
-from typing import Any, Literal, Self, SupportsIndex
+from typing import Any, Literal, Self, SupportsIndex, TypeAlias
 
 from shardkeep import _core
 from shardkeep._arguments.checks import (
+    Duration,
+    Size,
+    Step,
     check_choice,
     count,
     json_object,
     save_options,
     seconds,
+    step_choice,
     step_number,
 )
 from shardkeep._errors import ArgumentError
 from shardkeep._items import DEFAULT_ITEM, add_items
 from shardkeep._jax import distributed
 from shardkeep._load import ResumeLoader, load_from, load_newest
+from shardkeep._progress import progress_bar
 from shardkeep._ray import worker_context
+from shardkeep._run_results import Cost, Following, Preempted
 from shardkeep._save import Compression, PendingSave, SaveStats
 from shardkeep._saving.capturing import Capture, SaveRequest, estimate_save, start_save
-from shardkeep._storage.locations import PathArg, StorageOptions, locate
+from shardkeep._storage.locations import PathArg, StorageOptions, locate_each
 from shardkeep._trees import leaf_values
 
 _log = logging.getLogger("shardkeep")
@@ -41,23 +47,7 @@ _log = logging.getLogger("shardkeep")
 # Only a bound on the memory of a long run. The docstring of `Manager.stats` states it.
 _REMEMBERED_STATS = 1000
 
-
-class Preempted(SystemExit):
-    """The job was told to stop, and has saved. Uncaught, it exits with status 143, as SIGTERM does.
-
-    Attributes:
-        step: The step that every process has just saved. None if the notice came after the last
-            call of `save`, and so is raised on closing the manager.
-    """
-
-    __module__ = "shardkeep"
-
-    def __init__(self, step: int | None = None) -> None:
-        super().__init__(128 + signal.SIGTERM)
-        self.step = step
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.step,)
+Metrics: TypeAlias = dict[str, Any] | Callable[[], dict[str, Any] | None] | None
 
 
 class Manager:
@@ -68,6 +58,7 @@ class Manager:
     Use it from one thread at a time, which need not be the main one.
 
     A step stays if it is the newest or if any `keep` rule holds for it. With no rule, all stay.
+    A length of time is a `timedelta`, or a text such as "90s", "10m" or "6h".
 
     Args:
         directory: The run's folder.
@@ -77,17 +68,21 @@ class Manager:
         keep_every: Keep the steps that are multiples of this.
         keep_best: Keep this many of the best steps by `best_metric`. NaN ranks worst.
         keep_interval: Keep one step for each such length of time.
-        best_metric: The key in `metrics` to rank by.
+        best_metric: The key in `metrics` to rank by. The run remembers it, with `best_mode`.
         best_mode: Whether its least or its greatest value is the best.
         prefix: Steps are called `<prefix>_<step>`. By default, as those already there are.
         digits: Steps are padded with zeros to this width. By default, as those already there are.
         metadata: A dict that JSON can hold, for the run as a whole.
-        read_only: Change nothing, catch no signal, and need no other process except to `resume`.
+        start_from: A checkpoint, a step or a run, which `resume` loads while this run has no step.
+        read_only: Change no step, catch no signal, and need no other process except to `resume`
+            and to `follow`.
         on_preemption: Once one of `signals` has made every process save, "raise" raises
             `Preempted` and "flag" sets `preempted` and goes on. "off" leaves signals alone.
         signals: The signals that announce a preemption.
-        grace: Seconds after which SIGTERM ends a process that has not called `save` since. By
-            default three times its longest gap between two calls, and at least 20.
+        notice: How long the job lives on after such a signal. If a save is then still being written
+            and there is no time for two, only one is finished: the newer, if that is sure to fit.
+        grace: The time after which SIGTERM ends a process that has not called `save` since. By
+            default three times its longest gap between two calls, and at least 20 s.
         incremental: Do not write again what is unchanged since the step before, such as frozen
             weights. Each step is still whole by itself, but on a disk they share any damage.
         compression: As for `save`.
@@ -103,34 +98,37 @@ class Manager:
     ...     for step in range(0 if last is None else last + 1, 35):
     ...         state = {"w": state["w"] + 1}
     ...         saving = run.save(step, state, metrics={"loss": 1 / (step + 1)})
+    ...     run.finish(34, state)
     ...     run.steps()
-    [20, 30]
+    [30, 34]
     """
 
     def __init__(
         self,
         directory: PathArg,
-        every: int | dt.timedelta | None = 1,
+        every: int | dt.timedelta | str | None = 1,
         keep: int | None = None,
         *,
         keep_every: int | None = None,
         keep_best: int | None = None,
-        keep_interval: dt.timedelta | None = None,
+        keep_interval: dt.timedelta | str | None = None,
         best_metric: str | None = None,
         best_mode: Literal["min", "max"] = "min",
         prefix: str | None = None,
         digits: int | None = None,
         metadata: dict[str, Any] | None = None,
+        start_from: PathArg | None = None,
         read_only: bool = False,
         on_preemption: Literal["raise", "flag", "off"] = "raise",
         signals: Iterable[int] = (signal.SIGTERM,),
-        grace: float | None = None,
+        notice: Duration | None = None,
+        grace: Duration | None = None,
         incremental: bool = False,
         compression: Compression = None,
-        memory_limit: int | None = None,
+        memory_limit: Size | None = None,
         shared: bool = True,
         alone: bool = False,
-        timeout: float = _core.DEFAULT_TIMEOUT_S,
+        timeout: Duration = _core.DEFAULT_TIMEOUT_S,
         storage_options: StorageOptions = None,
     ) -> None:
         group = distributed.new_group(timeout, alone=alone or read_only)
@@ -141,19 +139,19 @@ class Manager:
                 raise ArgumentError("a read-only manager cannot write `metadata`")
             if not (alone or read_only):
                 worker_context.check_joined()
-            period = every if isinstance(every, dt.timedelta) else None
+            period = every if isinstance(every, dt.timedelta | str) else None
             options = _core.ManagerOptions(
                 every_steps=None if period is not None else count("every", every),
                 trigger=_core.TriggerOptions(
-                    seconds("every", period),
+                    _time("every", period, takes_numbers=False),
                     [] if on_preemption == "off" else [int(number) for number in signals],
-                    grace,
+                    _time("grace", grace),
                 ),
                 retention=_core.Retention(
                     count("keep", keep),
                     count("keep_every", keep_every),
                     count("keep_best", keep_best),
-                    seconds("keep_interval", keep_interval),
+                    _time("keep_interval", keep_interval, takes_numbers=False),
                     best_metric or "",
                     best_mode == "max",
                 ),
@@ -163,6 +161,8 @@ class Manager:
                 shared=bool(shared),
                 incremental=bool(incremental),
             )
+            location, (options.start_from,) = locate_each(directory, [start_from], storage_options)
+            options.notice_s = _time("notice", notice)
             self._save_options = save_options(
                 overwrite=False,
                 compression=compression,
@@ -170,7 +170,14 @@ class Manager:
                 background=True,
                 shared=shared,
             )
-            self._core = _core.Manager.open(locate(directory, storage_options), options, group)
+            self._meter = self._save_options.meter = _core.ProgressMeter()
+            self._core = _core.Manager.open(location, options, group)
+        self._location = location
+        rules = {"every": every, "keep": keep, "keep_every": keep_every, "keep_best": keep_best}
+        rules |= {"keep_interval": keep_interval, "best_metric": best_metric}
+        self._settings = {"read_only": True} if read_only else rules
+        self._has_notice = notice is not None
+        self._followers: weakref.WeakSet[Following] = weakref.WeakSet()
         self._timeout = timeout
         self._alone = alone
         self._ranked_by = best_metric  # Until its absence has been warned of.
@@ -191,7 +198,7 @@ class Manager:
         tree: Any = None,
         *,
         items: Mapping[str, Any] | None = None,
-        metrics: dict[str, Any] | None = None,
+        metrics: Metrics = None,
         metadata: dict[str, Any] | None = None,
         force: bool = False,
     ) -> bool:
@@ -204,7 +211,8 @@ class Manager:
             step: Greater than the latest in the run. Numbers may skip.
             tree: The state.
             items: In place of `tree`, several trees or `Json` values, each in a folder of its own.
-            metrics: Numbers, JAX scalars included, or anything else that JSON can hold.
+            metrics: Numbers, JAX scalars included, or anything else that JSON can hold. Or a
+                function that gives them, which is called only if this call saves.
             metadata: A dict that JSON can hold, for this step.
             force: Save although none is due.
 
@@ -214,31 +222,64 @@ class Manager:
             Error: The save before this one failed in the background. If it is the save for a
                 preemption that failed, the next call tries again.
         """
-        started = time.monotonic()
         number = step_number(step)
         if (tree is None) == (not items):
             raise ArgumentError("save takes either a tree or at least one of `items`")
         due = self._core.check(number, bool(force))
         if due is _core.Due.NO:
             return False
-        start = functools.partial(self._start, items or {DEFAULT_ITEM: tree}, metrics, metadata)
-        pending = PendingSave(self._core.start_save(number, due, start), started)
-        self._saves.append((number, pending))
-        self._warn_if_unranked(metrics)
+        has_started = self._save(number, due, items or {DEFAULT_ITEM: tree}, metrics, metadata)
         if due is _core.Due.PREEMPTED:
-            self._core.wait()
-            self._on_preemption(number)
-        return True
+            self.wait()
+            self._on_preemption(self._core.latest)
+        return has_started
 
-    def resume(self, like: Any = None, **options: Any) -> tuple[Any, int | None]:
+    def finish(
+        self,
+        step: SupportsIndex,
+        tree: Any = None,
+        *,
+        items: Mapping[str, Any] | None = None,
+        metrics: Metrics = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        """Ends the loop: saves its last step, waits for it, and marks the run as finished.
+
+        A step that is the run's latest already is not saved again, so this works whether or not
+        `save` has just saved it, and in a job that has resumed a finished run. A dict of `metrics`
+        is then added to the step's own. The arguments are as for `save`.
+        """
+        number = step_number(step)
+        if (tree is None) == (not items):
+            raise ArgumentError("finish takes either a tree or at least one of `items`")
+        due = _core.Due.NO
+        with progress_bar("saving", self._meter):
+            if not self._core.has_just_saved(number):
+                due = self._core.check(number, True)
+                self._save(number, due, items or {DEFAULT_ITEM: tree}, metrics, metadata)
+            else:
+                self._amend(number, metrics, metadata)
+            self._core.wait()
+            # The notice of a preemption may have left no time for this step.
+            if self._core.latest == number:
+                self._core.finish()
+        if due is _core.Due.PREEMPTED:
+            self._on_preemption(self._core.latest)
+
+    def resume(
+        self, like: Any = None, *, step: Step | None = None, finite: bool = False, **options: Any
+    ) -> tuple[Any, int | None]:
         """Loads the newest intact step, the same on every process, and returns it with its number.
 
-        A run with no step gives `(like, None)`. A damaged step is passed over with a warning, and
-        moved to `damaged.<name>.<id>` so that it can be saved again. The memory that saving such a
-        tree takes is then made ready in the background, which shortens the first pause.
+        A run with no step gives `start_from` and its number, or else `(like, None)`. Whatever is
+        passed over is warned of. A later step, such as a damaged one, is renamed so that it can be
+        saved again, and is never deleted. The memory that saving such a tree takes is then made
+        ready in the background, which shortens the first pause.
 
         Args:
             like: As for `load`. For a step of several items, a dict of them.
+            step: Go back to this step: a number, or "best".
+            finite: Go back past the steps that hold a NaN or an infinity. It reads them twice.
             **options: As for `load`. With `donate=True`, the arrays of `like` are freed once a step
                 is known to fit them, and stay if the run has no step.
 
@@ -251,17 +292,20 @@ class Manager:
         readers = (
             distributed.new_group(self._timeout, alone=self._alone) if self._read_only else None
         )
-        step = self._core.resume(loader.load, readers)
+        rank, processes = (0, 1) if self._alone else distributed.rank_and_size()
+        choice = None if step is None else step_choice(step)
+        last = self._core.resume(
+            loader.load, readers, choice, (rank, processes) if finite else None
+        )
         tree = loader.result()
         if not self._read_only:
-            processes = 1 if self._alone else distributed.rank_and_size()[1]
             self._core.prepare_to_save(self._save_options, *estimate_save(tree, processes))
-        return tree, step
+        return tree, last
 
-    def load(self, step: SupportsIndex | None = None, like: Any = None, **options: Any) -> Any:
-        """Loads one step, by default the newest. `like` and `options` are as for `load`."""
-        if step is None:
-            return load_newest(lambda: self._find(None), like, **options)
+    def load(self, step: Step | None = None, like: Any = None, **options: Any) -> Any:
+        """Loads one step, by default the newest. The arguments are as for `load`."""
+        if step is None or isinstance(step, str):
+            return load_newest(lambda: self._find(step), like, **options)
         return load_from(self._find(step), like, **options)
 
     def steps(self) -> list[int]:
@@ -276,16 +320,49 @@ class Manager:
         """The step with the best `best_metric`; the newer of equals, and never one with NaN."""
         return self._core.best()
 
-    def metrics(self, step: SupportsIndex) -> dict[str, Any] | None:
-        """What `save` was given as `metrics` for this step."""
-        metrics: dict[str, Any] | None = leaf_values.from_json(
-            _core.Checkpoint.open(self._find(step)).metrics, "the metrics"
-        )
+    def metrics(self, step: Step) -> dict[str, Any] | None:
+        """What `save` was given as `metrics` for this step, and what `add_metrics` was."""
+        checkpoint = _core.Checkpoint.open(self._find(step))
+        checkpoint.include_added_metrics()
+        metrics: dict[str, Any] | None = leaf_values.from_json(checkpoint.metrics, "the metrics")
         return metrics
 
-    def wait_for_steps(self, after: SupportsIndex | None = None, timeout: float = 600) -> list[int]:
-        """For an evaluator: the steps after `after`, once there is one; [] after `timeout`."""
-        return self._core.wait_for_steps(-1 if after is None else operator.index(after), timeout)
+    def add_metrics(self, step: Step, metrics: dict[str, Any]) -> None:
+        """Attaches metrics to a committed step, in place of any with the same keys.
+
+        `keep_best` and "best" honour them. They go into a small file of their own, so the step
+        stays as it was. A read-only manager may call it, and it needs no other process.
+        """
+        if metrics is None:
+            raise ArgumentError("metrics must be a dict, not None")
+        self._core.add_metrics(step_choice(step), json_object(metrics, "metrics"))
+
+    def follow(
+        self, after: SupportsIndex | None = None, timeout: Duration = "24h"
+    ) -> Iterator[int]:
+        """For an evaluator: gives each step in turn, waiting for it, until the run has finished.
+
+        A step is held against retention until the loop asks for the next. The hold of an evaluator
+        that dies expires. Under `jax.distributed` every process calls it and gets the same steps,
+        unless the manager is `alone`.
+
+        Args:
+            after: Pass over the steps up to this one.
+            timeout: End, with a warning, once no step has come for this long.
+        """
+        first = -1 if after is None else step_number(after)
+        timeout_s = seconds("timeout", timeout)
+        group = distributed.new_group(self._timeout, alone=self._alone)
+        following = Following(self._core.follow(first, group))
+        self._followers.add(following)
+        return following.steps(timeout_s)
+
+    def wait_for_steps(
+        self, after: SupportsIndex | None = None, timeout: Duration = 600
+    ) -> list[int]:
+        """The steps after `after`, once there is one; [] after `timeout`. It holds none of them."""
+        first = -1 if after is None else operator.index(after)
+        return self._core.wait_for_steps(first, seconds("timeout", timeout))
 
     def delete(self, step: SupportsIndex) -> None:
         """Deletes one step."""
@@ -297,12 +374,29 @@ class Manager:
 
     def wait(self) -> None:
         """Returns once the last save is durable and old steps are removed, or raises its error."""
-        self._core.wait()
+        with progress_bar("saving", self._meter):
+            self._core.wait()
 
     def close(self) -> None:
         """Waits as `wait` does, and gives the signals back to their earlier handlers."""
         if self._close():
             self._on_preemption(None)
+
+    @property
+    def directory(self) -> str:
+        """The run's folder."""
+        return self._location.url
+
+    @property
+    def finished(self) -> bool:
+        """Whether `finish` was called, and no step has been saved since."""
+        return self._core.has_finished()
+
+    @property
+    def cost(self) -> Cost:
+        """What checkpoints have cost the run so far, with their share of its time."""
+        cost = self._core.cost()
+        return Cost(cost.saves, cost.paused_s, cost.elapsed_s, cost.share)
 
     @property
     def metadata(self) -> dict[str, Any] | None:
@@ -320,6 +414,14 @@ class Manager:
         """By step, what each of this manager's last 1,000 committed saves cost this process."""
         return {step: save.wait() for step, save in self._saves if save._succeeded()}
 
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in self._settings.items() if value is not None)
+        facts = [repr(self.directory), *given]
+        if not self._read_only:
+            latest = self._core.latest
+            facts.append("no step yet" if latest is None else f"latest step {latest}")
+        return f"<Manager {', '.join(facts)}>"
+
     def __enter__(self) -> Self:
         return self
 
@@ -334,20 +436,59 @@ class Manager:
         elif isinstance(error, Preempted):
             self._close()
         else:
-            atexit.unregister(self._release)
+            self._let_go()
             self._core.abandon(_core.printable(f"it raised {type(error).__name__}: {error}"))
 
-    def _close(self) -> bool:
+    def _let_go(self) -> None:
         atexit.unregister(self._release)
-        return self._core.close()
+        for following in list(self._followers):
+            following.release()
+
+    def _close(self) -> bool:
+        self._let_go()
+        with progress_bar("saving", self._meter):
+            return self._core.close()
 
     def _on_preemption(self, step: int | None) -> None:
         self._preempted = True
         if self._raises:
-            raise Preempted(step)
+            raise Preempted(step, self._core.preemption_signal)
 
-    def _find(self, step: SupportsIndex | None) -> _core.Location:
-        return self._core.find(None if step is None else step_number(step))
+    def _find(self, step: Step | None) -> _core.Location:
+        return self._core.find("latest" if step is None else step_choice(step))
+
+    def _save(
+        self, step: int, due: _core.Due, items: Mapping[str, Any], metrics: Metrics, metadata: Any
+    ) -> bool:
+        """False if the notice of a preemption leaves no time for this step."""
+        failure = None
+        if callable(metrics) and due is _core.Due.PREEMPTED and self._has_notice:
+            _log.warning("step %d gets no metrics, since they might not fit into the notice", step)
+            metrics = None
+        try:
+            values = metrics() if callable(metrics) else metrics
+        except BaseException as error:  # The save raises it, and so tells the other processes.
+            values, failure = None, error
+        started = time.monotonic()
+        start = functools.partial(self._start, items, values, metadata, failure)
+        pending = self._core.start_save(step, due, start)
+        if pending is None:
+            return False
+        self._saves.append((step, PendingSave(pending, started, self.directory, self._meter)))
+        self._warn_if_unranked(values)
+        return True
+
+    def _amend(self, step: int, metrics: Metrics, metadata: Any) -> None:
+        """For a step that `finish` finds saved already."""
+        if metrics and not callable(metrics):
+            stored = self.metrics(step) or {}
+            given = leaf_values.from_json(json_object(metrics, "metrics"), "the metrics")
+            if stored | given != stored and (self._alone or distributed.rank_and_size()[0] == 0):
+                self.add_metrics(step, given)
+        if metadata is not None:
+            saved = _core.Checkpoint.open(self._find(step)).metadata
+            if saved != json_object(metadata, "metadata"):
+                _log.warning("step %d was saved already, and keeps the metadata that it had", step)
 
     def _check_has_same_processes(self, group: _core.Group) -> None:
         if not self._alone and group.size != distributed.rank_and_size()[1]:
@@ -359,7 +500,8 @@ class Manager:
     def _warn_if_unranked(self, metrics: dict[str, Any] | None) -> None:
         if self._ranked_by and metrics and self._ranked_by not in metrics:
             _log.warning(
-                "best_metric is %r, but the metrics are %s. A step without it ranks worst.",
+                "best_metric is %r, but the metrics are %s. A step ranks worst until `add_metrics` "
+                "gives it that.",
                 self._ranked_by,
                 list(metrics),
             )
@@ -370,10 +512,13 @@ class Manager:
         items: Mapping[str, Any],
         metrics: Any,
         metadata: Any,
+        failure: BaseException | None,
         destination: _core.Location,
         group: _core.Group,
     ) -> _core.Save:
         def describe(capture: Capture) -> SaveRequest:
+            if failure is not None:
+                raise failure
             self._check_has_same_processes(group)
             add_items(capture, items)
             return SaveRequest(
@@ -386,3 +531,7 @@ class Manager:
             )
 
         return start_save(group, describe)
+
+
+def _time(name: str, value: Duration | None, *, takes_numbers: bool = True) -> float | None:
+    return None if value is None else seconds(name, value, takes_numbers=takes_numbers)

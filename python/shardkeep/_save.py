@@ -9,8 +9,9 @@ import time
 from typing import Any, Literal, TypeAlias
 
 from shardkeep import _core
-from shardkeep._arguments.checks import json_object, save_options
+from shardkeep._arguments.checks import Duration, Size, json_object, save_options
 from shardkeep._jax import distributed
+from shardkeep._progress import progress_bar
 from shardkeep._ray import worker_context
 from shardkeep._saving.capturing import Capture, SaveRequest, start_save
 from shardkeep._saving.exiting import delay_exit_for
@@ -39,13 +40,20 @@ class SaveStats:
 class PendingSave:
     """A save that has captured its tree and is being written. `save_async` returns one."""
 
-    def __init__(self, pending: _core.PendingSave, started: float) -> None:
+    def __init__(
+        self, pending: _core.PendingSave, started: float, url: str, meter: _core.ProgressMeter
+    ) -> None:
         self._pending = pending
+        self._url = url
+        self._meter = meter
         self._pause = time.monotonic() - started
         delay_exit_for(pending)
 
     def wait(self) -> SaveStats:
         """Returns once the checkpoint is durable, or raises the error that stopped it."""
+        if not self._pending.done():
+            with progress_bar("saving", self._meter):
+                self._pending.wait()
         stats = self._pending.wait()
         duration = self._pause + stats.duration_s - stats.pause_s
         return SaveStats(stats.bytes, self._pause, duration, stats.reused_bytes)
@@ -53,6 +61,10 @@ class PendingSave:
     def done(self) -> bool:
         """Whether the save has ended, well or badly, so that `wait` returns at once."""
         return self._pending.done()
+
+    def __repr__(self) -> str:
+        state = "saved" if self._succeeded() else "failed" if self.done() else "being written"
+        return f"<PendingSave {self._url!r}: {state}>"
 
     def _succeeded(self) -> bool:
         return self._pending.done() and not self._pending.failed()
@@ -64,11 +76,11 @@ def save(
     overwrite: bool = False,
     compression: Compression = None,
     metadata: dict[str, Any] | None = None,
-    memory_limit: int | None = None,
+    memory_limit: Size | None = None,
     shared: bool | None = None,
     *,
     alone: bool = False,
-    timeout: float = _core.DEFAULT_TIMEOUT_S,
+    timeout: Duration = _core.DEFAULT_TIMEOUT_S,
     storage_options: StorageOptions = None,
 ) -> None:
     """Saves a pytree. On return the checkpoint is complete, and survives a power cut.
@@ -81,11 +93,11 @@ def save(
         overwrite: Replace a checkpoint at `path`. At every instant the old or the new one is there.
         compression: "fast", "small" or "zstd". Weights shrink by a tenth to a third.
         metadata: A dict that JSON can hold, for `inspect` to give back.
-        memory_limit: The most bytes of extra memory to use; at least 1 MiB.
+        memory_limit: The most extra memory to use, in bytes or as "2GB"; at least 1 MiB.
         shared: False if each process has a private folder, and the checkpoint is their union.
             By default that is so in a worker of Ray Train, and nowhere else.
         alone: Save from this process only, although it is one of many.
-        timeout: Seconds to wait for another process at any one point.
+        timeout: How long to wait for another process at any one point: seconds, or as "10m".
         storage_options: For a bucket: credentials and settings that override the environment.
 
     Raises:
@@ -101,7 +113,8 @@ def save(
     >>> sk.save(path, {"w": np.ones(3)}, overwrite=True, metadata={"epoch": 2})
     """
     arguments = (path, tree, overwrite, compression, metadata, memory_limit, shared)
-    _start(*arguments, alone, timeout, storage_options, background=False).finish()
+    with progress_bar("saving") as meter:
+        _start(*arguments, alone, timeout, storage_options, meter, background=False).finish()
 
 
 def save_async(
@@ -110,11 +123,11 @@ def save_async(
     overwrite: bool = False,
     compression: Compression = None,
     metadata: dict[str, Any] | None = None,
-    memory_limit: int | None = None,
+    memory_limit: Size | None = None,
     shared: bool | None = None,
     *,
     alone: bool = False,
-    timeout: float = _core.DEFAULT_TIMEOUT_S,
+    timeout: Duration = _core.DEFAULT_TIMEOUT_S,
     storage_options: StorageOptions = None,
 ) -> PendingSave:
     """Like `save`, but returns once the tree is captured: it may then be changed or donated.
@@ -133,8 +146,10 @@ def save_async(
     """
     started = time.monotonic()
     arguments = (path, tree, overwrite, compression, metadata, memory_limit, shared)
-    captured = _start(*arguments, alone, timeout, storage_options, background=True)
-    return PendingSave(captured.detach(), started)
+    meter = _core.ProgressMeter()
+    captured = _start(*arguments, alone, timeout, storage_options, meter, background=True)
+    url = captured.url
+    return PendingSave(captured.detach(), started, url, meter)
 
 
 def _start(
@@ -143,11 +158,12 @@ def _start(
     overwrite: bool,
     compression: Compression,
     metadata: dict[str, Any] | None,
-    memory_limit: int | None,
+    memory_limit: Size | None,
     shared: bool | None,
     alone: bool,
-    timeout: float,
+    timeout: Duration,
     storage_options: StorageOptions,
+    meter: _core.ProgressMeter,
     *,
     background: bool,
 ) -> _core.Save:
@@ -163,6 +179,7 @@ def _start(
             background=background,
             shared=worker_context.is_shared(shared, destination),
         )
+        options.meter = meter
         return SaveRequest(destination, options, json_object(metadata, "metadata"))
 
     return start_save(distributed.new_group(timeout, alone=alone), describe)

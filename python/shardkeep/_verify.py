@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from shardkeep import _core
+from shardkeep._arguments.checks import Step, at_step
+from shardkeep._progress import progress_bar
 from shardkeep._storage.locations import PathArg, StorageOptions, locate, locate_each
 
 
@@ -95,12 +97,18 @@ class RepairReport:
 
 
 def verify(
-    path: PathArg, *, quick: bool = False, nan: bool = False, storage_options: StorageOptions = None
+    path: PathArg,
+    *,
+    step: Step | None = None,
+    quick: bool = False,
+    nan: bool = False,
+    storage_options: StorageOptions = None,
 ) -> VerifyReport:
     """Reads every chunk of a checkpoint, or of each step of a run, and says what is wrong.
 
     Args:
         path: A run, a step, an item or a single file.
+        step: As for `load`: only that step of a run.
         quick: Check only the structure and the sizes of files.
         nan: Also count the values that are not finite.
         storage_options: As for `save`.
@@ -115,13 +123,16 @@ def verify(
     >>> report.state, report.lost, report.non_finite
     ('healthy', [], {('w',): 1})
     """
-    return _verify_report(_core.verify(locate(path, storage_options), quick, nan))
+    location = at_step(locate(path, storage_options), step)
+    with progress_bar("verifying") as meter:
+        return _verify_report(_core.verify(location, quick, nan, meter))
 
 
 def repair(
     path: PathArg,
     out: PathArg | None = None,
     *,
+    step: Step | None = None,
     in_place: bool = False,
     dry_run: bool = False,
     fill_from: PathArg | None = None,
@@ -134,6 +145,7 @@ def repair(
     Args:
         path: A step, an item or a single file. A run means its newest step.
         out: A new folder for a copy of every whole leaf, with checksums.
+        step: As for `load`.
         in_place: Add or replace only index and metadata files, and keep the originals. It copies no
             array data, and is safe to interrupt.
         dry_run: Only return the plan.
@@ -152,7 +164,8 @@ def repair(
     ('recoverable', 'healthy')
     """
     source, (copy, donor) = locate_each(path, [out, fill_from], storage_options)
-    report = _core.repair(source, copy, in_place, dry_run, donor)
+    with progress_bar("repairing") as meter:
+        report = _core.repair(at_step(source, step), copy, in_place, dry_run, donor, meter)
     return RepairReport(
         path=report.found.url,
         state=report.found.state,

@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from shardkeep import _core
+from shardkeep._arguments.checks import Duration, seconds
 from shardkeep._errors import ArgumentError, PeerError
 from shardkeep._jax import distributed
 from shardkeep._load import ResumeLoader
@@ -96,7 +97,7 @@ def report(
     worker = _worker("report")
     train = sys.modules["ray.train"]
     run = run_folder.current_run(train, worker)
-    timeout = save_options.get("timeout", _core.DEFAULT_TIMEOUT_S)
+    timeout = seconds("timeout", save_options.get("timeout", _core.DEFAULT_TIMEOUT_S))
     alone = save_options.get("alone", False)
 
     group = distributed.new_group(timeout, alone=alone)
@@ -167,7 +168,7 @@ def restore(
     like: Any = None,
     *,
     alone: bool = False,
-    timeout: float = _core.DEFAULT_TIMEOUT_S,
+    timeout: Duration = _core.DEFAULT_TIMEOUT_S,
     storage_options: StorageOptions = None,
     **load_options: Any,
 ) -> Any:
@@ -195,7 +196,7 @@ def restore(
     with distributed.aborting(group):
         loader = ResumeLoader(like, load_options)
         folder = run.locate("", storage_options, writable=False)
-        names = run.oldest_first(run.registered(timeout))
+        names = run.oldest_first(run.registered(seconds("timeout", timeout)))
     return loader.result() if _core.load_newest_of(folder, names, group, loader.load) else None
 
 

@@ -34,6 +34,8 @@ class AverageImpl final : public Command {
                 {{"SRC", "Checkpoints or safetensors models, or one run", &sources_},
                  {"--out DST", "A new folder, or a name that ends in .safetensors", &out_},
                  {"--last N", "The newest N committed steps of the run", &last_},
+                 {"--step STEP", "These steps of the run: numbers, best, latest or all; repeatable",
+                  &steps_},
                  {"--weights W,W,...", "One for each, oldest step first; any sum", &weights_}}),
             "Floating and complex leaves are summed in float64 or wider. All others come from the\n"
             "newest checkpoint. A leaf that one lacks, or that differs in shape, is an error.",
@@ -43,6 +45,7 @@ class AverageImpl final : public Command {
 
   Status Run(Console& console) override {
     AverageOptions options{output_.Parsed(console), last_};
+    options.steps = steps_;
     if (weights_) options.weights = ParseWeights(*weights_);
     std::vector<Location> sources;
     sources.reserve(sources_.size());
@@ -53,6 +56,7 @@ class AverageImpl final : public Command {
  private:
   std::vector<std::string> sources_;
   std::string out_;
+  std::vector<std::string> steps_;
   std::optional<uint64_t> last_;
   std::optional<std::string> weights_;
   OutputOptions output_;

@@ -7,7 +7,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -26,7 +28,8 @@ struct Argument {
   std::string name;
   std::string help;
   // Where the value goes. A plain string is required; a number is not negative. A list takes all
-  // positional arguments, of which it needs one, or each use of its option.
+  // positional arguments, of which it needs one, or each use of its option; for a STEP, commas
+  // separate values too.
   std::variant<bool*, std::string*, std::optional<std::string>*, std::optional<uint64_t>*,
                std::vector<std::string>*>
       value;
@@ -37,8 +40,8 @@ struct Usage {
   std::string name;
   std::string summary;
   std::vector<Argument> arguments;
-  std::string notes;     // For --help, in lines of up to 80 columns.
-  std::string examples;  // Likewise.
+  std::string notes;     // For --help: one paragraph.
+  std::string examples;  // In lines of up to 80 columns.
 };
 
 // To add a command: a file like verify.cc, a line below, and one in run.cc.
@@ -62,6 +65,22 @@ std::unique_ptr<Command> DiffCommand();
 std::unique_ptr<Command> ConvertCommand();
 std::unique_ptr<Command> AverageCommand();
 std::unique_ptr<Command> DoctorCommand();
+std::unique_ptr<Command> CopyCommand();
+std::unique_ptr<Command> CompletionCommand();
+
+// For a command that reads one checkpoint; see Console::Open.
+inline Argument StepArgument(std::optional<std::string>& step) {
+  return {"--step STEP", "This step of a run: a number, best or latest", &step};
+}
+
+// The text of --help, for one command or, if that is null, for the program.
+std::string HelpText(const std::vector<Usage>& commands, const Usage* command, size_t width);
+
+// What the completion scripts call the program with, before the words of the line so far. It prints
+// what the last of them may become, one on each line.
+inline constexpr std::string_view kCompleteWord = "__complete";
+std::string Completions(const std::vector<Usage>& commands, std::span<const std::string> words,
+                        const Console& console);
 
 struct Parsed {
   std::optional<size_t> command;  // Nothing if the call asks only for `text`.
@@ -69,6 +88,7 @@ struct Parsed {
 };
 
 // Fills in the arguments of the command that is named. A wrong call is kInvalid.
-Parsed Parse(const std::vector<Usage>& commands, const std::vector<std::string>& arguments);
+Parsed Parse(const std::vector<Usage>& commands, const std::vector<std::string>& arguments,
+             size_t width);
 
 }  // namespace shardkeep::cli

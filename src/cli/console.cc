@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <climits>
 #include <cstdlib>
 #include <system_error>
@@ -14,7 +15,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "base/text.h"
+#include "run/step_choice.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -23,7 +24,6 @@ namespace {
 // redrawn at a bounded rate.
 constexpr double kFirstDrawSeconds = 0.25;
 constexpr double kRedrawSeconds = 0.1;
-constexpr size_t kBarCells = 24;
 constexpr std::string_view kClearLine = "\r\x1b[K";
 
 std::string_view Environment(const char* name) {
@@ -33,11 +33,20 @@ std::string_view Environment(const char* name) {
 
 bool IsCapableTerminal(int fd) { return isatty(fd) == 1 && Environment("TERM") != "dumb"; }
 
-// The width is 0 for anything but a terminal that knows its own.
+// 0 if it is not set.
+size_t ColumnsVariable() {
+  const std::string_view text = Environment("COLUMNS");
+  uint16_t columns = 0;
+  std::from_chars(text.begin(), text.end(), columns);
+  return columns;
+}
+
+// The width is 0 for anything but a terminal, so that a program reads whole lines.
 Theme ThemeOf(int fd) {
   winsize size{};
   ioctl(fd, TIOCGWINSZ, &size);
-  return {.color = IsCapableTerminal(fd) && Environment("NO_COLOR").empty(), .width = size.ws_col};
+  return {.color = IsCapableTerminal(fd) && Environment("NO_COLOR").empty(),
+          .width = size.ws_col == 0 && isatty(fd) == 1 ? ColumnsVariable() : size.ws_col};
 }
 
 // Returns `errno`, or 0. A signal cuts it short.
@@ -63,7 +72,13 @@ Console::Console(StoreOpener opener, DeviceChecks device_checks, bool json)
 
 Console::~Console() { ClearBar(); }
 
-void Console::Print(std::string_view text) {
+size_t Console::help_width() const { return theme_.width > 0 ? theme_.width : ColumnsVariable(); }
+
+Location Console::Open(const std::string& path, const std::optional<std::string>& step) const {
+  return StepAt(Open(path), step);
+}
+
+void Console::PrintAsItIs(std::string_view text) {
   ClearBar();
   // A pipe takes this much whole or not at all, so a signal is never lost in a partial write.
   for (constexpr size_t kPiece = PIPE_BUF; !text.empty(); CheckInterrupt()) {
@@ -81,8 +96,9 @@ void Console::Print(std::string_view text) {
 
 void Console::PrintError(std::string_view message) {
   ClearBar();
+  const Theme theme = ThemeOf(STDERR_FILENO);
   WriteAll(STDERR_FILENO,
-           fmt::format("{} {}\n", ThemeOf(STDERR_FILENO).Paint(Tone::kBad, "shardkeep:"), message));
+           theme.Fit(fmt::format("{} {}\n", theme.Paint(Tone::kBad, "shardkeep:"), message)));
 }
 
 Progress Console::progress() {
@@ -94,17 +110,9 @@ Progress Console::progress() {
 void Console::DrawBar(std::string_view work, uint64_t done, uint64_t total) {
   if (stopwatch_.Seconds() < next_draw_s_ || total == 0) return;
   next_draw_s_ = stopwatch_.Seconds() + kRedrawSeconds;
-  const double share = std::min(1.0, static_cast<double>(done) / static_cast<double>(total));
-  const auto full = static_cast<size_t>(share * kBarCells);
-  std::string bar;
-  for (size_t i = 0; i < kBarCells; ++i) bar += i < full ? "█" : "░";
-  const std::string percent = fmt::format("{:3.0f}%", 100 * share);
-  const std::string line =
-      fmt::format("{} {} {}  {} of {}", work, bar, percent, HumanBytes(done), HumanBytes(total));
-  // A line that wraps could not be drawn over.
-  const size_t width = ThemeOf(STDERR_FILENO).width;
-  const bool fits = width == 0 || DisplayWidth(line) < width;
-  WriteAll(STDERR_FILENO, fmt::format("{}{}", kClearLine, fits ? line : percent));
+  WriteAll(STDERR_FILENO,
+           fmt::format("{}{}", kClearLine,
+                       ProgressLine(work, done, total, ThemeOf(STDERR_FILENO).width)));
   bar_is_shown_ = true;
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -25,15 +26,20 @@ class Console {
   Console& operator=(const Console&) = delete;
 
   Location Open(const std::string& path) const { return opener_(path); }
+  // With the value of --step, if there is one, that step of the run at `path`.
+  Location Open(const std::string& path, const std::optional<std::string>& step) const;
   const DeviceChecks& device_checks() const { return device_checks_; }
 
   // Whether the command is to print one JSON object instead of text.
   bool json() const { return json_; }
   const Theme& theme() const { return theme_; }
+  // Help is for people, so it is wrapped in a pipe too. 0 if nothing says how wide.
+  size_t help_width() const;
 
   // Output that nobody reads any more is dropped. Any other failure is kStorage.
-  void Print(std::string_view text);
-  void Print(const JsonText& object) { Print(object.Object() + "\n"); }
+  void PrintAsItIs(std::string_view text);
+  void Print(std::string_view text) { PrintAsItIs(theme_.Fit(text)); }
+  void Print(const JsonText& object) { PrintAsItIs(object.Object() + "\n"); }
   void PrintError(std::string_view message);
 
   // Draws a bar on standard error, if that is a terminal and the work takes a while.

@@ -10,7 +10,8 @@ class ConvertImpl final : public Command {
         "convert", "Write a checkpoint, or a part of it, as a new one or as safetensors",
         output_.After(
             {{"SRC", "A checkpoint or a safetensors model; a run means its newest step", &source_},
-             {"DST", "A new folder, or a name that ends in .safetensors", &out_}}),
+             {"DST", "A new folder, or a name that ends in .safetensors", &out_},
+             StepArgument(step_)}),
         "Rules go by the stored names, and one that matches nothing is an error. DST appears\n"
         "whole or not at all. In safetensors the names are dotted, and values that are not\n"
         "arrays are left out and listed.",
@@ -21,13 +22,15 @@ class ConvertImpl final : public Command {
 
   Status Run(Console& console) override {
     const ConvertOptions options = output_.Parsed(console);
-    return RunAndReport([&] { return Convert(console.Open(source_), console.Open(out_), options); },
-                        console);
+    return RunAndReport(
+        [&] { return Convert(console.Open(source_, step_), console.Open(out_), options); },
+        console);
   }
 
  private:
   std::string source_;
   std::string out_;
+  std::optional<std::string> step_;
   OutputOptions output_;
 };
 

@@ -4,10 +4,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "cli/command.h"
 #include "cli/json.h"
 #include "terminal/reports.h"
-#include "tools/convert/convert.h"
 
 namespace shardkeep::cli {
 namespace {

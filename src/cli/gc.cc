@@ -4,8 +4,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "cli/command.h"
 #include "cli/json.h"
+#include "terminal/run_reports.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -16,11 +18,7 @@ std::optional<int64_t> Signed(std::optional<uint64_t> number) {
 }
 
 std::string StepsText(std::string_view verb, const std::vector<int64_t>& steps) {
-  std::vector<std::string> numbers;
-  numbers.reserve(steps.size());
-  for (const int64_t step : steps) numbers.push_back(std::to_string(step));
-  return fmt::format("{} {}{}{}\n", verb, Counted(steps.size(), "step", "steps"),
-                     steps.empty() ? "" : ": ", Abridged(numbers, 40));
+  return fmt::format("{} {}\n", verb, StepListText(steps));
 }
 
 class GcImpl final : public Command {
@@ -32,12 +30,14 @@ class GcImpl final : public Command {
              {"--keep N", "Keep the newest N steps", &keep_},
              {"--keep-every N", "Keep the steps that are multiples of N", &keep_every_},
              {"--keep-best N", "Keep the best N steps by --best-metric", &keep_best_},
-             {"--keep-interval SECONDS", "Keep one step for each such interval", &interval_s_},
-             {"--best-metric NAME", "The metric to rank by", &metric_},
+             {"--keep-interval TIME", "Keep one step for each such interval: 6h, 30m", &interval_},
+             {"--best-metric NAME", "The metric to rank by, if not the run's own", &metric_},
              {"--best-mode MODE", "min (the default) or max", &mode_},
+             {"--step STEP", "Delete only this step, unless a rule keeps it; repeatable", &steps_},
              {"--prefix PREFIX", "Which steps, if the run has several prefixes", &prefix_},
              {"--dry-run", "Say what would go, and change nothing", &dry_run_}},
-            "A step stays if it is the newest or if any rule keeps it. With no rule, all do.\n"
+            "A step stays if it is the newest or if any rule keeps it, or an evaluator holds it. "
+            "With no rule and no --step, all do.\n"
             "Nothing is deleted unless the newest step reads in full. The files of a save that\n"
             "is still running are left alone, and so are steps that were set aside.",
             "  shardkeep gc runs/a               # Only leftovers.\n"
@@ -49,6 +49,7 @@ class GcImpl final : public Command {
     GcOptions options;
     options.retention = Rules();
     options.naming.prefix = prefix_;
+    options.steps = steps_;
     options.dry_run = dry_run_;
     options.on_progress = console.progress();
     const GcReport report = CollectGarbage(console.Open(path_), options);
@@ -62,12 +63,13 @@ class GcImpl final : public Command {
     if (mode_ && mode_ != "min" && mode_ != "max") {
       Fail(ErrorCode::kInvalid, "--best-mode is min or max, not \"{}\"", Printable(*mode_));
     }
-    if (keep_best_.has_value() != metric_.has_value() || (mode_ && !metric_)) {
-      Fail(ErrorCode::kInvalid,
-           "--keep-best and --best-metric go together, and --best-mode with them");
+    if ((metric_ && !keep_best_) || (mode_ && !metric_)) {
+      Fail(ErrorCode::kInvalid, "--best-metric goes with --keep-best, and --best-mode with both");
     }
-    return {Signed(keep_), Signed(keep_every_),  Signed(keep_best_),
-            interval_s_,   metric_.value_or(""), mode_ == "max"};
+    return {
+        Signed(keep_),        Signed(keep_every_),
+        Signed(keep_best_),   interval_ ? std::optional(ParseDuration(*interval_)) : std::nullopt,
+        metric_.value_or(""), mode_ == "max"};
   }
 
   JsonText Fields(const GcReport& report) const {
@@ -77,6 +79,7 @@ class GcImpl final : public Command {
     fields.Add("dry_run", JsonBool(dry_run_));
     fields.Add("deleted", JsonShape(report.deleted));
     fields.Add("kept", JsonShape(report.kept));
+    if (!report.held.empty()) fields.Add("held", JsonShape(report.held));
     if (!report.stuck.empty()) fields.Add("stuck", JsonShape(report.stuck));
     fields.Add("leftovers", leftovers.List());
     return fields;
@@ -85,6 +88,7 @@ class GcImpl final : public Command {
   std::string Text(const GcReport& report) const {
     std::string text = StepsText(dry_run_ ? "would delete" : "deleted", report.deleted) +
                        StepsText(dry_run_ ? "would keep" : "kept", report.kept);
+    if (!report.held.empty()) text += StepsText("an evaluator holds", report.held);
     if (!report.stuck.empty()) text += StepsText("could not delete", report.stuck);
     for (const std::string& name : report.leftovers) {
       text += fmt::format("{} the leftover {}\n", dry_run_ ? "would remove" : "removed",
@@ -97,7 +101,8 @@ class GcImpl final : public Command {
   std::optional<uint64_t> keep_;
   std::optional<uint64_t> keep_every_;
   std::optional<uint64_t> keep_best_;
-  std::optional<uint64_t> interval_s_;
+  std::optional<std::string> interval_;
+  std::vector<std::string> steps_;
   std::optional<std::string> metric_;
   std::optional<std::string> mode_;
   std::optional<std::string> prefix_;

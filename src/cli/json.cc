@@ -28,7 +28,73 @@ std::string JsonSharding(const Sharding* sharding) {
   return fields.Object();
 }
 
+JsonText DifferenceFields(const LeafDifference& difference) {
+  constexpr std::array kChanges = {"only_in_a", "only_in_b", "lost", "type", "value"};
+  JsonText fields;
+  fields.Add("name", JsonQuoted(NameOf(difference.path())));
+  fields.Add("path", JsonPath(difference.path()));
+  fields.Add("change", JsonQuoted(kChanges[static_cast<size_t>(difference.change)]));
+  fields.Add("a", difference.a != nullptr ? LeafFields(*difference.a).Object() : "null");
+  fields.Add("b", difference.b != nullptr ? LeafFields(*difference.b).Object() : "null");
+  if (const std::optional<ValueDifference>& values = difference.values) {
+    fields.Add("differing", std::to_string(values->count));
+    fields.Add("largest", JsonNumber(values->largest));
+    fields.Add("relative", JsonNumber(values->relative));
+  }
+  return fields;
+}
+
+JsonText PairFields(const std::array<Location, 2>& locations, bool is_equal,
+                    const Differences& differences) {
+  JsonText list;
+  for (const LeafDifference& each : differences.leaves) list.Add(DifferenceFields(each).Object());
+  JsonText fields;
+  fields.Add("a", JsonQuoted(locations[0].Url()));
+  fields.Add("b", JsonQuoted(locations[1].Url()));
+  fields.Add("equal", JsonBool(is_equal));
+  fields.Add("equal_leaves", std::to_string(differences.equal_leaves));
+  fields.Add("differences", list.List());
+  return fields;
+}
+
 }  // namespace
+
+JsonText CopyFields(const CopyReport& report) {
+  const auto steps = [&](const std::vector<int64_t>& numbers) {
+    return report.is_run ? JsonShape(numbers) : "[]";
+  };
+  JsonText fields;
+  fields.Add("source", JsonQuoted(report.source.Url()));
+  fields.Add("path", JsonQuoted(report.destination.Url()));
+  fields.Add("copied", steps(report.copied));
+  fields.Add("present", steps(report.present));
+  fields.Add("deleted", steps(report.deleted));
+  fields.Add("bytes", std::to_string(report.bytes.sent));
+  fields.Add("shared_bytes", std::to_string(report.bytes.shared));
+  return fields;
+}
+
+JsonText ComparisonFields(const Comparison& comparison) {
+  const auto& [a, b] = comparison.sides;
+  JsonText steps;
+  Differences all;
+  for (const ComparedPair& pair : comparison.pairs) {
+    const Differences& differences = pair.differences;
+    all.leaves.insert(all.leaves.end(), differences.leaves.begin(), differences.leaves.end());
+    all.equal_leaves += differences.equal_leaves;
+    if (!pair.step) continue;
+    JsonText fields = PairFields(pair.locations, differences.leaves.empty(), differences);
+    fields.Add("step", std::to_string(*pair.step));
+    steps.Add(fields.Object());
+  }
+  JsonText fields = PairFields(
+      comparison.has_all_steps() ? std::array{a.path, b.path} : comparison.pairs[0].locations,
+      comparison.is_equal(), all);
+  fields.Add("steps", steps.List());
+  fields.Add("steps_only_in_a", JsonShape(a.only_here));
+  fields.Add("steps_only_in_b", JsonShape(b.only_here));
+  return fields;
+}
 
 std::string JsonNumber(double value) {
   if (std::isfinite(value)) return fmt::format("{}", value);

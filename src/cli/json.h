@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "base/json.h"
+#include "tools/copy/copy_run.h"
+#include "tools/inspect/comparison.h"
 #include "tree/contents.h"
 
 namespace shardkeep::cli {
@@ -29,5 +31,9 @@ std::string JsonProblems(const std::vector<Problem>& problems);
 
 // The fields that say what a leaf is.
 JsonText LeafFields(const Leaf& leaf);
+
+// All that `copy` and `diff` print, from which Python makes its reports too.
+JsonText CopyFields(const CopyReport& report);
+JsonText ComparisonFields(const Comparison& comparison);
 
 }  // namespace shardkeep::cli

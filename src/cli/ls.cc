@@ -1,4 +1,3 @@
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -6,6 +5,8 @@
 #include "cli/json.h"
 #include "open/locate.h"
 #include "open/open.h"
+#include "run/added_metrics.h"
+#include "terminal/run_reports.h"
 #include "terminal/tree_text.h"
 #include "tools/inspect/listing.h"
 #include "tools/verify/other_items.h"
@@ -13,10 +14,14 @@
 namespace shardkeep::cli {
 namespace {
 
-JsonText RunFields(const Location& run, const std::vector<StepSummary>& summaries) {
+JsonText RunFields(const RunSummary& run) {
+  std::string latest = "null";
+  std::string best = "null";
   JsonText steps;
   JsonText skipped;
-  for (const StepSummary& summary : summaries) {
+  for (const StepSummary& summary : run.steps) {
+    if (summary.step.name == run.latest) latest = std::to_string(summary.step.number);
+    if (summary.step.name == run.best) best = std::to_string(summary.step.number);
     JsonText fields;
     fields.Add("step", std::to_string(summary.step.number));
     fields.Add("name", JsonQuoted(summary.step.name));
@@ -28,35 +33,26 @@ JsonText RunFields(const Location& run, const std::vector<StepSummary>& summarie
     (summary.step.state == StepState::kCommitted ? steps : skipped).Add(fields.Object());
   }
   JsonText fields;
-  fields.Add("path", JsonQuoted(run.Url()));
+  fields.Add("path", JsonQuoted(run.location.Url()));
   fields.Add("steps", steps.List());
   fields.Add("skipped", skipped.List());
+  fields.Add("passed_over", JsonStrings(run.passed_over));
+  fields.Add("stored_bytes", std::to_string(run.stored_bytes));
+  fields.Add("latest", latest);
+  fields.Add("best", best);
+  const RunNotes notes = run.notes.value_or(RunNotes());
+  const bool is_ranked = !notes.rules.metric.empty();
+  fields.Add("best_metric", is_ranked ? JsonQuoted(notes.rules.metric) : "null");
+  fields.Add("best_mode",
+             is_ranked ? JsonQuoted(notes.rules.higher_is_better ? "max" : "min") : "null");
+  fields.Add("finished", JsonBool(run.has_finished));
+  JsonText cost;
+  cost.Add("saves", std::to_string(notes.cost.saves));
+  cost.Add("paused_seconds", JsonNumber(notes.cost.paused_s));
+  cost.Add("elapsed_seconds", JsonNumber(notes.cost.elapsed_s));
+  cost.Add("share", JsonNumber(notes.cost.share()));
+  fields.Add("cost", notes.cost.saves > 0 ? cost.Object() : "null");
   return fields;
-}
-
-std::string RunText(const Location& run, const std::vector<StepSummary>& summaries,
-                    const Theme& theme) {
-  Table table("rllrll");
-  table.AddHeading({"step", "name", "saved", "size", "", "metrics"});
-  uint64_t committed = 0;
-  uint64_t bytes = 0;
-  for (const StepSummary& summary : summaries) {
-    const Step& step = summary.step;
-    const bool is_committed = step.state == StepState::kCommitted;
-    const std::string metrics = StrictJson(summary.metrics);
-    const std::string_view note = is_committed ? "" : NameOf(step.state);
-    table.Add({{std::to_string(step.number)},
-               {Printable(step.name)},
-               {TimeText(summary.time_ns)},
-               {HumanBytes(summary.stored_bytes)},
-               {summary.has_problems ? "has faults" : std::string(note), Tone::kWarning},
-               {metrics == "null" || metrics == "{}" ? "" : Printable(metrics)}});
-    committed += is_committed ? 1 : 0;
-    bytes += summary.stored_bytes;
-  }
-  return fmt::format("{}\na run of {}, {} stored\n{}", theme.Paint(Tone::kStrong, run.Shown()),
-                     Counted(committed, "step", "steps"), HumanBytes(bytes),
-                     summaries.empty() ? "" : table.Text(theme, "  "));
 }
 
 JsonText TreeFields(const Checkpoint& checkpoint, size_t depth) {
@@ -119,6 +115,7 @@ class LsImpl final : public Command {
     return {"ls",
             "List the steps of a run, or the leaves of a checkpoint",
             {{"PATH", "A run, a step, an item or a single file", &path_},
+             StepArgument(step_),
              {"--depth N", "Show N levels of the tree, with totals for what is below", &depth_},
              {"--keys", "List the raw keys of the store instead", &keys_}},
             "It reads no array. With --depth or --keys, a run means its newest step.",
@@ -130,18 +127,19 @@ class LsImpl final : public Command {
   Status Run(Console& console) override {
     if (depth_ == 0) Fail(ErrorCode::kInvalid, "--depth must be at least 1");
     if (depth_ && keys_) Fail(ErrorCode::kInvalid, "--depth does not apply to --keys");
-    const Location location = console.Open(path_);
+    const Location location = console.Open(path_, step_);
     const Place place = Locate(location);
     if (keys_) {
       const std::vector<RawKey> keys = ListRawKeys(location);
       console.json() ? console.Print(KeysFields(keys))
                      : console.Print(KeysText(keys, console.theme()));
     } else if (place.kind == PlaceKind::kRun && !depth_) {
-      const std::vector<StepSummary> steps = SummarizeSteps(place.location);
-      console.json() ? console.Print(RunFields(place.location, steps))
-                     : console.Print(RunText(place.location, steps, console.theme()));
+      const RunSummary run = SummarizeRun(place.location);
+      console.json() ? console.Print(RunFields(run))
+                     : console.Print(RunSummaryText(run, console.theme()));
     } else {
-      const Checkpoint checkpoint = OpenCheckpoint(location);
+      Checkpoint checkpoint = OpenCheckpoint(location);
+      checkpoint.metrics = AllMetricsOf(checkpoint);
       const size_t depth = depth_.value_or(kMaxTreeDepth);
       console.json() ? console.Print(TreeFields(checkpoint, depth))
                      : console.Print(TreeText(checkpoint, {.depth = depth}, console.theme()) +
@@ -152,6 +150,7 @@ class LsImpl final : public Command {
 
  private:
   std::string path_;
+  std::optional<std::string> step_;
   std::optional<uint64_t> depth_;
   bool keys_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "cli/json.h"
 #include "terminal/reports.h"
 
@@ -29,7 +30,7 @@ std::vector<Argument> OutputOptions::After(std::vector<Argument> arguments) {
       arguments.end(),
       {{"--select RULE", "Only leaves with this dotted prefix or glob; repeatable", &select_},
        {"--rename OLD=NEW", "Replace a prefix; either may be empty; repeatable", &rename_},
-       {"--dtype TYPE", "Cast floating arrays, to bfloat16 for example", &dtype_},
+       {"--dtype TYPE", "Cast floating arrays, to bf16 for example", &dtype_},
        {"--compression KIND", "none (the default), fast, small or zstd", &compression_},
        {"--max-shard-size SIZE", "Write safetensors shards and an index: 5GB, 500MiB",
         &max_shard_size_},

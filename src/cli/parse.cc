@@ -13,25 +13,8 @@
 namespace shardkeep::cli {
 namespace {
 
-// Where the descriptions start in --help.
-constexpr size_t kHelpColumn = 24;
 // How far a word may be from a command's name for that to be suggested.
 constexpr size_t kMaxTypos = 2;
-
-constexpr std::string_view kSummary =
-    "Look into, check, repair and convert the checkpoints of shardkeep, Orbax and\n"
-    "Flax, and safetensors models.\n";
-constexpr std::string_view kFooter =
-    R"(A path is a run, a step, an item or a single file. Every command takes --json,
-and has examples in its --help.
-
-Exit status: 0 for success, 1 for a finding (damage, a difference), 2 for a wrong
-call, no checkpoint, or a failure of the storage.
-
-Examples:
-  shardkeep ls runs/a
-  shardkeep verify runs/a/4200
-  shardkeep repair runs/a/4200 --out mended)";
 
 uint64_t ParseNumber(const std::string& option, std::string_view text) {
   uint64_t number = 0;
@@ -61,21 +44,20 @@ void Declare(const Argument& argument, CLI::App& app) {
     }
     return true;
   };
+  const bool is_list = std::holds_alternative<std::vector<std::string>*>(argument.value);
   CLI::Option* option =
-      app.add_option(name, CLI::callback_t(store), argument.help)
-          ->type_name(space == std::string::npos ? "" : argument.name.substr(space + 1))
+      app.add_option(name == "--step" && is_list ? "--step,--steps" : name, CLI::callback_t(store))
           ->required(std::holds_alternative<std::string*>(argument.value));
-  if (!std::holds_alternative<std::vector<std::string>*>(argument.value)) return;
+  if (!is_list) return;
   option->take_all();
+  if (name == "--step") option->delimiter(',');
   if (option->get_positional()) option->expected(1, -1)->allow_extra_args()->required();
 }
 
 void Declare(const Usage& usage, CLI::App& program) {
   CLI::App& app = *program.add_subcommand(usage.name, usage.summary);
-  app.group("Commands");
   for (const Argument& argument : usage.arguments) Declare(argument, app);
-  app.add_flag("--json")->description("Print one JSON object, for errors too");
-  app.footer(fmt::format("{}\n\nExamples:\n{}", usage.notes, usage.examples));
+  app.add_flag("--json");
 }
 
 [[noreturn]] void FailUnknown(const std::string& word, const std::vector<Usage>& commands) {
@@ -89,23 +71,26 @@ void Declare(const Usage& usage, CLI::App& program) {
 
 }  // namespace
 
-Parsed Parse(const std::vector<Usage>& commands, const std::vector<std::string>& arguments) {
-  CLI::App program{std::string(kSummary), "shardkeep"};
-  program.get_formatter()->column_width(kHelpColumn);
-  program.get_formatter()->label("SUBCOMMAND", "COMMAND");
-  program.get_formatter()->label("REQUIRED", "");
-  program.get_formatter()->label("Positionals", "Arguments");
+Parsed Parse(const std::vector<Usage>& commands, const std::vector<std::string>& arguments,
+             size_t width) {
+  CLI::App program{"", "shardkeep"};
   program.set_help_flag("-h,--help", "Print this help");
   program.set_version_flag("--version", "shardkeep " SHARDKEEP_VERSION, "Print the version");
   program.add_flag("--json")->group("");
   program.require_subcommand(0, 1);
   for (const Usage& usage : commands) Declare(usage, program);
-  program.footer(std::string(kFooter));
+  const auto named_command = [&]() -> std::optional<size_t> {
+    for (size_t i = 0; i < commands.size(); ++i) {
+      if (program.got_subcommand(commands[i].name)) return i;
+    }
+    return std::nullopt;
+  };
 
   try {
     program.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {
-    return {.text = program.help()};
+    const std::optional<size_t> command = named_command();
+    return {.text = HelpText(commands, command ? &commands[*command] : nullptr, width)};
   } catch (const CLI::CallForVersion& version) {
     return {.text = fmt::format("{}\n", version.what())};
   } catch (const CLI::ParseError& error) {
@@ -114,10 +99,8 @@ Parsed Parse(const std::vector<Usage>& commands, const std::vector<std::string>&
     Fail(ErrorCode::kInvalid, "{}. See `shardkeep {}--help`.", Printable(error.what()),
          named.empty() ? "" : named[0]->get_name() + " ");
   }
-  for (size_t i = 0; i < commands.size(); ++i) {
-    if (program.got_subcommand(commands[i].name)) return {.command = i};
-  }
-  Fail(ErrorCode::kInvalid, "a command is needed.\n\n{}", program.help());
+  if (const std::optional<size_t> command = named_command()) return {.command = command};
+  Fail(ErrorCode::kInvalid, "a command is needed.\n\n{}", HelpText(commands, nullptr, width));
 }
 
 }  // namespace shardkeep::cli

@@ -33,6 +33,7 @@ class RepairImpl final : public Command {
     return {"repair",
             "Mend a checkpoint, or save what is left of it",
             {{"PATH", "A step, an item or a single file; a run means its newest step", &path_},
+             StepArgument(step_),
              {"--out DIR", "Write a new checkpoint, with checksums", &out_},
              {"--in-place", "Add or replace only index and metadata files", &options_.in_place},
              {"--dry-run", "Print the plan and change nothing", &options_.dry_run},
@@ -50,7 +51,7 @@ class RepairImpl final : public Command {
     if (out_) options_.out = console.Open(*out_);
     if (fill_from_) options_.fill_from = console.Open(*fill_from_);
     options_.on_progress = console.progress();
-    const RepairReport report = Repair(console.Open(path_), options_);
+    const RepairReport report = Repair(console.Open(path_, step_), options_);
     if (console.json()) {
       console.Print(ReportFields(report));
     } else {
@@ -61,6 +62,7 @@ class RepairImpl final : public Command {
 
  private:
   std::string path_;
+  std::optional<std::string> step_;
   std::optional<std::string> out_;
   std::optional<std::string> fill_from_;
   RepairOptions options_;

@@ -13,9 +13,9 @@
 namespace shardkeep::cli {
 namespace {
 
-constexpr std::array kCommands = {LsCommand,      ShowCommand, VerifyCommand,
-                                  RepairCommand,  DiffCommand, ConvertCommand,
-                                  AverageCommand, GcCommand,   DoctorCommand};
+constexpr std::array kCommands = {LsCommand,   ShowCommand,    VerifyCommand,    RepairCommand,
+                                  DiffCommand, ConvertCommand, AverageCommand,   CopyCommand,
+                                  GcCommand,   DoctorCommand,  CompletionCommand};
 
 // Plus the signal's number, this is the status that shells give a process that a signal ended.
 constexpr int kSignalStatus = 128;
@@ -75,7 +75,11 @@ Status Dispatch(const std::vector<std::string>& arguments, Console& console) {
   std::vector<Usage> usages;
   usages.reserve(kCommands.size());
   for (const auto make : kCommands) usages.push_back(commands.emplace_back(make())->usage());
-  const Parsed parsed = Parse(usages, arguments);
+  if (!arguments.empty() && arguments[0] == kCompleteWord) {
+    console.PrintAsItIs(Completions(usages, std::span(arguments).subspan(1), console));
+    return Status::kSuccess;
+  }
+  const Parsed parsed = Parse(usages, arguments, console.help_width());
   if (parsed.command) return commands[*parsed.command]->Run(console);
   console.Print(parsed.text);
   return Status::kSuccess;

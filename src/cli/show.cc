@@ -171,7 +171,8 @@ class ShowImpl final : public Command {
     return {"show",
             "Print one leaf or a slice of it, with statistics and a histogram",
             {{"PATH", "A checkpoint; a run means its newest step", &path_},
-             {"LEAF", "Its keys joined by dots, and then perhaps a slice in brackets", &name_}},
+             {"LEAF", "Its keys joined by dots, and then perhaps a slice in brackets", &name_},
+             StepArgument(step_)},
             "A slice is as in NumPy, without steps. Of a large one only a corner is printed,\n"
             "but the statistics cover all of it. Complex values count by their magnitude.",
             "  shardkeep show runs/a/4200 params.embed\n"
@@ -180,9 +181,9 @@ class ShowImpl final : public Command {
 
   Status Run(Console& console) override {
     std::string output;
-    ReadCheckpoint(console.Open(path_),
+    ReadCheckpoint(console.Open(path_, step_),
                    [&](const Checkpoint& checkpoint) { output = Output(checkpoint, console); });
-    console.Print(output);
+    console.json() ? console.PrintAsItIs(output) : console.Print(output);
     return Status::kSuccess;
   }
 
@@ -208,6 +209,7 @@ class ShowImpl final : public Command {
   }
 
   std::string path_;
+  std::optional<std::string> step_;
   std::string name_;
 };
 

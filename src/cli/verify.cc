@@ -58,6 +58,7 @@ class VerifyImpl final : public Command {
     return {"verify",
             "Read a checkpoint, or every step of a run, and say what is wrong",
             {{"PATH", "A run, a step, an item or a single file", &path_},
+             StepArgument(step_),
              {"--quick", "Check only the structure and the sizes of files", &options_.quick},
              {"--nan", "Also report values that are NaN or infinite", &options_.nan}},
             "A checkpoint is healthy, recoverable (it has faults, but every value survives)\n"
@@ -70,7 +71,7 @@ class VerifyImpl final : public Command {
 
   Status Run(Console& console) override {
     options_.on_progress = console.progress();
-    const Verification verification = Verify(console.Open(path_), options_);
+    const Verification verification = Verify(console.Open(path_, step_), options_);
     if (console.json()) {
       console.Print(VerificationFields(verification));
     } else {
@@ -81,6 +82,7 @@ class VerifyImpl final : public Command {
 
  private:
   std::string path_;
+  std::optional<std::string> step_;
   VerifyOptions options_;
 };
 

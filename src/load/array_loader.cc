@@ -110,6 +110,11 @@ ArrayLoader::ArrayLoader(const Checkpoint& checkpoint, std::vector<ArrayWanted> 
     }
   }
   if (!on_host.parts.empty()) batches_.insert(batches_.begin(), std::move(on_host));
+  if (!options_.meter) return;
+  options_.meter->done = options_.meter->total = 0;
+  for (const Batch& batch : batches_) {
+    for (const Planned& part : batch.parts) options_.meter->total += part.size();
+  }
 }
 
 ArrayLoader::Planned ArrayLoader::WholeShards(size_t array, size_t first, size_t count) const {
@@ -218,7 +223,9 @@ std::vector<LoadedPart> ArrayLoader::Next() {
 void ArrayLoader::Read(const std::vector<Planned>& parts, const Buffer& memory) {
   std::vector<ReadRequest> requests;
   std::vector<WindowPart> splitting;
+  const uint64_t earlier_bytes = delivered_bytes_;
   for (const Planned& part : parts) {
+    delivered_bytes_ += part.size();
     const ArrayWanted& wanted = wanted_[part.array];
     const Leaf& leaf = checkpoint_.leaves[wanted.leaf];
     const Box stored = Box::Whole(leaf.array.zarr.shape);
@@ -245,7 +252,15 @@ void ArrayLoader::Read(const std::vector<Planned>& parts, const Buffer& memory) 
     }
     requests.push_back(std::move(request));
   }
-  fetched_bytes_ += ReadArrays(checkpoint_, requests, {.fresh_memory = &memory});
+  ReadOptions options{.fresh_memory = &memory};
+  if (options_.meter) {
+    options.on_progress = [&](uint64_t done, uint64_t total) {
+      const double share = static_cast<double>(done) / std::max<uint64_t>(total, 1);
+      options_.meter->done =
+          earlier_bytes + static_cast<uint64_t>(share * (delivered_bytes_ - earlier_bytes));
+    };
+  }
+  fetched_bytes_ += ReadArrays(checkpoint_, requests, options);
   split_chunks_.Finish(splitting);
   split_chunks_.Read(splitting);
   for (const WindowPart& part : splitting) {

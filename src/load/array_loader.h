@@ -10,6 +10,7 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/progress.h"
 #include "load/window_reader.h"
 #include "tree/contents.h"
 #include "tree/tree.h"
@@ -53,6 +54,7 @@ struct LoaderOptions {
   uint64_t batch_bytes = 192 * kMiB;
   // Puts batches at addresses that JAX cannot adopt, so that it copies them on the CPU too.
   bool misalign = false;
+  std::shared_ptr<ProgressMeter> meter;  // May be null.
 };
 
 // Allocates memory for arrays and reads straight into it, a batch at a time:
@@ -105,6 +107,7 @@ class ArrayLoader {
   WindowReader split_chunks_;
   Stopwatch stopwatch_;
   uint64_t fetched_bytes_ = 0;
+  uint64_t delivered_bytes_ = 0;
 };
 
 }  // namespace shardkeep

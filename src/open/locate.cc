@@ -15,6 +15,7 @@
 #include "open/attempt.h"
 #include "open/folder.h"
 #include "open/live_writers.h"
+#include "open/passed_over.h"
 #include "open/steps.h"
 #include "record/bad_file.h"
 #include "record/file_names.h"
@@ -23,7 +24,6 @@
 namespace shardkeep {
 namespace {
 
-constexpr std::string_view kRunMetadataFolder = "metadata";
 constexpr std::string_view kRunMetadataName = "_ROOT_METADATA";
 // Bounds on the search around a path that is no checkpoint itself, so that a wrong path, such as a
 // home folder, fails quickly and with a short message.
@@ -227,11 +227,16 @@ Place LocateOnce(const Location& location) {
   }
   const Folder folder(location);
   if (folder.entries().empty()) {
+    if (const auto links = PassedOver(location, {}, std::nullopt); !links.empty()) {
+      Fail(ErrorCode::kNotFound, "there is no checkpoint at {}, only {}", location.Shown(),
+           Abridged(links, kCandidatesShown, "; "));
+    }
     Fail(ErrorCode::kNotFound, "there is no checkpoint at {}: {}", location.Shown(),
          info ? "the folder is empty" : "nothing has that name");
   }
   if (folder.IsRestOfDeletedStep()) {
-    Fail(ErrorCode::kNotFound, "there is no checkpoint at {}, only the rest of a deleted step",
+    Fail(ErrorCode::kNotFound,
+         "there is no checkpoint at {}, only the rest of a deleted step, or part of a copy",
          location.Shown());
   }
   if (const std::optional<Place> place = SelfOrAround(folder)) return *place;
@@ -270,23 +275,27 @@ Place Locate(const Location& location) {
 }
 
 Place NewestStep(const Location& run) {
-  const NewestSteps newest = FindNewestSteps(run, Folder(run).entries());
-  std::vector<Place> places;
-  places.reserve(newest.committed.size());
+  const Folder folder(run);
+  const NewestSteps newest = FindNewestSteps(run, folder.entries());
+  const std::optional<std::string> prefix = MainPrefix(newest.committed);
+  std::vector<Place> others;
   for (const Step& step : newest.committed) {
     const Location location = run / step.name;
+    others.push_back({location});
+    if (step.prefix != prefix) continue;
     const PlaceKind kind = step.is_file ? PlaceKind::kFile : IdentifyFolder(Folder(location));
     const bool is_alone = kind == PlaceKind::kFile || kind == PlaceKind::kTree;
-    places.push_back({location, is_alone ? kind : PlaceKind::kStep});
+    return {location, is_alone ? kind : PlaceKind::kStep,
+            PassedOverWarning(run, folder.entries(), step)};
   }
-  if (places.size() > 1) FailAmbiguous(run, places);
-  if (places.size() == 1) return places[0];
+  if (!others.empty()) FailAmbiguous(run, others);
   std::vector<std::string> names;
   names.reserve(newest.skipped.size());
   for (const Step& step : newest.skipped) names.push_back(Printable(step.name));
-  Fail(
-      ErrorCode::kNotFound, "the run {} has no committed step{}{}", run.Shown(),
-      names.empty() ? "" : ", only saves that did not finish: ", Abridged(names, kCandidatesShown));
+  const std::string warning = PassedOverWarning(run, folder.entries(), std::nullopt);
+  Fail(ErrorCode::kNotFound, "the run {} has no committed step{}{}{}{}", run.Shown(),
+       names.empty() ? "" : ", only saves that did not finish: ", Abridged(names, kCandidatesShown),
+       warning.empty() ? "" : ". ", warning);
 }
 
 Place LocateCheckpoint(const Location& location) {

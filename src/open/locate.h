@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "open/attempt.h"
 #include "store/location.h"
@@ -27,6 +28,7 @@ PlaceKind Identify(const Location& location);
 struct Place {
   Location location;
   PlaceKind kind = PlaceKind::kNothing;  // Never that in a result.
+  std::string warning;  // For the newest step of a run: what was passed over, for a reader to log.
 };
 
 // What a user means by `location`: itself, the checkpoint that it is a part of, or the only one
@@ -34,7 +36,7 @@ struct Place {
 // that replaces the checkpoint meanwhile causes no such error.
 Place Locate(const Location& location);
 
-// The newest committed step of `run`. kNotFound if it has none, or has steps of several prefixes.
+// The newest committed step of `run`. kNotFound if it has none, or has no MainPrefix.
 Place NewestStep(const Location& run);
 
 // Locate, except that a run means its newest step.

@@ -9,6 +9,7 @@
 #include "base/budget.h"
 #include "base/error.h"
 #include "base/json_cursor.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "formats/orbax/open_tree.h"
 #include "formats/orbax/side_files.h"
@@ -423,8 +424,10 @@ Checkpoint OpenWatched(const Place& place, StoredVersion version, const OpenOpti
 
 Checkpoint OpenCheckpoint(const Location& location, const OpenOptions& options) {
   Checkpoint opened;
+  std::string warning;
   ReadConsistently([&](ReadAttempt& attempt) {
     const Place place = LocateCheckpoint(location);
+    warning = place.warning;
     std::optional<Checkpoint> ours =
         options.needs_index_files ? std::nullopt : OpenByRecordAlone(place, options);
     try {
@@ -439,6 +442,7 @@ Checkpoint OpenCheckpoint(const Location& location, const OpenOptions& options) 
       throw;
     }
   });
+  if (!warning.empty()) Log(LogLevel::kWarning, warning);
   return opened;
 }
 

@@ -1,7 +1,10 @@
 #include "open/steps.h"
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <charconv>
+#include <map>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -197,20 +200,17 @@ class PossibleSteps {
     return is_flax ? Evidence::kFinalName : Evidence::kStranger;
   }
 
-  // An unfinished step that was copied from a bucket has its final name. Steps of ours have a
-  // commit file too, but any release of Orbax may carry on after them.
+  // An unfinished step that was copied from a bucket has its final name. The lack of a commit file
+  // does not show that, since a release of Orbax that writes none may have carried the run on.
   StepState JudgeByEarlierSteps(size_t i) {
-    bool follows_commit_file = false;
-    bool follows_record = false;
+    bool follows_marker = false;
     for (size_t earlier = i - std::min(i, kLookBack); earlier < i; ++earlier) {
       if (prefix(earlier) != prefix(i)) continue;
-      follows_commit_file |= Examine(earlier) == Evidence::kCommitFile;
-      follows_record |= Examine(earlier) == Evidence::kRecord;
+      const Evidence evidence = Examine(earlier);
+      follows_marker |= evidence == Evidence::kCommitFile || evidence == Evidence::kRecord;
     }
-    if ((follows_commit_file || follows_record) && LacksCommitTime(run_ / all_[i].step.name)) {
-      return StepState::kUnfinished;
-    }
-    return follows_commit_file ? StepState::kUnconfirmed : StepState::kCommitted;
+    return follows_marker && LacksCommitTime(run_ / all_[i].step.name) ? StepState::kUnfinished
+                                                                       : StepState::kCommitted;
   }
 
   Location run_;
@@ -264,6 +264,21 @@ RunListing ListRunFolder(const Location& run) {
   // Some mounts give a folder the time of day, which shows nothing.
   listing.is_disturbed = after != before && time() == after;
   return listing;
+}
+
+// Whether a word of the prefix is one by which people name a copy of a step.
+bool NamesACopy(std::string prefix) {
+  constexpr auto kWords = std::to_array<std::string_view>(
+      {"archive", "archived", "backup",   "bad",   "bak",      "best",  "broken", "copy",
+       "debug",   "eval",     "export",   "final", "good",     "keep",  "last",   "latest",
+       "old",     "orig",     "original", "prev",  "previous", "saved", "temp",   "tmp"});
+  for (char& c : prefix) {
+    const auto byte = static_cast<unsigned char>(c);
+    c = std::isalpha(byte) != 0 ? static_cast<char>(std::tolower(byte)) : ' ';
+  }
+  return std::ranges::any_of(kWords, [&](std::string_view word) {
+    return (" " + prefix + " ").find(fmt::format(" {} ", word)) != std::string::npos;
+  });
 }
 
 enum class Wanted : uint8_t { kAnyStep, kNewestSteps, kAllSteps };
@@ -344,6 +359,30 @@ std::vector<Step> ListSteps(const Location& run) {
     if (std::optional<Step> step = candidates.Judge(i)) steps.push_back(std::move(*step));
   }
   return steps;
+}
+
+std::optional<std::string> MainPrefix(std::span<const Step> steps) {
+  std::map<std::string, int64_t> newest;
+  for (const Step& step : steps) {
+    if (step.state != StepState::kCommitted) continue;
+    newest[step.prefix] = std::max(newest[step.prefix], step.number);
+  }
+  if (newest.size() == 1) return newest.begin()->first;
+  const int64_t plain = newest.contains("") ? newest[""] : -1;
+  std::erase_if(newest, [&](const auto& each) {
+    return !each.first.empty() && (each.second <= plain || NamesACopy(each.first));
+  });
+  if (newest.size() == 1) return newest.begin()->first;
+  return std::nullopt;
+}
+
+std::optional<StepName> LatestOwnStep(std::span<const Step> steps) {
+  const std::optional<std::string> prefix = MainPrefix(steps);
+  std::optional<StepName> latest;
+  for (const Step& step : steps) {
+    if (step.state == StepState::kCommitted && step.prefix == prefix) latest = step;
+  }
+  return latest;
 }
 
 NewestSteps FindNewestSteps(const Location& run, const std::vector<FileInfo>& listing) {

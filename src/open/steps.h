@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,9 +35,6 @@ enum class StepState : uint8_t {
   kCommitted,   // Even if it has been damaged since.
   kUnfinished,  // Still being written, or abandoned.
   kEmpty,
-  // It lacks the commit file that Orbax gave the steps just before it. It is not one to resume
-  // from, but nor is it one to delete: an older release, which writes none, may have committed it.
-  kUnconfirmed,
 };
 
 struct Step : StepName {
@@ -49,6 +47,14 @@ struct Step : StepName {
 // The steps of `run` by ascending number, whatever their prefix. A folder that is named like a step
 // but holds something else is left out. Takes a listing or two, and a few requests for each step.
 std::vector<Step> ListSteps(const Location& run);
+
+// The prefix of a run's own steps, where its committed `steps` may have several. Copies that were
+// put aside under a name such as `best_2` or `backup_2` are not its own, and nor are others that
+// are no newer than its plainly numbered steps. Nothing if that leaves no prefix, or several.
+std::optional<std::string> MainPrefix(std::span<const Step> steps);
+
+// The newest committed one of `steps`, which ascend, that has their MainPrefix.
+std::optional<StepName> LatestOwnStep(std::span<const Step> steps);
 
 // What it takes to open a run, found by looking at its newest steps only.
 struct NewestSteps {

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -45,8 +46,20 @@ inline constexpr std::string_view kRecordCopyName = "_SHARDKEEP.copy";
 // A save is written under its final name followed by this, and perhaps by `-` and an identifier.
 inline constexpr std::string_view kTemporaryMark = ".orbax-checkpoint-tmp";
 
-// Marks a step in a bucket that is being deleted, once its record and commit file are gone.
+// Marks a step in a bucket that has only some of its files: it is being deleted, or copied there.
+// It counts only while the step has no record and no commit file.
 inline constexpr std::string_view kTombstoneName = "_SHARDKEEP.deleted";
+
+// In a run: Orbax's folder for the run's own metadata.
+inline constexpr std::string_view kRunMetadataFolder = "metadata";
+
+// A step that must make way, and is not deleted, is renamed to `<label>.<name>.<id>`.
+inline constexpr std::string_view kDamagedLabel = "damaged";
+inline constexpr std::string_view kUnfinishedLabel = "unfinished";
+inline constexpr std::string_view kNotFiniteLabel = "not-finite";
+inline constexpr std::string_view kAbandonedLabel = "abandoned";
+inline constexpr std::array kSetAsideLabels = {kDamagedLabel, kUnfinishedLabel, kNotFiniteLabel,
+                                               kAbandonedLabel};
 
 bool IsTemporaryName(std::string_view name);
 // The name without the mark and what follows it.

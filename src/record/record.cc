@@ -12,6 +12,7 @@
 #include "record/record_check.h"
 #include "record/styles.h"
 #include "tree/cost.h"
+#include "tree/ties.h"
 
 namespace shardkeep {
 namespace {
@@ -116,7 +117,7 @@ Record DecodeRecord(std::string_view bytes) {
   record.leaves = ReadLeaves(in, version);
   ReadStyles(in, record);
   in.ExpectEnd();
-  CheckRecord(record);
+  CheckRecord(record, FindTies(record));
   Budget::Spend(CostOfTheRest(record));
   return record;
 }

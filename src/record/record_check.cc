@@ -54,15 +54,16 @@ void CheckArray(const Leaf& leaf) {
   }
 }
 
-// No chunk is empty, and those of a file take no more than all of it. So reading them all costs no
-// more than reading the files.
-void CheckChunkPlaces(const Contents& record) {
+// No chunk is empty, and those of a file take no more than all of it, if tied leaves count once. So
+// reading them all costs a bounded number of times as much as reading the files.
+void CheckChunkPlaces(const Contents& record, const std::vector<size_t>& originals) {
   std::unordered_map<std::string_view, uint64_t> taken_by_path;
   std::vector<uint64_t*> taken;
   taken.reserve(record.files.size());
   for (const DataFile& file : record.files) taken.push_back(&taken_by_path[file.path]);
 
-  for (const Leaf& leaf : record.leaves) {
+  for (size_t i = 0; i < record.leaves.size(); ++i) {
+    const Leaf& leaf = record.leaves[i];
     const bool has_checksums = !leaf.array.zarr.codecs.empty() &&
                                leaf.array.zarr.codecs.back().kind == Codec::Kind::kCrc32c;
     const std::string_view item = ItemOf(record, leaf);
@@ -72,7 +73,7 @@ void CheckChunkPlaces(const Contents& record) {
           !(item.empty() || (file->path.starts_with(item) && file->path[item.size()] == '/'))) {
         Fail(ErrorCode::kCorrupt, "a chunk of {} lies outside the data files", Shown(leaf.path));
       }
-      *taken[chunk.file] += chunk.length;
+      if (originals[i] == i) *taken[chunk.file] += chunk.length;
       if (chunk.length <= (has_checksums ? kCrcBytes : 0) || *taken[chunk.file] > file->size) {
         Fail(ErrorCode::kCorrupt, "a chunk of {} is empty, or overlaps another", Shown(leaf.path));
       }
@@ -82,7 +83,7 @@ void CheckChunkPlaces(const Contents& record) {
 
 }  // namespace
 
-void CheckRecord(const Contents& record) {
+void CheckRecord(const Contents& record, const std::vector<size_t>& originals) {
   if (!IsItemName(record.id)) Fail(ErrorCode::kCorrupt, "its id is not a file name");
   if (!record.metadata.empty()) CheckJson(record.metadata, "its metadata");
   if (!record.metrics.empty()) CheckJson(record.metrics, "its metrics");
@@ -99,7 +100,7 @@ void CheckRecord(const Contents& record) {
     if (leaf.kind == LeafKind::kJson) CheckJson(leaf.text, Shown(leaf.path));
     if (leaf.kind == LeafKind::kArray) CheckArray(leaf);
   }
-  CheckChunkPlaces(record);
+  CheckChunkPlaces(record, originals);
 }
 
 }  // namespace shardkeep

@@ -8,6 +8,7 @@
 namespace shardkeep {
 
 // kCorrupt, naming the first thing that is wrong.
-void CheckRecord(const Contents& record);
+// `originals` is from FindTies.
+void CheckRecord(const Contents& record, const std::vector<size_t>& originals);
 
 }  // namespace shardkeep

@@ -1,7 +1,8 @@
 #include "run/manager.h"
 
 #include <algorithm>
-#include <map>
+#include <bit>
+#include <csignal>
 #include <thread>
 #include <utility>
 
@@ -10,19 +11,20 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/units.h"
+#include "open/open.h"
 #include "run/removal.h"
 
 namespace shardkeep {
 namespace {
 
-// How often a run is swept for what dead writers left. Once is not enough, since a writer on
-// another host is known to be dead only after it has been silent for long.
-constexpr double kSweepPeriodSeconds = 600;
-
 std::string Nothing() { return {}; }
 
 void CheckOptions(const ManagerOptions& options) {
-  options.retention.Check();
+  // The run may remember the metric, so only process 0 can tell whether keep_best lacks one.
+  Retention rules = options.retention;
+  if (options.takes_notes && rules.metric.empty()) rules.metric = "remembered";
+  rules.Check();
   if (options.every_steps.value_or(1) < 1 || !(options.trigger.period_s.value_or(1) > 0)) {
     Fail(ErrorCode::kInvalid, "`every` must be at least one step, or a positive length of time");
   }
@@ -30,65 +32,19 @@ void CheckOptions(const ManagerOptions& options) {
   if (!(options.trigger.grace_s.value_or(1) > 0)) {
     Fail(ErrorCode::kInvalid, "`grace` must be a positive number of seconds");
   }
+  if (!(options.notice_s.value_or(1) > 0)) {
+    Fail(ErrorCode::kInvalid, "`notice` must be a positive length of time");
+  }
+  if (options.notice_s && options.trigger.signals.empty()) {
+    Fail(ErrorCode::kInvalid, "`notice` is the time after a signal, but the manager catches none");
+  }
 }
 
 // What the processes must agree on, or they would save different steps.
 std::string Schedule(const ManagerOptions& options) {
-  return fmt::format("{} {} {} {}", options.every_steps.value_or(0),
+  return fmt::format("{} {} {} {} {} {}", options.every_steps.value_or(0),
                      options.trigger.period_s.has_value(), options.trigger.signals.empty(),
-                     options.shared);
-}
-
-void SweepRun(const RunDirectory& run) {
-  TryCleanUp(run.location(), [&] {
-    for (const std::string& name : RemoveLeftovers(run.location())) {
-      Log(LogLevel::kInfo, fmt::format("removed the leftover {}", (run.location() / name).Shown()));
-    }
-  });
-}
-
-// A round in which process 0 deletes steps, and returns their names. The result is those of which
-// this process must then delete its own part, since it has a private folder.
-std::vector<std::string> DeleteOnLeader(
-    Group& group, bool shared, const std::string& phase,
-    const std::function<std::vector<std::string>()>& delete_steps) {
-  const std::string answer = group.RunRound(phase, Nothing, [&](const auto& /*nothing*/) {
-    ByteWriter out;
-    for (const std::string& name : delete_steps()) out.String(name);
-    return out.Take();
-  });
-  std::vector<std::string> names;
-  if (shared || group.rank() == 0) return names;
-  for (ByteReader in(answer); in.remaining() > 0;) names.emplace_back(in.String());
-  return names;
-}
-
-// Deletes this process's part of the steps `names`, and of those that were stuck before.
-void DeleteOwnParts(const Location& run, std::vector<std::string> names, StepRemover& remover) {
-  std::ranges::move(remover.Stuck(), std::back_inserter(names));
-  remover.Remove(names, [&](const std::string& name) { DeleteStep(run / name); });
-}
-
-std::string DeleteOne(RunDirectory& run, int64_t step, const ManagerOptions& options) {
-  std::string name(BaseName(run.Where(step).path));
-  options.extension->Remove(run.Where(step));
-  run.NoteDeleted(step);
-  return name;
-}
-
-// On process 0, after a commit. Returns the names of the steps that went.
-std::vector<std::string> DeleteOld(RunDirectory& run, std::vector<int64_t> unwanted,
-                                   const ManagerOptions& options, StepRemover& remover) {
-  TryCleanUp(run.location(), [&] {
-    std::ranges::copy(run.Expired(options.retention), std::back_inserter(unwanted));
-  });
-  std::vector<std::string> names;
-  std::map<std::string, int64_t> numbers;
-  for (const int64_t step : unwanted) {
-    numbers[names.emplace_back(BaseName(run.Where(step).path))] = step;
-  }
-  return remover.Remove(names,
-                        [&](const std::string& name) { DeleteOne(run, numbers[name], options); });
+                     options.shared, options.notice_s.has_value(), options.start_from.has_value());
 }
 
 // In a private folder, a step that is whole but has not been gathered looks like a damaged one.
@@ -105,15 +61,8 @@ TryLoad NoFallback(const TryLoad& try_load) {
 
 }  // namespace
 
-void RunExtension::Prepare(RunDirectory& run, const std::string& metadata) const {
-  MakeDirectories(run.location());
-  if (!metadata.empty()) run.WriteMetadata(metadata);
-}
-
-void RunExtension::Remove(const Location& step) const { DeleteStep(step); }
-
 Manager::Manager(const Location& directory, const ManagerOptions& options, Group group)
-    : options_(options), group_(std::move(group)), since_sweep_(directory.store->clock()) {
+    : options_(options), group_(std::move(group)) {
   // Later calls each talk through a Group::Fork of their own. This round uses `group` itself, since
   // that is what a process aborts if it fails before it gets here.
   const std::string state = group_.RunRound(
@@ -121,12 +70,14 @@ Manager::Manager(const Location& directory, const ManagerOptions& options, Group
       [&] {
         CheckOptions(options);
         run_ = std::make_shared<RunDirectory>(directory, options.naming);
+        housekeeper_ = std::make_shared<Housekeeper>(run_, options);
         return Schedule(options);
       },
       [&](const std::vector<std::string>& schedules) {
         if (std::ranges::count(schedules, schedules[0]) != std::ssize(schedules)) {
           Fail(ErrorCode::kMismatch,
-               "the processes differ in `every`, `on_preemption` or `shared`. Give all the same.");
+               "the processes differ in `every`, `on_preemption`, `notice`, `start_from` or "
+               "`shared`. Give all the same.");
         }
         return OpenRun();
       });
@@ -139,15 +90,13 @@ Manager::Manager(const Location& directory, const ManagerOptions& options, Group
 // On process 0.
 std::string Manager::OpenRun() {
   run_->CheckIsNoCheckpoint();
-  if (!options_.read_only) {
-    // First, since the leftovers may have filled the disk.
-    SweepRun(*run_);
-    options_.extension->Prepare(*run_, options_.metadata);
-  }
-  run_->Refresh();
-  const std::vector<int64_t> steps = run_->Numbers();
+  options_.read_only ? run_->Refresh() : housekeeper_->Open();
+  const RunCost cost = housekeeper_->earlier_cost();
   ByteWriter out;
-  out.SignedVarint(steps.empty() ? -1 : steps.back());
+  out.SignedVarint(run_->Latest().value_or(-1));
+  out.Varint(cost.saves);
+  out.Varint(std::bit_cast<uint64_t>(cost.paused_s));
+  out.Varint(std::bit_cast<uint64_t>(cost.elapsed_s));
   out.String(run_->naming().prefix.value_or(""));
   out.Varint(run_->naming().digits.value_or(1));
   return out.Take();
@@ -156,13 +105,17 @@ std::string Manager::OpenRun() {
 void Manager::Adopt(const std::string& state) {
   ByteReader in(state);
   SetLatest(in.SignedVarint());
+  cost_.AddEarlierJobs({static_cast<int64_t>(in.Varint()), std::bit_cast<double>(in.Varint()),
+                        std::bit_cast<double>(in.Varint())});
   if (group_.rank() == 0) return;
   StepNaming naming{std::string(in.String()), static_cast<int>(in.Varint())};
   run_ = std::make_shared<RunDirectory>(run_->location(), std::move(naming));
+  housekeeper_ = std::make_shared<Housekeeper>(run_, options_);
 }
 
 void Manager::SetLatest(int64_t step) {
   latest_ = committed_ = last_seen_ = step < 0 ? std::nullopt : std::optional(step);
+  unsaved_.reset();
 }
 
 std::optional<BaseStep> Manager::Base() {
@@ -196,11 +149,11 @@ void Manager::LeaveParentsState() {
   run_is_unread_ = true;
   Leak(base_);
   base_ = std::make_shared<BaseStep>();
-  Leak(remover_);
-  remover_ = std::make_shared<StepRemover>();
+  Leak(housekeeper_);
+  housekeeper_ = std::make_shared<Housekeeper>(run_, options_);
   if (!trigger_) return;
   Leak(trigger_);
-  // The child keeps the default action of signals, so that its parent can end it.
+  // The child catches no signal, so that its parent can end it.
   trigger_ = std::make_unique<Trigger>(Group(), TriggerOptions{options_.trigger.period_s});
 }
 
@@ -218,7 +171,8 @@ void Manager::WaitForOwnSave() {
 void Manager::Wait() {
   if (!pending_) return;
   try {
-    pending_->Wait();
+    const CostMeter::Pause pause(cost_);
+    timer_.NoteSuccess(pending_->Wait().duration_s);
   } catch (...) {
     // Otherwise the wait was interrupted, and the save goes on.
     if (pending_->failed()) {
@@ -229,16 +183,33 @@ void Manager::Wait() {
   }
   pending_.reset();
   committed_ = latest_;
-  if (pending_is_preempted_) preempting_ = false;
+  if (pending_is_preempted_) NotePreemptionSaved();
+}
+
+void Manager::NotePreemptionSaved() {
+  preempting_ = false;
+  SignalWatch::NoteSaved();
+  const std::string left_out =
+      unsaved_ ? fmt::format(". Step {} was not sure to fit into the notice of {} as well",
+                             *unsaved_, HumanDuration(options_.notice_s.value_or(0)))
+               : "";
+  Log(LogLevel::kWarning,
+      fmt::format("preempted by {}: saved step {} to {}{}", SignalName(preemption_signal_),
+                  committed_.value(), run_->location().Shown(), left_out));
+  unsaved_.reset();
+}
+
+// Each collective call forks `group_` exactly once, here, so the processes stay in step whichever
+// of them throws.
+Group Manager::ForkGroup() {
+  RenewAfterFork();
+  SkipMissedSaves();
+  return group_.Fork();
 }
 
 // The processes learn of a failed save at different calls. One that throws here tells the others,
-// which may have got past it and be waiting. Each collective call forks `group_` exactly once,
-// here, so the processes stay in step whichever of them throws.
-Group Manager::NextGroup(bool is_preempted) {
-  RenewAfterFork();
-  SkipMissedSaves();
-  Group group = group_.Fork();
+// which may have got past it and be waiting.
+void Manager::WaitOrAbort(Group& group, bool is_preempted) {
   try {
     Wait();
   } catch (const Error& error) {
@@ -251,7 +222,37 @@ Group Manager::NextGroup(bool is_preempted) {
     group.Abort(fmt::format("it was stopped by {}", error.what()));
     throw;
   }
+}
+
+Group Manager::NextGroup() {
+  Group group = ForkGroup();
+  WaitOrAbort(group);
   return group;
+}
+
+// Ends the pending save as last_save.h says, and returns whether a new one is to follow.
+bool Manager::MakeWayForLastSave(Group& group) {
+  const auto plan = [&] {
+    const bool is_running = pending_ && !pending_->done();
+    return PlanLastSave(group, {options_.notice_s.value() - trigger_->SecondsSinceNotice(),
+                                timer_.WholeSeconds(is_running), timer_.RestSeconds(is_running)});
+  };
+  const LastSavePlan first = plan();
+  const std::optional<int64_t> older = latest_;
+  if (first.older_is_running && first.newer_fits && !first.both_fit && pending_) {
+    *cancels_pending_ = true;
+    try {
+      Wait();
+    } catch (const Error&) {
+      if (pending_) throw;  // The wait was interrupted.
+      Log(LogLevel::kWarning,
+          fmt::format("gave up saving step {}, so that a newer one fits into the notice", *older));
+    }
+  }
+  WaitOrAbort(group, /*is_preempted=*/true);
+  if (!first.older_is_running || first.newer_fits) return true;
+  // If the older has failed, the new one is the only hope.
+  return plan().newer_fits || committed_ != older;
 }
 
 void Manager::SkipMissedSaves() {
@@ -267,10 +268,46 @@ void Manager::CheckIsAhead(int64_t step) {
   if (pending_) pending_->WaitUntilDone();
   if (pending_ && pending_->failed() && step > committed_) return;
   Wait();
-  Fail(ErrorCode::kExists,
-       "cannot save step {} into {}, which already has step {}. Resume from that, or go back on "
-       "purpose with `rewind`.",
-       step, run_->location().Shown(), latest_.value_or(step));
+  if (ForgetRemovedLatest() && step > latest_) return;
+  Fail(
+      ErrorCode::kExists,
+      "cannot save step {} into {}, which already has step {}. Resume from that, or go back on "
+      "purpose with `rewind`.{}",
+      step, run_->location().Shown(), latest_.value_or(step),
+      step == latest_ ? " To save a run's last step unless it was just saved, call `finish`." : "");
+}
+
+// Whether somebody has removed the latest step, as one does in a notebook to start again. Each
+// process looks for itself, which tells nothing if it has only a part of each step.
+bool Manager::ForgetRemovedLatest() {
+  if (!latest_ || (!options_.shared && group_.size() > 1)) return false;
+  const Location step = run_->Where(*latest_);
+  if (step.store->Stat(step.path)) return false;
+  group_.rank() == 0 ? housekeeper_->Open() : run_->Refresh();
+  Log(LogLevel::kWarning,
+      fmt::format("{} has been removed by somebody else, so the run goes on from {}", step.Shown(),
+                  run_->Latest() ? fmt::format("step {}", *run_->Latest()) : "nothing"));
+  SetLatest(run_->Latest().value_or(-1));
+  return true;
+}
+
+bool Manager::HasJustSaved(int64_t step) {
+  PrepareToWrite("finish");
+  if (step != latest_) return false;
+  if (pending_) {
+    const CostMeter::Pause pause(cost_);
+    pending_->WaitUntilDone();
+  }
+  return pending_ ? !pending_->failed() : !ForgetRemovedLatest();
+}
+
+void Manager::Finish() {
+  PrepareToWrite("finish");
+  NextGroup().RunRound("finishing the run", Nothing, [&](const auto& /*nothing*/) {
+    housekeeper_->NoteFinished(committed_.value(), cost_.total());
+    return Nothing();
+  });
+  unsaved_.reset();
 }
 
 Due Manager::Check(int64_t step, bool force) {
@@ -281,7 +318,8 @@ Due Manager::Check(int64_t step, bool force) {
   if (const auto every = options_.every_steps) {
     is_scheduled |= step % *every == 0 || (last_seen_ && step / *every > *last_seen_ / *every);
   }
-  last_seen_ = step;
+  last_seen_ = unsaved_ = step;
+  is_scheduled_save_ = !force;
   Due due = Due::kNo;
   try {
     due = trigger_->Check(is_scheduled);
@@ -292,6 +330,7 @@ Due Manager::Check(int64_t step, bool force) {
   }
   SkipMissedSaves();
   preempting_ |= due == Due::kPreempted;
+  if (due == Due::kPreempted) preemption_signal_ = trigger_->notice_signal();
   if (preempting_) return Due::kPreempted;
   if (is_scheduled || due == Due::kYes) return Due::kYes;
   // No other process saves at this call, so throwing leaves none of them waiting.
@@ -314,36 +353,43 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
                                                 const std::vector<int64_t>& unwanted) {
   PrepareToWrite("save into");
   const Trigger::Saving saving(*trigger_);
-  Group group = NextGroup(due == Due::kPreempted);
-  const Location destination = run_->Where(step);
-  if (group.rank() == 0) TryCleanUp(destination, [&] { ClearTheWay(destination); });
-  const bool sweeps = since_sweep_.Seconds() > kSweepPeriodSeconds;
-  if (sweeps) since_sweep_ = Stopwatch(destination.store->clock());
+  Group group = ForkGroup();
+  const Stopwatch waited;
+  if (due == Due::kPreempted && options_.notice_s && !MakeWayForLastSave(group)) {
+    NotePreemptionSaved();
+    return nullptr;
+  }
+  WaitOrAbort(group, due == Due::kPreempted);
+  if (due == Due::kYes && is_scheduled_save_) {
+    cost_.NoteStall(run_->location(), waited.Seconds(), timer_.last_s());
+  }
+  if (options_.start_from && !latest_ && !std::exchange(has_resumed_, true)) {
+    Log(LogLevel::kWarning, fmt::format("{} was not loaded: only `resume` uses `start_from`",
+                                        options_.start_from->Shown()));
+  }
 
-  // The step is durable by then, so nothing that goes wrong in it fails the save.
-  auto tidy = [run = run_, remover = remover_, options = options_, tidiers = group.Fork(), step,
-               sweeps, unwanted]() mutable {
-    run->NoteCommitted(step);
-    remover->Forget(std::string(BaseName(run->Where(step).path)));
-    TryCleanUp(run->location(), [&] {
-      std::vector<std::string> parts =
-          DeleteOnLeader(tidiers, options.shared, "removing old steps", [&] {
-            std::vector<std::string> names = DeleteOld(*run, unwanted, options, *remover);
-            if (sweeps) SweepRun(*run);
-            return names;
-          });
-      if (tidiers.rank() != 0) DeleteOwnParts(run->location(), std::move(parts), *remover);
-    });
-  };
-  StopPreparing();
-  std::shared_ptr<Save> save = capture(destination, std::move(group));
+  const Stopwatch since_start;
+  Group tidiers = group.Fork();
+  std::shared_ptr<Save> save;
+  {
+    const CostMeter::Pause pause(cost_);
+    const Location destination = run_->Where(step);
+    if (group.rank() == 0) TryCleanUp(destination, [&] { ClearTheWay(destination); });
+    StopPreparing();
+    save = capture(destination, std::move(group));
+  }
+  cost_.CountSave();
+  timer_.Start(since_start, save->meter());
+  cancels_pending_ = save->is_cancelled();
   // The pending save holds `save` for as long as it may call this.
   auto after_commit = [saved = save.get(), base = options_.incremental ? base_ : nullptr,
-                       tidy = std::move(tidy)]() mutable {
+                       housekeeper = housekeeper_, tidiers = std::move(tidiers), step, unwanted,
+                       cost = cost_.total()]() mutable {
     if (base) *base = saved->AsBase();
-    tidy();
+    housekeeper->AfterCommit(tidiers, step, unwanted, cost);
   };
   pending_ = FinishInBackground(std::move(save), std::move(after_commit));
+  unsaved_.reset();
   pending_is_preempted_ = due == Due::kPreempted;
   latest_ = step;
   unwanted_ = unwanted;
@@ -357,14 +403,27 @@ std::vector<int64_t> Manager::StillUnwanted() {
   return unwanted_;
 }
 
-std::optional<int64_t> Manager::Resume(const TryLoad& try_load, std::optional<Group> readers) {
+std::optional<int64_t> Manager::Resume(const TryLoad& try_load, std::optional<Group> readers,
+                                       ResumeWishes wishes) {
   Group group = NextGroup();
+  const CostMeter::Pause pause(cost_);
   const bool may_move = !options_.read_only && !closed_;
   const bool is_private = !options_.shared && group.size() > 1;
-  const std::optional<int64_t> step = ResumeNewest(*run_, readers ? *readers : group, may_move,
-                                                   is_private ? NoFallback(try_load) : try_load);
+  Group& loaders = readers ? *readers : group;
+  wishes.ranking = options_.retention;
+  std::optional<int64_t> step =
+      ResumeNewest(*run_, loaders, may_move, is_private ? NoFallback(try_load) : try_load, wishes);
+  has_resumed_ = true;
   SetLatest(step.value_or(-1));
-  if (step) *base_ = {.location = run_->Where(*step), .trusted = true, .can_link = base_->can_link};
+  if (may_move && group.rank() == 0) housekeeper_->NoteResumed();
+  if (step) {
+    *base_ = {.location = run_->Where(*step), .trusted = true, .can_link = base_->can_link};
+  } else if (options_.start_from) {
+    last_seen_ = step =
+        LoadStartingPoint(*options_.start_from, loaders, try_load, wishes.find_non_finite);
+    Log(LogLevel::kInfo, fmt::format("{} has no step, and starts from {}", run_->location().Shown(),
+                                     options_.start_from->Shown()));
+  }
   return step;
 }
 
@@ -400,28 +459,37 @@ std::vector<int64_t> Manager::Steps() {
   return run_->Numbers();
 }
 
-Location Manager::Find(std::optional<int64_t> step) {
-  const std::vector<int64_t> steps = Steps();
-  if (!step && !steps.empty()) step = steps.back();
-  if (step && run_->Has(*step)) return run_->Where(*step);
-  std::vector<std::string> newest_first(steps.size());
-  std::ranges::transform(steps, newest_first.rbegin(), [](int64_t s) { return std::to_string(s); });
-  Fail(ErrorCode::kNotFound, "{} has no step {}{}", run_->location().Shown(),
-       step ? std::to_string(*step) : "yet",
-       steps.empty() ? "" : ". It has " + Abridged(newest_first, 8));
+Location Manager::Find(const StepChoice& step) {
+  LeaveParentsState();
+  WaitForOwnSave();
+  return run_->Where(ChooseStep(*run_, step, options_.retention));
 }
 
 std::optional<int64_t> Manager::Best() {
-  if (options_.retention.metric.empty()) {
-    Fail(ErrorCode::kInvalid, "to rank its steps, the manager needs best_metric");
-  }
-  LeaveParentsState();
-  WaitForOwnSave();
-  return run_->Best(options_.retention);
+  Steps();
+  return run_->Best(run_->Ranking(options_.retention));
+}
+
+bool Manager::HasFinished() {
+  const std::vector<int64_t> steps = Steps();
+  const std::optional<RunNotes> notes = ReadRunNotes(run_->notes_folder());
+  return notes && !steps.empty() && notes->HasFinished(steps.back());
+}
+
+RunCost Manager::Cost() {
+  if (!options_.read_only) return cost_.total();
+  if (!run_->naming().prefix) Steps();
+  return ReadRunNotes(run_->notes_folder()).value_or(RunNotes()).cost;
+}
+
+void Manager::AddMetrics(const StepChoice& step, const std::string& json) {
+  const Location location = Find(step);
+  shardkeep::AddMetrics(run_->notes_folder(), ParseStepName(BaseName(location.path)).value().number,
+                        OpenCheckpoint(location, {.skip_long_listing = true}).committed_ns, json);
 }
 
 std::vector<int64_t> Manager::WaitForSteps(int64_t after, double timeout_s) {
-  const double period_s = run_->location().store->abilities().answers_quickly ? 0.25 : 2;
+  const double period_s = StepPollSeconds(*run_->location().store);
   Clock& clock = run_->location().store->clock();
   for (const Stopwatch waited(clock);;) {
     std::vector<int64_t> steps = Steps();
@@ -434,19 +502,14 @@ std::vector<int64_t> Manager::WaitForSteps(int64_t after, double timeout_s) {
 void Manager::DeleteSteps(int64_t named_step, const std::function<bool(int64_t)>& goes) {
   PrepareToWrite("delete from");
   Group group = NextGroup();
-  std::vector<std::string> parts = DeleteOnLeader(group, options_.shared, "deleting steps", [&] {
-    Find(named_step);
-    const std::vector<int64_t> steps = run_->Numbers();
-    std::vector<std::string> names;
-    for (size_t i = steps.size(); i-- > 0;) {
-      if (goes(steps[i])) names.push_back(DeleteOne(*run_, steps[i], options_));
-    }
-    return names;
+  housekeeper_->Delete(group, [&] {
+    ChooseStep(*run_, {StepChoice::Kind::kNumber, named_step});
+    std::vector<int64_t> steps = run_->Numbers();
+    std::erase_if(steps, std::not_fn(goes));
+    return steps;
   });
-  if (group.rank() != 0) DeleteOwnParts(run_->location(), std::move(parts), *remover_);
   SetLatest(std::stoll(group.RunRound("deleting steps", Nothing, [&](const auto& /*nothing*/) {
-    const std::vector<int64_t> steps = run_->Numbers();
-    return std::to_string(steps.empty() ? -1 : steps.back());
+    return std::to_string(run_->Latest().value_or(-1));
   })));
 }
 
@@ -470,7 +533,11 @@ bool Manager::Close() {
   std::unique_ptr<Trigger> trigger = std::move(trigger_);
   Group group = NextGroup();
   // The triggers run until all are here, since a process that is behind may need an agreement.
-  group.RunRound("closing the run", Nothing, [](const auto& /*nothing*/) { return Nothing(); });
+  group.RunRound("closing the run", Nothing, [&](const auto& /*nothing*/) {
+    if (cost_.has_saved()) housekeeper_->NoteCost(cost_.total());
+    return Nothing();
+  });
+  cost_.Stop();
   // Only now, since a SIGTERM may have come during that wait.
   trigger->Stop();
   const bool terminating = preempting_ || trigger->terminating();
@@ -481,12 +548,30 @@ bool Manager::Close() {
         trigger_group_.RemoveKeys();
         return std::ranges::max(flags);
       });
+  WarnOfUnsavedSteps(!any.empty());
   return !any.empty();
+}
+
+void Manager::WarnOfUnsavedSteps(bool is_terminating) {
+  const std::string saved = committed_ ? fmt::format("its latest saved step is {}", *committed_)
+                                       : std::string("it has no saved step");
+  if (is_terminating) {
+    if (!preempting_) preemption_signal_ = SIGTERM;
+    Log(LogLevel::kWarning,
+        fmt::format("preempted by {}, with no save after it. {} is closed, and {}",
+                    SignalName(preemption_signal_), run_->location().Shown(), saved));
+  } else if (unsaved_) {
+    Log(LogLevel::kWarning,
+        fmt::format("{} was closed at step {}, but {}. End the loop with `finish(step, state)`, "
+                    "which saves the last step.",
+                    run_->location().Shown(), *unsaved_, saved));
+  }
 }
 
 void Manager::Release() {
   StopPreparing();
   closed_ = true;
+  cost_.Stop();
   // A garbage collector may call this on the trigger's thread, which cannot join itself.
   if (trigger_ && trigger_->runs_on_this_thread()) {
     std::thread([trigger = std::move(trigger_)] {}).detach();

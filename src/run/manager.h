@@ -1,9 +1,10 @@
 // The core of the checkpoint manager, which looks after a run: a folder with one checkpoint for
 // each saved step. A training loop calls Resume once, Check at every step, StartSave when that says
-// a save is due, and Close at the end.
+// a save is due, and Finish and Close at the end.
 
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,40 +16,17 @@
 #include "base/thread_pool.h"
 #include "commit/pending.h"
 #include "group/group.h"
+#include "run/cost_meter.h"
+#include "run/follower.h"
+#include "run/housekeeper.h"
+#include "run/last_save.h"
+#include "run/manager_options.h"
 #include "run/resume.h"
 #include "run/run_directory.h"
-#include "run/step_remover.h"
 #include "run/trigger.h"
 #include "save/save.h"
 
 namespace shardkeep {
-
-// The one place where code outside the engine changes how a manager treats its folder; see
-// orbax_extras/. The class itself is what an ordinary manager does.
-class RunExtension {
- public:
-  virtual ~RunExtension() = default;
-
-  // On every process, before anything is touched. Throws kInvalid for settings that cannot work.
-  virtual void Check() const {}
-  // On process 0, as a writing manager opens the run. `metadata` is as in ManagerOptions.
-  virtual void Prepare(RunDirectory& run, const std::string& metadata) const;
-  // On process 0: takes away a step that is no longer wanted.
-  virtual void Remove(const Location& step) const;
-};
-
-struct ManagerOptions {
-  // A step is due when its number reaches or passes a multiple of this.
-  std::optional<int64_t> every_steps;
-  TriggerOptions trigger;
-  Retention retention;
-  StepNaming naming;
-  std::string metadata;  // JSON for the run itself; empty leaves what is there.
-  bool read_only = false;
-  bool shared = true;        // As for its saves: false if each process has a folder of its own.
-  bool incremental = false;  // Each save shares what has not changed with the step before it.
-  std::shared_ptr<const RunExtension> extension = std::make_shared<RunExtension>();
-};
 
 // Decides when a training run saves, what it keeps, and where it resumes.
 //
@@ -84,7 +62,8 @@ class Manager {
   std::optional<BaseStep> Base();
 
   // Collective. Retention follows the commit, in the background too, and also deletes the steps
-  // that process 0 gives as `unwanted`.
+  // that process 0 gives as `unwanted`. Null if the notice of a preemption leaves time only for the
+  // save that was already running, which is then durable; see last_save.h.
   std::shared_ptr<PendingSave> StartSave(int64_t step, Due due, const Capture& capture,
                                          const std::vector<int64_t>& unwanted = {});
 
@@ -94,9 +73,21 @@ class Manager {
 
   void Wait();
 
+  // The newest step that is committed, or being saved.
+  std::optional<int64_t> latest() const { return latest_; }
+  // The signal of the last preemption that a save or Close has answered, or 0.
+  int preemption_signal() const { return preemption_signal_; }
+
+  // Whether `step` is the latest and is durable, once its save has ended. The same on all
+  // processes.
+  bool HasJustSaved(int64_t step);
+  // Collective. Waits for the save, and notes that the run has finished at its latest step.
+  void Finish();
+
   // Collective; see ResumeNewest. `readers` replaces the manager's own group, which for a read-only
-  // manager is this process alone.
-  std::optional<int64_t> Resume(const TryLoad& try_load, std::optional<Group> readers = {});
+  // manager is this process alone. A run with no step loads `start_from`, and gives its number.
+  std::optional<int64_t> Resume(const TryLoad& try_load, std::optional<Group> readers = {},
+                                ResumeWishes wishes = {});
 
   // Makes the staging memory for a save of about `bytes` resident in the background, since touching
   // fresh memory would take most of the first pause. A save that comes first takes what is ready.
@@ -108,11 +99,17 @@ class Manager {
 
   // These look at the storage again.
   std::vector<int64_t> Steps();
-  Location Find(std::optional<int64_t> step);  // The newest by default. kNotFound if it is absent.
+  Location Find(const StepChoice& step);  // See ChooseStep.
   std::optional<int64_t> Best();
+  bool HasFinished();
+  RunCost Cost();  // For a writing manager, with this job's so far.
   std::string Metadata() { return run_->ReadMetadata(); }
   // The steps after `after`, as soon as there is one. Empty after `timeout_s`.
   std::vector<int64_t> WaitForSteps(int64_t after, double timeout_s);
+
+  // For evaluators. Both write small files into the notes folder, though the manager be read-only.
+  RunDirectory RunToFollow() const { return {run_->location(), options_.naming}; }
+  void AddMetrics(const StepChoice& step, const std::string& json);
 
   // Collective. kNotFound if `step` is not committed.
   void Delete(int64_t step);
@@ -135,7 +132,13 @@ class Manager {
   void WaitForOwnSave();
   void StopPreparing();
   void CheckIsAhead(int64_t step);
-  Group NextGroup(bool is_preempted = false);
+  bool ForgetRemovedLatest();
+  Group ForkGroup();
+  void WaitOrAbort(Group& group, bool is_preempted = false);
+  Group NextGroup();
+  bool MakeWayForLastSave(Group& group);
+  void NotePreemptionSaved();
+  void WarnOfUnsavedSteps(bool is_terminating);
   void SkipMissedSaves();
   void SetLatest(int64_t step);  // Negative for none.
   std::string OpenRun();
@@ -148,19 +151,25 @@ class Manager {
   ManagerOptions options_;
   Group group_;
   std::shared_ptr<RunDirectory> run_;  // The background save's, while there is one.
-  std::shared_ptr<BaseStep> base_ = std::make_shared<BaseStep>();           // Likewise.
-  std::shared_ptr<StepRemover> remover_ = std::make_shared<StepRemover>();  // Likewise.
+  std::shared_ptr<BaseStep> base_ = std::make_shared<BaseStep>();  // Likewise.
+  std::shared_ptr<Housekeeper> housekeeper_;                       // Likewise.
   std::vector<int64_t> unwanted_;
   Group trigger_group_;
   std::unique_ptr<Trigger> trigger_;
   std::shared_ptr<PendingSave> pending_;
+  std::shared_ptr<std::atomic<bool>> cancels_pending_;
   std::unique_ptr<ThreadPool> preparer_;
   std::optional<int64_t> latest_;     // The pending step counts.
   std::optional<int64_t> committed_;  // What `latest_` goes back to if that fails.
-  std::optional<int64_t> last_seen_;
+  std::optional<int64_t> last_seen_;  // By the schedule: the last step that the loop was at.
+  std::optional<int64_t> unsaved_;    // That step, if a call of Check has let it pass.
+  bool is_scheduled_save_ = false;    // The last Check found one due that nobody had forced.
+  bool has_resumed_ = false;
   bool preempting_ = false;  // From a notice until a save that follows it is durable.
   bool pending_is_preempted_ = false;
-  Stopwatch since_sweep_;
+  int preemption_signal_ = 0;
+  CostMeter cost_;
+  SaveTimer timer_;
   bool closed_ = false;
 };
 

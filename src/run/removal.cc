@@ -7,12 +7,14 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "base/thread_pool.h"
 #include "commit/commit.h"
 #include "commit/lease.h"
 #include "open/steps.h"
 #include "record/file_names.h"
 #include "record/record.h"
+#include "run/run_notes.h"
 #include "store/writer_id.h"
 
 namespace shardkeep {
@@ -192,7 +194,9 @@ Location SetAside(const Location& step, std::string_view label) {
 
 std::vector<std::string> RemoveLeftovers(const Location& run, const Sweep& sweep) {
   std::vector<std::string> removed = RemoveDeadStaging(run, "", sweep);
+  std::set<std::string> prefixes = {""};
   for (const Step& step : ListSteps(run)) {
+    prefixes.insert(step.prefix);
     if (IsTemporaryName(step.name) || step.is_file) continue;
     const Location folder = run / step.name;
     TryCleanUp(folder, [&] {
@@ -207,11 +211,17 @@ std::vector<std::string> RemoveLeftovers(const Location& run, const Sweep& sweep
   }
   if (sweep.dry_run) return removed;
   RemoveDeadDrafts(run, std::string(kTrialName));
-  RemoveDeadDrafts(run / "metadata");
+  RemoveDeadDrafts(run / kRunMetadataFolder);
+  for (const std::string& prefix : prefixes) RemoveDeadDrafts(NotesFolder(run, prefix));
   return removed;
 }
 
 void ClearTheWay(const Location& step) {
+  if (const std::optional<std::string> target = step.store->BrokenLinkAt(step.path)) {
+    Log(LogLevel::kWarning, fmt::format("replacing {}, a link to {}, which is not there",
+                                        step.Shown(), Printable(*target)));
+    step.store->Remove(step.path);
+  }
   if (!step.store->Stat(step.path)) return;
   const std::vector<Step> steps = ListSteps(step.Parent());
   const auto listed = std::ranges::find(steps, BaseName(step.path), &Step::name);
@@ -232,7 +242,7 @@ void ClearTheWay(const Location& step) {
   }
   if (!IsInUse(step) && step.store->Stat((step / files.back().name).path)) {
     Log(LogLevel::kWarning, fmt::format("{} was never committed, and has been moved to {}",
-                                        step.Shown(), SetAside(step, "unfinished").Shown()));
+                                        step.Shown(), SetAside(step, kUnfinishedLabel).Shown()));
   }
 }
 

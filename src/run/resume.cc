@@ -8,19 +8,25 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "open/attempt.h"
+#include "open/locate.h"
 #include "open/version.h"
+#include "record/file_names.h"
 
 namespace shardkeep {
 namespace {
 
 // What a process reports in place of damage if process 0 sees the candidate and it does not.
 constexpr std::string_view kNotVisible = "\n";
+// What a report of values that are not finite starts with, unlike one of damage.
+constexpr std::string_view kNotFiniteMark = "\t";
+constexpr size_t kMostNamedAsSetAside = 5;
 
 struct Candidate {
   int64_t number = 0;
   std::string name;       // In the folder.
   std::string label;      // For messages.
   StoredVersion version;  // As it was before any process tried it.
+  bool is_finite = true;  // As far as is known.
 };
 
 // What there is to resume from. Only process 0 calls the functions.
@@ -29,7 +35,8 @@ struct Candidates {
   std::string_view noun;
   std::function<std::vector<Candidate>(bool is_first_look)> list;  // Oldest first.
   // Null if nothing may move. Returns nothing if the step is no longer that version.
-  std::function<std::optional<Location>(int64_t number, const StoredVersion&)> set_aside;
+  std::function<std::optional<Location>(const Candidate&)> set_aside;
+  TryLoad find_non_finite;  // May be null. Every process calls it.
 };
 
 // Process 0's side: which to try next, given how the last went.
@@ -60,19 +67,22 @@ class Search {
       Fail(ErrorCode::kStorage, "{} is not visible to process {}, though it is to process 0",
            tried.version.location.Shown(), blind - faults.begin());
     }
-    if (damaged_.empty()) first_problem_ = *fault;
+    const bool is_finite = untried_.back().is_finite = !fault->starts_with(kNotFiniteMark);
+    const std::string problem = fault->substr(is_finite ? 0 : kNotFiniteMark.size());
+    if (damaged_.empty()) first_problem_ = problem;
     damaged_.push_back(untried_.back());
     untried_.pop_back();
     if (untried_.empty()) {
       // A step that has come since may be intact.
       if (listed.back().name != damaged_.front().name) return Restart(tried);
       Fail(ErrorCode::kCorrupt,
-           "every {} of {} is damaged ({} tried), so there is nothing to resume from, and nothing "
-           "has been moved. The newest: {}",
-           candidates_.noun, candidates_.folder.Shown(), damaged_.size(), first_problem_);
+           "every {} of {} is damaged{} ({} tried), so there is nothing to resume from, and "
+           "nothing has been moved. The newest: {}",
+           candidates_.noun, candidates_.folder.Shown(),
+           candidates_.find_non_finite ? " or not finite" : "", damaged_.size(), first_problem_);
     }
-    return Order(fmt::format("{} is damaged, so falling back to {}: {}", damaged_.back().label,
-                             untried_.back().label, *fault));
+    return Order(fmt::format("{} is {}, so falling back to {}: {}", damaged_.back().label,
+                             is_finite ? "damaged" : "not finite", untried_.back().label, problem));
   }
 
  private:
@@ -109,10 +119,12 @@ class Search {
     std::vector<std::string> places;
     places.reserve(damaged_.size());
     const auto warning = [&] {
-      return places.empty() ? "" : "set aside as damaged, and not deleted: " + Abridged(places, 5);
+      return places.empty()
+                 ? ""
+                 : "set aside, and not deleted: " + Abridged(places, kMostNamedAsSetAside);
     };
     for (const Candidate& each : damaged_) {
-      const std::optional<Location> place = candidates_.set_aside(each.number, each.version);
+      const std::optional<Location> place = candidates_.set_aside(each);
       if (!place) return Restart(each, warning());
       places.push_back(place->Shown());
     }
@@ -155,39 +167,106 @@ std::optional<int64_t> LoadNewest(const Candidates& candidates, Group& group,
           if (group.rank() != 0 && leader_sees_it && !location.store->Stat(location.path)) {
             return std::string(kNotVisible);
           }
+          if (candidates.find_non_finite) {
+            const std::optional<std::string> found = candidates.find_non_finite(location);
+            if (found) return fmt::format("{}{}", kNotFiniteMark, *found);
+          }
           return try_load(location).value_or("");
         },
         [&](const std::vector<std::string>& faults) { return search.Continue(faults); });
   }
 }
 
-std::vector<Candidate> ListSteps(RunDirectory& run, bool warn) {
+std::vector<Candidate> StepsToResumeFrom(RunDirectory& run, const ResumeWishes& wishes, bool warn) {
   run.Refresh();
-  if (warn && !run.passed_over().empty()) {
-    Log(LogLevel::kWarning,
-        fmt::format("in {}, not resuming from {}: of another prefix, or not known to be committed",
-                    run.location().Shown(), Abridged(run.passed_over(), 5)));
+  if (warn) run.WarnOfPassedOver();
+  std::vector<int64_t> numbers = run.Numbers();
+  // A script that always asks for the best step must be able to start its run.
+  if (wishes.step && (!numbers.empty() || wishes.step->kind == StepChoice::Kind::kNumber)) {
+    const int64_t chosen = ChooseStep(run, *wishes.step, wishes.ranking);
+    numbers = run.Numbers();
+    std::erase_if(numbers, [&](int64_t step) {
+      return wishes.find_non_finite ? step > chosen : step != chosen;
+    });
   }
   std::vector<Candidate> steps;
-  for (const int64_t step : run.Numbers()) {
+  steps.reserve(numbers.size());
+  for (const int64_t step : numbers) {
     steps.push_back(
         {step, std::string(BaseName(run.Where(step).path)), fmt::format("step {}", step)});
   }
   return steps;
 }
 
+// On process 0, once an earlier step than the latest has been loaded on purpose. The oldest goes
+// first, so that a job that is killed meanwhile and then resumes as usual still finds the latest.
+std::string AbandonStepsAfter(RunDirectory& run, int64_t step, bool may_move) {
+  std::vector<std::string> later;
+  for (const int64_t number : run.Numbers()) {
+    if (number <= step) continue;
+    const std::optional<Location> place =
+        may_move ? run.SetStepAside(number, VersionAt(run.Where(number)), kAbandonedLabel)
+                 : run.Where(number);
+    if (place) later.push_back(Printable(BaseName(place->path)));
+  }
+  if (later.empty()) return "";
+  return fmt::format("going back to step {} of {}, as asked. The later steps {}: {}", step,
+                     run.location().Shown(), may_move ? "are set aside, and not deleted" : "stay",
+                     Abridged(later, kMostNamedAsSetAside));
+}
+
+std::string NothingToReport() { return {}; }
+
 }  // namespace
 
 std::optional<int64_t> ResumeNewest(RunDirectory& run, Group& group, bool may_move,
-                                    const TryLoad& try_load) {
-  Candidates steps{run.location(), "step",
-                   [&](bool is_first_look) { return ListSteps(run, is_first_look); }, nullptr};
+                                    const TryLoad& try_load, const ResumeWishes& wishes) {
+  Candidates steps{
+      run.location(), wishes.step ? "chosen step" : "step",
+      [&](bool is_first_look) { return StepsToResumeFrom(run, wishes, is_first_look); }, nullptr,
+      wishes.find_non_finite};
   if (may_move) {
-    steps.set_aside = [&](int64_t step, const StoredVersion& version) {
-      return run.SetAsideAsDamaged(step, version);
+    steps.set_aside = [&](const Candidate& step) {
+      return run.SetStepAside(step.number, step.version,
+                              step.is_finite ? kDamagedLabel : kNotFiniteLabel);
     };
   }
-  return LoadNewest(steps, group, try_load);
+  const std::optional<int64_t> step = LoadNewest(steps, group, try_load);
+  if (!step || !wishes.step) return step;
+  const std::string warning = group.RunRound(
+      "going back to an earlier step", NothingToReport,
+      [&](const auto& /*nothing*/) { return AbandonStepsAfter(run, *step, may_move); });
+  if (!warning.empty()) Log(LogLevel::kWarning, warning);
+  return step;
+}
+
+std::optional<int64_t> LoadStartingPoint(const Location& source, Group& group,
+                                         const TryLoad& try_load, const TryLoad& find_non_finite) {
+  // The answer is the path of the run that `source` means, or nothing for one checkpoint.
+  const std::string run_path =
+      group.RunRound("looking at `start_from`", NothingToReport, [&](const auto& /*nothing*/) {
+        try {
+          const std::optional<RunDirectory> run = RunAt(source);
+          if (run) NewestStep(run->location());  // It refuses one that has no step.
+          return run ? "/" + run->location().path : "";
+        } catch (const Error& error) {
+          throw Explained(error, "the run has no step, and cannot begin at `start_from`: ");
+        }
+      });
+  if (!run_path.empty()) {
+    RunDirectory run({source.store, run_path.substr(1)}, {});
+    ResumeWishes wishes;
+    wishes.find_non_finite = find_non_finite;
+    return ResumeNewest(run, group, /*may_move=*/false, try_load, wishes);
+  }
+  const std::string name(BaseName(source.path));
+  const auto list = [&](bool /*is_first_look*/) {
+    return std::vector{Candidate{0, name, Printable(name)}};
+  };
+  LoadNewest({source.Parent(), "chosen checkpoint", list, nullptr, find_non_finite}, group,
+             try_load);
+  const std::optional<StepName> step = ParseStepName(name);
+  return step ? std::optional(step->number) : std::nullopt;
 }
 
 bool LoadNewestOf(const Location& folder, const std::vector<std::string>& names, Group& group,

@@ -8,6 +8,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/json_cursor.h"
+#include "base/text.h"
+#include "base/units.h"
 
 namespace shardkeep {
 namespace {
@@ -52,6 +54,18 @@ void Retention::Check() const {
   if (best && metric.empty()) {
     Fail(ErrorCode::kInvalid, "keep_best needs best_metric, the name of the metric to rank by");
   }
+}
+
+std::string Retention::Text() const {
+  std::vector<std::string> rules;
+  if (newest) rules.push_back(fmt::format("keep={}", *newest));
+  if (multiple) rules.push_back(fmt::format("keep_every={}", *multiple));
+  if (best) {
+    rules.push_back(fmt::format("keep_best={} by the {} {}", *best,
+                                higher_is_better ? "highest" : "lowest", Printable(metric)));
+  }
+  if (interval_s) rules.push_back("keep_interval=" + HumanDuration(*interval_s));
+  return rules.empty() ? "keep every step" : Abridged(rules, rules.size());
 }
 
 bool IsIntervalOver(double elapsed_s, double interval_s) {

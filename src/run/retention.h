@@ -22,6 +22,11 @@ struct Retention {
 
   bool keeps_all() const { return !newest && !multiple && !best && !interval_s; }
 
+  bool operator==(const Retention&) const = default;
+
+  // As the manager's arguments: "keep=3, keep_every=1000".
+  std::string Text() const;
+
   // Throws kInvalid for a rule that makes no sense.
   void Check() const;
 };

@@ -14,6 +14,7 @@
 #include "open/attempt.h"
 #include "open/locate.h"
 #include "open/open.h"
+#include "open/passed_over.h"
 #include "open/version.h"
 #include "record/file_names.h"
 #include "record/problems.h"
@@ -55,14 +56,14 @@ void RunDirectory::AdoptNaming(const std::vector<Step>& steps) {
   for (const Step& step : steps) {
     if (step.state == StepState::kCommitted) prefixes.insert(step.prefix);
   }
-  if (!naming_.prefix && prefixes.size() > 1) {
+  if (!naming_.prefix) naming_.prefix = MainPrefix(steps);
+  if (!naming_.prefix && !prefixes.empty()) {
     std::vector<std::string> shown;
     shown.reserve(prefixes.size());
     for (const std::string& prefix : prefixes) shown.push_back('"' + Printable(prefix) + '"');
     Fail(ErrorCode::kInvalid, "{} has steps with the prefixes {}. Choose one with `prefix`.",
          location_.Shown(), Abridged(shown, 5));
   }
-  if (!naming_.prefix && !prefixes.empty()) naming_.prefix = *prefixes.begin();
   for (const Step& step : steps) {
     if (!naming_.digits && step.prefix == naming_.prefix && step.state == StepState::kCommitted &&
         step.digits > std::to_string(step.number).size()) {
@@ -75,12 +76,9 @@ void RunDirectory::Refresh() {
   const std::vector<Step> steps = ListSteps(location_);
   AdoptNaming(steps);
   steps_.clear();
-  passed_over_.clear();
   for (const Step& step : steps) {
     if (step.state == StepState::kCommitted && step.prefix == naming_.prefix) {
       steps_[step.number] = {step.name, step.modified_ns};
-    } else if (step.state == StepState::kCommitted || step.state == StepState::kUnconfirmed) {
-      passed_over_.push_back(Printable(step.name));
     }
   }
 }
@@ -92,6 +90,36 @@ std::vector<int64_t> RunDirectory::Numbers() const {
   return numbers;
 }
 
+std::optional<int64_t> RunDirectory::Latest() const {
+  return steps_.empty() ? std::nullopt : std::optional(steps_.rbegin()->first);
+}
+
+std::string RunDirectory::PassedOverWarning() const {
+  std::optional<StepName> chosen;
+  if (const auto latest = Latest()) chosen = StepName{naming_.prefix.value_or(""), *latest};
+  return shardkeep::PassedOverWarning(location_, location_.store->List(location_.path, ""), chosen);
+}
+
+void RunDirectory::WarnOfPassedOver() {
+  const std::string warning = PassedOverWarning();
+  if (std::exchange(last_warning_, warning) == warning || warning.empty()) return;
+  Log(LogLevel::kWarning, warning);
+}
+
+Retention RunDirectory::Ranking(Retention rules) const {
+  if (!rules.metric.empty()) return rules;
+  const Retention remembered = ReadRunNotes(notes_folder()).value_or(RunNotes()).rules;
+  if (remembered.metric.empty()) {
+    Fail(ErrorCode::kInvalid,
+         "{} does not say which metric ranks its steps. Open it once with sk.Manager(run, "
+         "best_metric=...), and it will remember.",
+         location_.Shown());
+  }
+  rules.metric = remembered.metric;
+  rules.higher_is_better = remembered.higher_is_better;
+  return rules;
+}
+
 Location RunDirectory::Where(int64_t number) const {
   if (const auto known = steps_.find(number); known != steps_.end()) {
     return location_ / known->second.name;
@@ -101,23 +129,21 @@ Location RunDirectory::Where(int64_t number) const {
                                  naming_.digits.value_or(1));
 }
 
-StepFacts RunDirectory::ReadFacts(int64_t number, const Known& step,
-                                  const std::string& metric) const {
+RunDirectory::Saved RunDirectory::ReadSaved(const Known& step) const {
   try {
     const Checkpoint checkpoint = OpenCheckpoint(location_ / step.name);
-    return {number, checkpoint.committed_ns != 0 ? checkpoint.committed_ns : step.modified_ns,
-            ScoreIn(checkpoint.metrics, metric),
+    return {checkpoint.committed_ns, checkpoint.metrics,
             checkpoint.metrics.empty() && !checkpoint.problems.empty()};
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kStorage || error.code() == ErrorCode::kCancelled) throw;
-    return {.number = number, .unreadable = true};
+    return {.unreadable = true};
   }
 }
 
 std::vector<StepFacts> RunDirectory::Facts(const Retention& retention, bool bears_failures) {
   std::vector<std::pair<const int64_t, Known>*> unread;
   for (auto& step : steps_) {
-    if (!step.second.facts && (!retention.metric.empty() || retention.interval_s)) {
+    if (!step.second.saved && (!retention.metric.empty() || retention.interval_s)) {
       unread.push_back(&step);
     }
   }
@@ -126,7 +152,7 @@ std::vector<StepFacts> RunDirectory::Facts(const Retention& retention, bool bear
     auto& [number, step] = *unread[i];
     const SpendingInTurn in_turn(spending);
     try {
-      step.facts = ReadFacts(number, step, retention.metric);
+      step.saved = ReadSaved(step);
     } catch (const Error& error) {
       if (!bears_failures || error.code() != ErrorCode::kStorage) throw;
       if (std::exchange(step.has_failed, true)) return;
@@ -134,11 +160,15 @@ std::vector<StepFacts> RunDirectory::Facts(const Retention& retention, bool bear
                                           number, error.what()));
     }
   });
+  if (!retention.metric.empty()) added_.Refresh(notes_folder());
   std::vector<StepFacts> facts;
   facts.reserve(steps_.size());
   for (const auto& [number, step] : steps_) {
+    const Saved saved = step.saved.value_or(Saved{.unreadable = step.has_failed});
     facts.push_back(
-        step.facts.value_or(StepFacts{.number = number, .unreadable = step.has_failed}));
+        {number, saved.committed_ns != 0 ? saved.committed_ns : step.modified_ns,
+         ScoreIn(added_.Merged(number, saved.committed_ns, saved.metrics), retention.metric),
+         saved.unreadable});
   }
   return facts;
 }
@@ -156,17 +186,25 @@ std::optional<int64_t> RunDirectory::Best(const Retention& retention) {
   return BestStep(facts, retention);
 }
 
-std::vector<int64_t> RunDirectory::Expired(const Retention& retention) {
-  const auto expired = [&] {
-    return ExpiredSteps(Facts(retention, /*bears_failures=*/true), retention);
-  };
-  if (retention.keeps_all() || expired().empty()) return {};
-  // A step that somebody has removed must not count as one of those that are kept.
+std::vector<int64_t> RunDirectory::Expired(Retention retention) {
+  if (retention.keeps_all()) return {};
+  if (!retention.best) retention.metric.clear();  // No step needs opening for it.
+  return ExpiredSteps(Facts(retention, /*bears_failures=*/true), retention);
+}
+
+void RunDirectory::ForgetRemoved() {
   const std::vector<FileInfo> listing = location_.store->List(location_.path, "");
   std::erase_if(steps_, [&](const auto& step) {
     return !std::ranges::binary_search(listing, step.second.name, {}, &FileInfo::name);
   });
-  return expired();
+}
+
+void RunDirectory::RemoveStaleMetrics() {
+  added_.Refresh(notes_folder());
+  // A later step, or one that is only not known here, may be another job's.
+  added_.Remove(notes_folder(), [&](int64_t step) {
+    return step < Latest() && !Has(step) && !location_.store->Stat(Where(step).path);
+  });
 }
 
 void RunDirectory::NoteCommitted(int64_t number) {
@@ -175,20 +213,20 @@ void RunDirectory::NoteCommitted(int64_t number) {
   if (!naming_.prefix) naming_.prefix = "";
 }
 
-std::optional<Location> RunDirectory::SetAsideAsDamaged(int64_t number,
-                                                        const StoredVersion& damaged) {
-  const Location& step = damaged.location;
-  if (damaged.is_gone || !IsCurrent(damaged)) return std::nullopt;
+std::optional<Location> RunDirectory::SetStepAside(int64_t number, const StoredVersion& version,
+                                                   std::string_view label) {
+  const Location& step = version.location;
+  if (version.is_gone || !IsCurrent(version)) return std::nullopt;
   Location aside;
   try {
-    aside = SetAside(step, "damaged");
+    aside = SetAside(step, label);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kNotFound) throw;
     return std::nullopt;
   }
   // A new save may have taken the name between the check and the move.
   const std::string moved_id = VersionAt(aside).id;
-  if (!moved_id.empty() && moved_id != damaged.id && TryToRenameFolder(aside, step)) {
+  if (!moved_id.empty() && moved_id != version.id && TryToRenameFolder(aside, step)) {
     return std::nullopt;
   }
   steps_.erase(number);
@@ -209,7 +247,11 @@ void RunDirectory::WriteMetadata(const std::string& json) const {
   JsonText fields;
   fields.Add("internal_metadata", "{}");
   fields.Add("custom_metadata", json);
-  PutFiles(location_, {{std::string(kMetadataPath), fields.Object()}}, PutMode::kReplace);
+  WriteMetadataFile(fields.Object());
+}
+
+void RunDirectory::WriteMetadataFile(const std::string& text) const {
+  PutFiles(location_, {{std::string(kMetadataPath), text}}, PutMode::kReplace);
 }
 
 }  // namespace shardkeep

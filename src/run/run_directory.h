@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "open/steps.h"
+#include "run/added_metrics.h"
 #include "run/retention.h"
+#include "run/run_notes.h"
 #include "store/location.h"
 #include "tree/contents.h"
 
@@ -32,56 +34,78 @@ class RunDirectory {
   const Location& location() const { return location_; }
   const StepNaming& naming() const { return naming_; }
 
+  // It depends on the prefix, and so may change with the first listing that finds a step.
+  Location notes_folder() const { return NotesFolder(location_, naming_.prefix.value_or("")); }
+
   // kInvalid if the folder is itself a step or a tree.
   void CheckIsNoCheckpoint() const;
 
-  // Lists the steps again. kInvalid if no prefix was given and they have several.
+  // Lists the steps again. kInvalid if no prefix was given and they have no MainPrefix.
   void Refresh();
 
   // Ascending.
   std::vector<int64_t> Numbers() const;
+  std::optional<int64_t> Latest() const;
   bool Has(int64_t number) const { return steps_.contains(number); }
   // Where the step is, or else where it would be saved.
   Location Where(int64_t number) const;
 
-  // Folders that the last listing left out, and that a user may have expected to resume from.
-  const std::vector<std::string>& passed_over() const { return passed_over_; }
+  // What a user may have expected to go on from in place of the latest step; see passed_over.h.
+  std::string PassedOverWarning() const;
+  // Logs that, unless it is empty or was the last that this object logged.
+  void WarnOfPassedOver();
+
+  // `rules`, with the metric that the run remembers if they have none. kInvalid if nor does it.
+  Retention Ranking(Retention rules) const;
 
   // By ascending number. It opens each step once, and only if `retention` needs times or scores.
+  // Added metrics count.
   // With `bears_failures`, one that the storage fails to give is unreadable until the next call.
   std::vector<StepFacts> Facts(const Retention& retention, bool bears_failures = false);
 
   // Lists the steps again, and returns the best by the metric of `retention`, if any has a score.
   std::optional<int64_t> Best(const Retention& retention);
 
-  // The steps that `retention` does not keep, counting only those that are still there.
-  std::vector<int64_t> Expired(const Retention& retention);
+  // The steps that `retention` does not keep, of those that were last listed.
+  std::vector<int64_t> Expired(Retention retention);
+  // Forgets the steps that somebody else has removed, which must not count among those that stay.
+  void ForgetRemoved();
+  // Removes the added metrics of the earlier steps that are no longer there.
+  void RemoveStaleMetrics();
 
   void NoteCommitted(int64_t number);
   void NoteDeleted(int64_t number) { steps_.erase(number); }
-  // Returns where the step is now. Nothing if another job has removed or replaced `damaged`, the
-  // version of it that could not be read.
-  std::optional<Location> SetAsideAsDamaged(int64_t number, const StoredVersion& damaged);
+  // Returns where the step is now. Nothing if another job has removed it, or replaced `version`.
+  std::optional<Location> SetStepAside(int64_t number, const StoredVersion& version,
+                                       std::string_view label);
 
   // A JSON object with the run's own metadata under "custom_metadata"; empty if there is none.
   std::string ReadMetadata() const;
   void WriteMetadata(const std::string& json) const;
+  void WriteMetadataFile(const std::string& text) const;  // What ReadMetadata gives.
 
  private:
+  // What a step was saved with.
+  struct Saved {
+    int64_t committed_ns = 0;
+    std::string metrics;
+    bool unreadable = false;
+  };
   struct Known {
     std::string name;
     int64_t modified_ns = 0;
-    std::optional<StepFacts> facts;
-    bool has_failed = false;  // The storage has, in reading those.
+    std::optional<Saved> saved;
+    bool has_failed = false;  // The storage has, in reading that.
   };
 
   void AdoptNaming(const std::vector<Step>& steps);
-  StepFacts ReadFacts(int64_t number, const Known& step, const std::string& metric) const;
+  Saved ReadSaved(const Known& step) const;
 
   Location location_;
   StepNaming naming_;
   std::map<int64_t, Known> steps_;
-  std::vector<std::string> passed_over_;
+  AddedMetrics added_;
+  std::string last_warning_;
 };
 
 }  // namespace shardkeep

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 namespace shardkeep {
@@ -12,7 +13,7 @@ namespace shardkeep {
 // several may overlap; the last one to go restores each signal's earlier handler.
 //
 // The earlier handler is not called, since it is likely to end the process, unless it is JAX's,
-// which only takes note. A forked child gets the default action.
+// which only takes note. A forked child keeps the earlier handler; see ProtectForkedChildren.
 class SignalWatch {
  public:
   // kInvalid for a signal that cannot be caught.
@@ -24,6 +25,12 @@ class SignalWatch {
   // How many of its signals have arrived since it was made.
   uint64_t count() const;
 
+  // The number of the last signal that any watch has caught.
+  static int last_signal();
+
+  // Tells the forked children that the signals so far have been answered by a durable save.
+  static void NoteSaved();
+
   // How many SIGTERMs no watch of this process has answered yet, if this one watches for them.
   uint64_t unanswered_terminations() const;
   static void AnswerTerminations();
@@ -34,6 +41,16 @@ class SignalWatch {
   std::vector<int> signals_;
   uint64_t count_at_start_ = 0;
 };
+
+// A scheduler signals every process of a job, and the loop cannot reach its next save if that kills
+// its data loader's workers. So from this call on, a forked child for which SIGTERM, SIGUSR1 or
+// SIGUSR2 would be fatal outlives one that its parent has had too, and is watching for. A SIGTERM
+// then ends it once the parent's watch has ended. Any other signal acts as it would have.
+// Workers are often forked before there is a watch, so call this early.
+void ProtectForkedChildren();
+
+// "SIGTERM", or "signal 40".
+std::string SignalName(int number);
 
 // Ends the process as an uncaught SIGTERM does.
 [[noreturn]] void Terminate();

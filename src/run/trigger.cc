@@ -38,12 +38,13 @@ std::string Trigger::Position::Encode() const {
   ByteWriter out;
   out.Varint(call);
   out.U8(static_cast<uint8_t>(due));
+  out.U8(signal);
   return out.Take();
 }
 
 Trigger::Position Trigger::Position::Decode(std::string_view bytes) {
   ByteReader in(bytes);
-  return {in.Varint(), static_cast<Due>(in.U8())};
+  return {in.Varint(), static_cast<Due>(in.U8()), in.U8()};
 }
 
 Trigger::Trigger(Group group, const TriggerOptions& options)
@@ -101,6 +102,8 @@ Due Trigger::Check(bool saves_anyway) {
   }
   if (due != Due::kNo) since_save_ = {};
   if (due == Due::kPreempted) {
+    if (group_.size() == 1) notice_signal_ = SignalWatch::last_signal();
+    since_notice_ = std::exchange(since_signal_, std::nullopt).value_or(Stopwatch());
     signals_served_ = signals_.count();
     SignalWatch::AnswerTerminations();
   }
@@ -126,6 +129,11 @@ void Trigger::NoteMissedSaves() {
         std::distance(saved_anyway_.lower_bound(call), saved_anyway_.upper_bound(last));
     if (due == Due::kPreempted) agreed_[calls_ + 1] = due;
   }
+}
+
+double Trigger::SecondsSinceNotice() {
+  const std::lock_guard lock(mutex_);
+  return since_notice_.Seconds();
 }
 
 std::optional<Error> Trigger::TakeFailure() {
@@ -158,6 +166,7 @@ void Trigger::Watch() {
   const auto period = kInterruptPeriod * (group_.rank() == 0 ? 1 : 1 + group_.size() / 128);
   std::unique_lock lock(mutex_);
   while (!changed_.wait_for(lock, period, [this] { return stopping_.load(); })) {
+    if (!since_signal_ && signals_.count() > signals_served_) since_signal_.emplace();
     const bool terminates = GraceIsOver();
     lock.unlock();
     try {
@@ -233,13 +242,16 @@ void Trigger::Agree(uint64_t agreement) {
   const auto contribute = [&] {
     const std::lock_guard lock(mutex_);
     agreeing_ = true;
-    return Position{calls_ + 1, LocalNotice()}.Encode();
+    const Due due = LocalNotice();
+    return Position{calls_ + 1, due, due == Due::kPreempted ? SignalWatch::last_signal() : 0}
+        .Encode();
   };
   const auto decide = [&](const std::vector<std::string>& positions) {
     Position most;
     for (const std::string& bytes : positions) {
       const Position position = Position::Decode(bytes);
-      most = {std::max(most.call, position.call), std::max(most.due, position.due)};
+      most = {std::max(most.call, position.call), std::max(most.due, position.due),
+              std::max(most.signal, position.signal)};
     }
     // At once, since it holds even if telling the others fails.
     Settle(agreement, most);
@@ -274,6 +286,7 @@ void Trigger::Settle(uint64_t agreement, Position position) {
   settled_on_ = position;
   failure_.reset();
   if (position.due == Due::kNo) return;
+  if (position.signal != 0) notice_signal_ = position.signal;
   agreed_[position.call] = std::max(agreed_[position.call], position.due);
   NoteMissedSaves();
 }

@@ -79,6 +79,11 @@ class Trigger {
   void Stop();
   bool runs_on_this_thread() const { return thread_.get_id() == std::this_thread::get_id(); }
 
+  // Of the last notice of preemption that Check has returned: its signal, whichever process had
+  // that, and how long ago this process first knew of it.
+  int notice_signal() const { return notice_signal_; }
+  double SecondsSinceNotice();
+
   // Whether a SIGTERM has come that no save has answered.
   bool terminating() const { return signals_.unanswered_terminations() > 0; }
 
@@ -87,6 +92,7 @@ class Trigger {
   struct Position {
     uint64_t call = 0;
     Due due = Due::kNo;
+    int signal = 0;  // For Due::kPreempted.
 
     std::string Encode() const;
     static Position Decode(std::string_view bytes);
@@ -114,6 +120,9 @@ class Trigger {
   std::atomic<bool> stopping_ = false;
   uint64_t calls_ = 0;
   uint64_t signals_served_ = 0;
+  std::atomic<int> notice_signal_ = 0;
+  std::optional<Stopwatch> since_signal_;  // The first that has not been served.
+  Stopwatch since_notice_;
   Stopwatch since_save_;
   Stopwatch since_call_;
   double longest_gap_s_ = 0;

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/zstd.h"
 #include "record/record.h"
+#include "tree/ties.h"
 
 namespace shardkeep {
 namespace {
@@ -90,6 +91,7 @@ Agreement::Agreement(const Contents& contents, const Placements& placements, con
   std::map<const Placement*, uint32_t> placement_crcs = {{nullptr, 0}};
   ByteWriter out;
   std::string last_own;
+  const std::vector<size_t> originals = OriginalsOf(contents);
   for (size_t i = 0; i < contents.leaves.size(); ++i) {
     const Leaf& leaf = contents.leaves[i];
     Line line{Shown(leaf.path), Describe(leaf), "", compares_text ? Crc32c(leaf.text) : 0};
@@ -97,6 +99,8 @@ Agreement::Agreement(const Contents& contents, const Placements& placements, con
       line = {Shown(Path(leaf.path.begin(), leaf.path.begin() + std::ptrdiff_t(*depth))),
               "sk.PerProcess"};
       if (std::exchange(last_own, line.name) == line.name) continue;
+    } else if (originals[i] != i) {
+      line.type = "the same array as " + Shown(contents.leaves[originals[i]].path);
     } else if (leaf.kind == LeafKind::kArray) {
       const ZarrArray& zarr = leaf.array.zarr;
       const Placement* placement = placements[i].get();

@@ -35,11 +35,12 @@ uint64_t DataWriter::RingBytes(const WritePlan& plan, const MemoryPlan& memory) 
 
 DataWriter::DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan,
                        const MemoryPlan& memory, uint64_t ring_bytes, OwnFiles own,
-                       SaveExtension& extension)
+                       SaveExtension& extension, ProgressMeter& meter)
     : leaves_(leaves),
       plan_(plan),
       own_(std::move(own)),
       extension_(extension),
+      meter_(meter),
       compressed_(std::ranges::any_of(leaves, IsCompressed)),
       stages_all_(memory.staging_bytes == UINT64_MAX),
       ring_bytes_(ring_bytes),
@@ -83,6 +84,7 @@ MutableBytes DataWriter::StagedBytes(const Slot& slot) const {
 }
 
 void DataWriter::Capture(size_t end_block, const Sources& sources) {
+  meter_.total = plan_.bytes;
   FollowFiles();
   LayOutRing();
   SK_CHECK(captured_ <= end_block && end_block <= slots_.size());
@@ -191,6 +193,7 @@ void DataWriter::Release(Slot& slot, Buffer space) {
   const std::lock_guard lock(mutex_);
   idle_spaces_.push_back(std::move(space));
   slot.written = true;
+  meter_.done += slot.block->bytes;
   while (written_ < slots_.size() && slots_[written_].written) ++written_;
   progressed_.notify_all();
 }
@@ -220,8 +223,14 @@ std::unique_ptr<FileWriter> DataWriter::Append(Slot& slot, Bytes bytes) {
   return is_last ? std::move(file.writer) : nullptr;
 }
 
-std::vector<DataFile> DataWriter::Finish() {
+std::vector<DataFile> DataWriter::Finish(const std::atomic<bool>& is_cancelled) {
   SK_CHECK(plan_.complete && captured_ == plan_.blocks.size());
+  {
+    std::unique_lock lock(mutex_);
+    const auto is_over = [&] { return failed_ || written_ == slots_.size(); };
+    WaitUntil(progressed_, lock, [&] { return is_over() || is_cancelled; });
+    if (!is_over()) Fail(ErrorCode::kCancelled, "it was given up for a newer step");
+  }
   writers_.Wait();
   std::vector<DataFile> files;
   files.reserve(files_.size());

@@ -4,6 +4,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <memory>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "base/buffer.h"
+#include "base/progress.h"
 #include "base/thread_pool.h"
 #include "record/own_files.h"
 #include "save/extension.h"
@@ -26,18 +28,18 @@ class DataWriter {
   // Enough to hold all of `plan` at once, or as much as `memory` allows.
   static uint64_t RingBytes(const WritePlan& plan, const MemoryPlan& memory);
 
-  // `leaves`, `plan` and `extension` outlive the writer. Until it is complete, the plan may grow
-  // between calls of Capture. The ring has room for any one block.
+  // `leaves`, `plan`, `extension` and `meter` outlive the writer. Until it is complete, the plan
+  // may grow between calls of Capture. The ring has room for any one block.
   DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan, const MemoryPlan& memory,
-             uint64_t ring_bytes, OwnFiles own, SaveExtension& extension);
+             uint64_t ring_bytes, OwnFiles own, SaveExtension& extension, ProgressMeter& meter);
 
   // Captures the next blocks, up to `end_block`. It waits only for room in the ring, and does not
   // touch `sources` once it has returned.
   void Capture(size_t end_block, const Sources& sources);
 
   // Waits until the contents of every file are durable, and returns the files. One that has no
-  // block is not written.
-  std::vector<DataFile> Finish();
+  // block is not written. kCancelled if `is_cancelled` is set while blocks are left.
+  std::vector<DataFile> Finish(const std::atomic<bool>& is_cancelled);
 
   // After Finish: where each chunk of the block is.
   const std::vector<ChunkRef>& ChunksOf(size_t block) const { return slots_[block].chunks; }
@@ -75,6 +77,7 @@ class DataWriter {
   const WritePlan& plan_;  // The writing threads touch only its blocks, through the slots.
   OwnFiles own_;
   SaveExtension& extension_;
+  ProgressMeter& meter_;
   bool compressed_;
   bool stages_all_;
   std::deque<File> files_;

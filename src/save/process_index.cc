@@ -7,6 +7,7 @@
 #include "base/zstd.h"
 #include "record/leaf_codec.h"
 #include "record/record.h"
+#include "tree/ties.h"
 
 namespace shardkeep {
 namespace {
@@ -68,7 +69,7 @@ std::string EncodeProcessIndex(const Contents& contents) {
 }
 
 void MergeProcessIndexes(Contents& contents, const std::vector<std::string>& parts) {
-  if (parts.size() == 1) return;
+  if (parts.size() == 1) return ShareTiedChunks(contents);
   Visit(
       contents.leaves, [](Leaf& leaf) { MakeRoomForAllChunks(leaf); }, [](OwnLeaves /*leaves*/) {});
   // For each per-process value, the other processes' leaves.
@@ -101,16 +102,16 @@ void MergeProcessIndexes(Contents& contents, const std::vector<std::string>& par
   merged.reserve(contents.leaves.size());
   auto next = others.begin();
   Visit(
-      contents.leaves,
-      [&](Leaf& leaf) {
-        SK_CHECK(std::ranges::count(leaf.array.chunks, kVacant, &ChunkRef::index) == 0);
-        merged.push_back(std::move(leaf));
-      },
+      contents.leaves, [&](Leaf& leaf) { merged.push_back(std::move(leaf)); },
       [&](OwnLeaves leaves) {
         std::ranges::copy(leaves, std::back_inserter(merged));
         std::ranges::move(*next++, std::back_inserter(merged));
       });
   contents.leaves = std::move(merged);
+  ShareTiedChunks(contents);
+  for (const Leaf& leaf : contents.leaves) {
+    SK_CHECK(std::ranges::count(leaf.array.chunks, kVacant, &ChunkRef::index) == 0);
+  }
 }
 
 }  // namespace shardkeep

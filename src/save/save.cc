@@ -94,6 +94,8 @@ Save::Save(Location location, SaveInput input, const SaveOptions& options, Group
       contents_(std::move(input.contents)),
       base_(std::move(input.base)),
       extension_(std::move(input.extension)) {
+  if (!options_.meter) options_.meter = std::make_shared<ProgressMeter>();
+  options_.meter->done = options_.meter->total = 0;
   OrAbort([&] {
     Plan(input.placements);
     WaitForRoom(location_, staging_bytes());
@@ -194,7 +196,7 @@ void Save::StartWriting() {
     ring_bytes = std::max(ring_bytes, with_slack);
   }
   writer_ = std::make_unique<DataWriter>(contents_.leaves, plan_to_write(), memory_, ring_bytes,
-                                         files, *extension_);
+                                         files, *extension_, *options_.meter);
 }
 
 const WritePlan& Save::plan_to_write() const { return increment_ ? increment_->plan() : plan_; }
@@ -236,7 +238,7 @@ SaveStats Save::Finish() {
 void Save::FinishData() {
   if (!writer_) return;
   transfers_.reset();
-  contents_.files = writer_->Finish();
+  contents_.files = writer_->Finish(*is_cancelled_);
   const std::deque<Block>& blocks = plan_to_write().blocks;
   for (size_t block = 0; block < blocks.size(); ++block) {
     const std::vector<PlannedChunk>& planned = blocks[block].chunks;

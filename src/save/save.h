@@ -10,6 +10,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -19,6 +20,7 @@
 
 #include "base/clock.h"
 #include "base/forks.h"
+#include "base/progress.h"
 #include "commit/pending.h"
 #include "group/group.h"
 #include "save/data_writer.h"
@@ -42,6 +44,8 @@ struct SaveOptions {
   // False if each process has a folder of its own, and the checkpoint is their union.
   bool shared = true;
   std::string overwrite_option = "overwrite";  // See Commit::Options.
+  // Counts what this process has written. Each save with these options starts it again.
+  std::shared_ptr<ProgressMeter> meter;
 };
 
 struct SaveInput {
@@ -83,6 +87,11 @@ class Save {
   // After an incremental save has finished: the base for the next.
   BaseStep AsBase() const { return {location_, contents_.id, true, base_.value().can_link}; }
 
+  // These two are for any thread. Once `is_cancelled` is set, Finish fails with kCancelled, unless
+  // this process's data is written by then. So the processes never differ on whether it committed.
+  const std::shared_ptr<ProgressMeter>& meter() const { return options_.meter; }
+  const std::shared_ptr<std::atomic<bool>>& is_cancelled() const { return is_cancelled_; }
+
   // Gives up, with a reason for the other processes. Does nothing after a failure or Finish.
   void Abort(const std::string& reason) noexcept;
 
@@ -118,6 +127,7 @@ class Save {
   std::shared_ptr<SaveExtension> extension_;
   Phase phase_ = Phase::kAgreeing;
   SaveStats stats_;
+  std::shared_ptr<std::atomic<bool>> is_cancelled_ = std::make_shared<std::atomic<bool>>();
 
   // From Plan.
   MemoryPlan memory_;

@@ -26,6 +26,12 @@ struct FileInfo {
   uint64_t inode = 0;   // On a disk. It identifies the file only while somebody holds that open.
 };
 
+// A symbolic link that leads nowhere.
+struct BrokenLink {
+  std::string name;
+  std::string target;
+};
+
 // What a store can do. Code above the stores asks for the one fact that it depends on, and never
 // for the kind of store. The defaults are those of a local disk.
 struct StoreAbilities {
@@ -138,6 +144,11 @@ class Store {
   // The files and directories directly in `directory` whose names start with `prefix`, by name.
   // Empty if there is no such directory.
   virtual std::vector<FileInfo> List(const std::string& directory, std::string_view prefix) = 0;
+
+  // What Stat and List pass over in silence: the target of the link `path` if it leads nowhere,
+  // and all such links directly in `directory`, by name.
+  virtual std::optional<std::string> BrokenLinkAt(const std::string& /*path*/) { return {}; }
+  virtual std::vector<BrokenLink> BrokenLinks(const std::string& /*directory*/) { return {}; }
 
   // Every file below `directory`, by name.
   virtual std::vector<FileInfo> Walk(const std::string& directory);

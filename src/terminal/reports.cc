@@ -15,9 +15,14 @@ namespace {
 // A bound on each list of leaves, since a damaged checkpoint may have lost thousands.
 constexpr size_t kMostLinesListed = 100;
 
-Tone ToneOf(Health state) {
-  if (state == Health::kHealthy) return Tone::kGood;
-  return state == Health::kRecoverable ? Tone::kWarning : Tone::kBad;
+// Files that are healthy are no good news if their values are not finite.
+Table::Cell StateCell(const Verdict& verdict) {
+  const std::string state(NameOf(verdict.state));
+  if (!verdict.non_finite.empty()) {
+    return {verdict.state == Health::kHealthy ? "not finite" : state + ", not finite", Tone::kBad};
+  }
+  if (verdict.state == Health::kHealthy) return {state, Tone::kGood};
+  return {state, verdict.state == Health::kRecoverable ? Tone::kWarning : Tone::kBad};
 }
 
 std::string Section(std::string_view title, const std::string& lines, const Theme& theme) {
@@ -89,7 +94,7 @@ std::string RunText(const Location& run, const Verification& verification, const
       continue;
     }
     table.Add({{std::to_string(step.number)},
-               {std::string(NameOf(verdict->state)), ToneOf(verdict->state)},
+               StateCell(*verdict),
                {HumanBytes(verdict->bytes)},
                {Note(*verdict)}});
     if (verdict->needs_attention()) {
@@ -97,6 +102,8 @@ std::string RunText(const Location& run, const Verification& verification, const
           fmt::format("\n{}{}", VerdictHeading(*verdict, theme), ProblemsText(*verdict, theme));
     }
   }
+  if (!verification.passed_over.empty())
+    details += "\n" + theme.Paragraph("", verification.passed_over);
   const StepVerdict* intact = verification.NewestIntact();
   return fmt::format(
       "{}\n{}{}\n{}\n", theme.Paint(Tone::kStrong, run.Shown()), table.Text(theme, "  "), details,
@@ -134,8 +141,9 @@ std::string Advice(const Verdict& verdict, const std::string& other_step) {
 }  // namespace
 
 std::string VerdictHeading(const Verdict& verdict, const Theme& theme) {
+  const Table::Cell state = StateCell(verdict);
   std::string text = fmt::format("{}: {}\n", theme.Paint(Tone::kStrong, verdict.location.Shown()),
-                                 theme.Paint(ToneOf(verdict.state), NameOf(verdict.state)));
+                                 theme.Paint(state.tone, state.text));
   if (verdict.format.empty()) return text;
   return text + fmt::format("{}, {}, {}{}\n{}", verdict.format,
                             Counted(verdict.leaves, "leaf", "leaves"), HumanBytes(verdict.bytes),

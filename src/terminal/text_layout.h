@@ -23,10 +23,16 @@ struct Theme {
 
   // `lead` and then `text`, with later lines indented to match, and a newline.
   std::string Paragraph(std::string_view lead, std::string_view text) const;
+
+  // Wraps the lines of `text` that are too wide, between words, but for commands to be pasted.
+  std::string Fit(std::string_view text) const;
 };
 
-// How many columns of a terminal this printable text takes.
+// How many columns of a terminal this printable text takes, painted or not.
 size_t DisplayWidth(std::string_view text);
+
+// One line of a progress bar, no wider than `width` unless that is 0.
+std::string ProgressLine(std::string_view work, uint64_t done, uint64_t total, size_t width);
 
 class Table {
  public:
@@ -42,9 +48,12 @@ class Table {
   void Add(std::vector<Cell> row) { rows_.push_back(std::move(row)); }
   void AddHeading(const std::vector<std::string>& names);
 
+  // Where the theme is too narrow, long texts go on in the next line of their column.
   std::string Text(const Theme& theme, std::string_view indent = "") const;
 
  private:
+  std::vector<size_t> Widths(const Theme& theme, size_t indent) const;
+
   std::string alignment_;
   std::vector<std::vector<Cell>> rows_;
 };

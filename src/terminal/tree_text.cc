@@ -19,6 +19,8 @@ namespace {
 constexpr size_t kMaxValueBytes = 30;
 constexpr size_t kMaxFactBytes = 400;
 constexpr size_t kMeshesShown = 3;
+// About what fits on a screen.
+constexpr size_t kMostRowsUnfolded = 30;
 
 using Row = std::vector<Table::Cell>;
 constexpr std::string_view kAlignment = "llllrl";
@@ -26,7 +28,7 @@ constexpr std::string_view kAlignment = "llllrl";
 // What both forms show.
 struct Outline {
   std::vector<std::string> facts;
-  std::vector<Row> rows;
+  std::vector<TreeNode> nodes;
   std::vector<std::string> notes;
 };
 
@@ -131,7 +133,7 @@ Outline OutlineOf(const Checkpoint& checkpoint, const TreeLimits& limits) {
     else
       std::erase_if(nodes, [&](const TreeNode& node) { return node.depth == deepest; });
   }
-  Outline outline{FactsOf(checkpoint), RowsOf(nodes)};
+  Outline outline{FactsOf(checkpoint), nodes};
   const std::string where = ShellWord(checkpoint.location);
   if (nodes.size() < all) {
     outline.notes.push_back(fmt::format("{} more rows are left out. See them with: shardkeep ls {}",
@@ -155,21 +157,45 @@ std::string HtmlEscaped(std::string_view text) {
   return out;
 }
 
-std::string HtmlCell(const Table::Cell& cell, char alignment) {
-  const char* tone =
-      cell.tone == Tone::kBad ? ";color:#d33" : (cell.tone == Tone::kFaint ? ";opacity:.6" : "");
-  return fmt::format(R"(<td style="text-align:{};white-space:pre;padding:0 .6em{}">{}</td>)",
-                     alignment == 'r' ? "right" : "left", tone, HtmlEscaped(cell.text));
+std::string HtmlRow(const Row& row) {
+  std::string html;
+  for (const Table::Cell& cell : row) {
+    if (cell.text.empty()) continue;
+    const char* tone =
+        cell.tone == Tone::kBad ? ";color:#d33" : (cell.tone == Tone::kFaint ? ";opacity:.6" : "");
+    html += fmt::format(R"(<span style="white-space:pre;padding-right:1.2em{}">{}</span>)", tone,
+                        HtmlEscaped(cell.text));
+  }
+  return html;
+}
+
+// A container folds, with no script. A small tree starts unfolded.
+std::string HtmlNodes(std::span<const TreeNode> nodes) {
+  std::string html;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const size_t depth = nodes[i].depth;
+    const size_t next_depth = i + 1 < nodes.size() ? nodes[i + 1].depth : nodes[0].depth;
+    const std::string row = HtmlRow(RowOf(nodes[i], ""));
+    html += next_depth > depth
+                ? fmt::format(
+                      R"(<details{}><summary style="display:list-item;cursor:pointer">{}</summary>)"
+                      R"(<div style="margin-left:1.5em">)",
+                      nodes.size() <= kMostRowsUnfolded ? " open" : "", row)
+                : fmt::format(R"(<div style="margin-left:1.1em">{}</div>)", row);
+    for (size_t level = next_depth; level < depth; ++level) html += "</div></details>";
+    html += '\n';
+  }
+  return html;
 }
 
 }  // namespace
 
 std::string TreeText(const Checkpoint& checkpoint, const TreeLimits& limits, const Theme& theme) {
-  Outline outline = OutlineOf(checkpoint, limits);
+  const Outline outline = OutlineOf(checkpoint, limits);
   std::string text = theme.Paint(Tone::kStrong, checkpoint.location.Shown()) + "\n";
   for (const std::string& fact : outline.facts) text += fact + "\n";
   Table table{std::string(kAlignment)};
-  for (Row& row : outline.rows) table.Add(std::move(row));
+  for (Row& row : RowsOf(outline.nodes)) table.Add(std::move(row));
   text += table.Text(theme);
   for (const std::string& note : outline.notes) text += theme.Paint(Tone::kWarning, note) + "\n";
   return text;
@@ -181,13 +207,9 @@ std::string TreeHtml(const Checkpoint& checkpoint, const TreeLimits& limits) {
                                  HtmlEscaped(checkpoint.location.Shown()));
   for (const std::string& fact : outline.facts)
     html += fmt::format("<div>{}</div>", HtmlEscaped(fact));
-  html += R"(<div style="max-height:40em;overflow:auto"><table style="font-family:monospace">)";
-  for (const Row& row : outline.rows) {
-    html += "<tr>";
-    for (size_t i = 0; i < row.size(); ++i) html += HtmlCell(row[i], kAlignment[i]);
-    html += "</tr>\n";
-  }
-  html += "</table></div>";
+  html +=
+      fmt::format(R"(<div style="max-height:40em;overflow:auto;font-family:monospace">{}</div>)",
+                  HtmlNodes(outline.nodes));
   for (const std::string& note : outline.notes)
     html += fmt::format("<div>{}</div>", HtmlEscaped(note));
   return html + "</div>";

@@ -1,6 +1,7 @@
 #include "tree/match.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "array/cast.h"
@@ -54,8 +55,7 @@ bool Fits(const Leaf& stored, const Target& target) {
 // at another depth.
 std::string NearMiss(const std::string& name, const std::vector<std::string>& candidates) {
   const auto is_related = [&](std::string_view other) {
-    return other.ends_with("." + name) || name.ends_with(fmt::format(".{}", other)) ||
-           other == name + ".value" || name == fmt::format("{}.value", other);
+    return other.ends_with("." + name) || name.ends_with(fmt::format(".{}", other));
   };
   const std::vector<size_t> near =
       LikelyMeant(name, candidates, std::max<size_t>(2, name.size() / 3), is_related);
@@ -118,6 +118,44 @@ bool NamesSoleItem(const Checkpoint& checkpoint, const std::vector<Target>& targ
          std::ranges::any_of(targets, under_item);
 }
 
+// Flax keeps a parameter in a box, whose one child is called `value`: an NNX variable, or Linen's
+// Partitioned. Either side may have the box where the other has the bare leaf.
+std::optional<size_t> TakeBoxedOrBare(UnpairedLeaves& stored, std::span<const Key> keys) {
+  constexpr std::string_view kInBox = "value";
+  Path boxed(keys.begin(), keys.end());
+  boxed.emplace_back(std::string(kInBox));
+  if (const std::optional<size_t> found = stored.TakeByName(boxed)) return found;
+  const bool is_boxed = !keys.empty() && keys.back().text() == kInBox &&
+                        keys.back().parent().kind == ContainerKind::kObject;
+  return is_boxed ? stored.TakeByName(keys.first(keys.size() - 1)) : std::nullopt;
+}
+
+// NNX lists a variable that two modules share under both names or under one, depending on whether
+// it is given the modules or their state. So a tied target needs only one of its names stored.
+void FillFromTies(const std::vector<Target>& targets, std::vector<std::optional<size_t>>& sources) {
+  std::unordered_map<uint64_t, std::optional<size_t>> by_tie;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (targets[i].array.tie != 0 && sources[i]) by_tie.emplace(targets[i].array.tie, sources[i]);
+  }
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (targets[i].array.tie != 0 && !sources[i]) sources[i] = by_tie[targets[i].array.tie];
+  }
+}
+
+// Likewise, such a variable needs only one of its names in the target.
+bool IsLoadedUnderAnotherName(const Leaf& leaf, const std::unordered_set<uint64_t>& loaded_ties) {
+  return leaf.array.tie != 0 && loaded_ties.contains(leaf.array.tie) && !leaf.path.empty() &&
+         leaf.path.back().parent().kind == ContainerKind::kObject;
+}
+
+std::unordered_set<std::string> StaticPlaces(const std::vector<Leaf>& leaves) {
+  std::unordered_set<std::string> places;
+  for (const Leaf& leaf : leaves) {
+    if (leaf.kind == LeafKind::kStatic) places.insert(IdentityOf(leaf.path));
+  }
+  return places;
+}
+
 }  // namespace
 
 std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
@@ -125,6 +163,7 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
                                                 const MatchOptions& options) {
   UnpairedLeaves stored(checkpoint.leaves, UnpairedLeaves::Ties::kStrict, HoldsData);
   const std::unordered_set<std::string> saved_values = PerProcessPlaces(checkpoint.leaves);
+  const std::unordered_set<std::string> statics = StaticPlaces(checkpoint.leaves);
   const bool names_item = NamesSoleItem(checkpoint, targets);
   std::unordered_set<std::string> own_values;  // Per-process values, and this process's parts.
   std::vector<std::optional<size_t>> sources(targets.size());
@@ -144,20 +183,32 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
       own_values.insert({value, part});
       if (saved_values.contains(value) && !saved_values.contains(part)) continue;
     }
-    if (!HoldsData(target)) continue;
+    // A sharding in place of a setting that was saved is that setting, and asks for no array.
+    if (!HoldsData(target) || (target.any_array && statics.contains(IdentityOf(keys)))) continue;
     wanting.push_back(i);
     if (in_reach) sources[i] = stored.Take(keys);
   }
 
+  for (const bool by_box : {false, true}) {
+    for (const size_t i : wanting) {
+      if (sources[i] || !is_in_reach(targets[i])) continue;
+      const std::span<const Key> keys = std::span(targets[i].path).subspan(skipped);
+      sources[i] = by_box ? TakeBoxedOrBare(stored, keys) : stored.TakeByName(keys);
+    }
+  }
+  FillFromTies(targets, sources);
+
   Mismatches found;
+  std::unordered_set<uint64_t> loaded_ties;
   for (const size_t i : wanting) {
     const Target& target = targets[i];
-    if (!sources[i] && is_in_reach(target)) {
-      sources[i] = stored.TakeByName(std::span(target.path).subspan(skipped));
-    }
     if (!sources[i]) {
       found.missing.push_back(Shown(target.path));
-    } else if (const Leaf& leaf = checkpoint.leaves[*sources[i]]; !Fits(leaf, target)) {
+      continue;
+    }
+    const Leaf& leaf = checkpoint.leaves[*sources[i]];
+    loaded_ties.insert(leaf.array.tie);
+    if (!Fits(leaf, target)) {
       found.unfit.push_back(fmt::format("{}: {} in the checkpoint, {} in the target",
                                         Shown(target.path), Describe(leaf), Describe(target)));
     }
@@ -168,7 +219,9 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
     const std::optional<size_t> depth = PerProcessDepth(checkpoint.leaves[index].path);
     const bool of_another_process = depth && own_values.contains(IdentityOf(keys.first(*depth))) &&
                                     !own_values.contains(IdentityOf(keys.first(*depth + 1)));
-    if (!of_another_process) found.extra.push_back(Shown(checkpoint.leaves[index].path));
+    if (of_another_process || IsLoadedUnderAnotherName(checkpoint.leaves[index], loaded_ties))
+      continue;
+    found.extra.push_back(Shown(checkpoint.leaves[index].path));
   }
   ReportMismatches(checkpoint, std::move(found), options);
   return sources;

@@ -3,6 +3,8 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <set>
 
 #include "base/error.h"
@@ -107,6 +109,11 @@ class Chooser {
     return moves;
   }
 
+  bool SelectsAny(const std::string& given) const {
+    const std::string rule = WithoutItem(given);
+    return std::ranges::any_of(names_, [&](const auto& name) { return Selects(rule, name); });
+  }
+
   void Rename(const std::vector<std::pair<std::string, std::string>>& rules,
               std::vector<Move>& moves) const {
     std::vector<ptrdiff_t> longest(moves.size(), -1);
@@ -192,11 +199,36 @@ void ApplySelection(const Selection& selection, Checkpoint& checkpoint) {
   checkpoint.has_items &= std::ranges::includes(items, FirstKeys(checkpoint.leaves));
 }
 
+std::vector<std::string> RulesThatMatch(std::vector<std::string> select,
+                                        const Checkpoint& checkpoint) {
+  const Chooser chooser(checkpoint);
+  std::erase_if(select, [&](const std::string& rule) { return !chooser.SelectsAny(rule); });
+  return select;
+}
+
 DType FloatingDTypeNamed(std::string_view name) {
-  const std::optional<DType> dtype = DTypeNamed(name);
+  using ShortName = std::pair<std::string_view, DType>;
+  constexpr auto kShortNames = std::to_array<ShortName>({{"bf16", DType::kBfloat16},
+                                                         {"f16", DType::kFloat16},
+                                                         {"fp16", DType::kFloat16},
+                                                         {"half", DType::kFloat16},
+                                                         {"f32", DType::kFloat32},
+                                                         {"fp32", DType::kFloat32},
+                                                         {"single", DType::kFloat32},
+                                                         {"f64", DType::kFloat64},
+                                                         {"fp64", DType::kFloat64},
+                                                         {"double", DType::kFloat64},
+                                                         {"f8_e4m3", DType::kFloat8E4m3fn},
+                                                         {"fp8_e4m3", DType::kFloat8E4m3fn},
+                                                         {"f8_e5m2", DType::kFloat8E5m2},
+                                                         {"fp8_e5m2", DType::kFloat8E5m2}});
+  std::string lower(name);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  const auto* known = std::ranges::find(kShortNames, lower, &ShortName::first);
+  const std::optional<DType> dtype = known != kShortNames.end() ? known->second : DTypeNamed(lower);
   if (dtype && ClassOf(*dtype) == DTypeClass::kFloating) return *dtype;
   Fail(ErrorCode::kInvalid,
-       "the dtype must be a floating type, such as float32, bfloat16, float16 or float8_e4m3fn, "
+       "the dtype must be a floating type, such as float32, bf16, fp16 or float8_e4m3fn, "
        "not \"{}\"",
        Printable(name));
 }

@@ -30,7 +30,12 @@ struct Selection {
 // kMismatch if a rule matches nothing, or if two leaves would be in each other's way.
 void ApplySelection(const Selection& selection, Checkpoint& checkpoint);
 
-// The type that floating leaves are to be cast to. kInvalid unless `name` is a floating type.
+// Those of the rules `select` that match a leaf.
+std::vector<std::string> RulesThatMatch(std::vector<std::string> select,
+                                        const Checkpoint& checkpoint);
+
+// The type that floating leaves are to be cast to, by its full name or a short one such as "bf16".
+// kInvalid unless it is a floating type.
 DType FloatingDTypeNamed(std::string_view name);
 
 // Whether such a cast applies to `leaf`. A Python float has no type to change.

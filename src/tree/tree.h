@@ -128,6 +128,8 @@ struct Array {
   // By ascending index. A chunk that is not here reads as the fill value, so whoever opens a
   // checkpoint in which that would be wrong marks the leaf as lost.
   std::vector<ChunkRef> chunks;
+  // Leaves with the same number, unless it is 0, are one array under several names; see ties.h.
+  uint64_t tie = 0;
 };
 
 enum class LeafKind : uint8_t {

@@ -6,12 +6,12 @@ coordination service. Whatever may raise before the core has that group runs ins
 
 import contextlib
 import functools
-import numbers
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from shardkeep import _core, _forks
+from shardkeep._arguments.checks import Duration, seconds
 from shardkeep._errors import ArgumentError
 from shardkeep._jax import private_api
 
@@ -55,9 +55,10 @@ def rank_and_size() -> tuple[int, int]:
     return jax.process_index(), jax.process_count()
 
 
-def new_group(timeout: float, *, alone: bool = False) -> _core.Group:
+def new_group(timeout: Duration, *, alone: bool = False) -> _core.Group:
     """The processes of the next collective operation."""
-    if not (isinstance(timeout, numbers.Real) and timeout > 0):
+    timeout = seconds("timeout", timeout)
+    if not timeout > 0:
         raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout!r}")
     rank, size = (0, 1) if alone else rank_and_size()
     if size == 1:
@@ -68,7 +69,7 @@ def new_group(timeout: float, *, alone: bool = False) -> _core.Group:
             "among the others. Make this call there, or use alone=True."
         )
     client = private_api.coordination_client()
-    return _core.Group(_Coordinator(client), rank, size, _membership(client), float(timeout))
+    return _core.Group(_Coordinator(client), rank, size, _membership(client), timeout)
 
 
 @functools.lru_cache(maxsize=1)

@@ -55,6 +55,11 @@ class Fetcher:
                 f"{_core.shown(path)} has been deleted or donated. Save the state that the step "
                 "returned, not the one that it was given."
             )
+        if axes := shardings.unreduced_axes(array.sharding):
+            raise LeafTypeError(
+                f"{_core.shown(path)} is unreduced over {sorted(map(str, axes))}, so each device "
+                "has only a part of a sum. Sum it first, with jax.reshard to a spec without that."
+            )
         key = shardings.key_type(array.dtype)
         data = jax.random.key_data(array) if key else array
         if inherited_devices.are_inherited() and not data.is_ready():  # type: ignore[attr-defined]

@@ -53,6 +53,12 @@ def stand_in(array: Any) -> Any:
     return array if rewrap is None else rewrap(array.aval, array.sharding)
 
 
+def array_in(ref: Any) -> Any:
+    """The array that a `Ref` holds now. `ref[...]` would make a copy of it on its devices."""
+    array = getattr(getattr(ref, "_refs", ref), "_buf", None)
+    return ref[...] if array is None else array
+
+
 def x64_enabled() -> Any:
     """A context in which JAX keeps 64-bit types."""
     is_new = hasattr(sys.modules["jax"], "enable_x64")  # Not in JAX 0.7.

@@ -91,10 +91,15 @@ def to_record(sharding: Sharding) -> _core.Sharding | None:
         axis_names=[str(name) for name in mesh.axis_names],
         axis_types=[kind.name for kind in mesh.axis_types],
         device_ids=[device.id for device in mesh.devices.flat],
-        spec=[_axis_names(part) for part in sharding.spec],
+        spec=[_axis_names(part) for part in getattr(sharding.spec, "partitions", sharding.spec)],
         device="",
         memory_kind=memory_kind,
     )
+
+
+def unreduced_axes(sharding: Sharding) -> frozenset[Any]:
+    """The axes of the mesh over which each device has only a part of a sum."""
+    return frozenset(getattr(getattr(sharding, "spec", None), "unreduced", ()))
 
 
 def _axis_names(part: Any) -> list[str]:

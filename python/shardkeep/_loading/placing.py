@@ -131,6 +131,11 @@ class Placer:
             )
         if sharding is None:
             read = Read(index, dtype, shape, functools.partial(_on_default_device, kind))
+        elif shardings.unreduced_axes(sharding):
+            raise MismatchError(
+                f"{_core.shown(leaf.path)} is to be unreduced, which would count its stored value "
+                "once for each device. Give it a sharding without `unreduced` in `like`."
+            )
         else:
             try:
                 shards = shardings.local_shards(sharding, shape)

@@ -10,7 +10,7 @@ repeats these steps until the core has read everything:
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from shardkeep import _core
 from shardkeep._core import Residence
 from shardkeep._jax import inherited_devices
+from shardkeep._progress import progress_bar
 from shardkeep._trees import leaf_values
 from shardkeep._trees.collector import release_dropped_memory
 from shardkeep._trees.leaf_values import HostArray
@@ -45,6 +46,13 @@ class Read:
     convert_to: np.dtype[Any] | None = None  # A cast that NumPy makes after the read.
 
 
+@dataclasses.dataclass(slots=True)
+class SameAs:
+    """In a plan: the very value that an earlier position gets, as a tied leaf has."""
+
+    position: int
+
+
 def host_read(index: int, leaf: _core.Leaf, dtype: str, form: _core.ArrayForm) -> Read:
     """Reads the whole array into a NumPy array, a scalar or bytes."""
     return Read(
@@ -61,15 +69,17 @@ def read_all(
     reads = [plan[position] for position in positions]
     if inherited_devices.are_inherited() and any(r.residence is not Residence.HOST for r in reads):
         inherited_devices.refuse("copy arrays to its devices")
+    meter = _core.ProgressMeter()
     loader = checkpoint.loader(
         [(read.leaf, read.dtype, read.shards, read.residence) for read in reads],
         BATCH_BYTES,
         misalign=any(read.copies_on_cpu for read in reads),
+        meter=meter,
     )
     assembler = None
     in_transfer: list[Any] = []
     release_dropped_memory()
-    with leaf_values.transfers_allowed():
+    with leaf_values.transfers_allowed(), progress_bar("loading", meter):
         while not loader.done:
             if loader.next_is_oversized:
                 _wait_for(in_transfer)
@@ -92,6 +102,14 @@ def read_all(
             hosts = []
         _wait_for(in_transfer)
     return values
+
+
+def with_ties(values: Iterable[Any]) -> list[Any]:
+    """Replaces each `SameAs`."""
+    tied: list[Any] = []
+    for value in values:
+        tied.append(tied[value.position] if type(value) is SameAs else value)
+    return tied
 
 
 def check_all(checkpoint: _core.Checkpoint, plan: list[Any]) -> None:

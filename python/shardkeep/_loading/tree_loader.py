@@ -18,12 +18,13 @@ from typing import TYPE_CHECKING, Any
 
 from shardkeep import _core
 from shardkeep._core import ArrayForm, LeafKind
+from shardkeep._errors import MismatchError
 from shardkeep._forks import cached_property
-from shardkeep._jax import distributed
+from shardkeep._jax import distributed, private_api
 from shardkeep._loading import reading
 from shardkeep._loading.donation import Donation
-from shardkeep._trees import containers, leaf_values
-from shardkeep._trees.flatten import Entry, FlatTree, Path
+from shardkeep._trees import containers, leaf_values, statics
+from shardkeep._trees.flatten import Entry, FlatTree, Path, is_ref
 
 if TYPE_CHECKING:
     from shardkeep._loading.placing import Placer
@@ -70,10 +71,7 @@ class TreeLoader:
         targets, any_arrays = _describe_targets(entries)
         sources = self._checkpoint.match(targets, any_arrays, keep_missing, ignore_extra)
         self._checkpoint.check_not_lost([index for index in sources if index is not None])
-        plan = [
-            entry.value if index is None else self._plan_like(index, target, entry.value)
-            for entry, target, index in zip(entries, targets, sources, strict=True)
-        ]
+        plan = self._plan_targets(entries, targets, sources)
         self._warn_of_other_counts()
         if (donation := self._donation) is None:
             return self._fill(flat, plan)
@@ -100,9 +98,44 @@ class TreeLoader:
         donation.finish = functools.partial(self._checkpoint.read_later, finish)
         return None
 
+    def _plan_targets(
+        self, entries: list[Entry], targets: list[_core.Leaf], sources: list[int | None]
+    ) -> list[Any]:
+        plan: list[Any] = []
+        # Arrays cannot change, so one that the target has twice may only be a first value of two
+        # leaves. It stays one array if the checkpoint has them tied too.
+        tied: dict[tuple[int, int], int] = {}
+        for entry, target, index in zip(entries, targets, sources, strict=True):
+            position = entry.same_as
+            if position is not None:
+                self._check_can_tie(sources[position], index, entries[position], entry)
+            elif index is not None and (tie := self._leaves[index].tie):
+                position = tied.setdefault((id(entry.value), tie), len(plan))
+            if position is not None and position < len(plan):
+                plan.append(reading.SameAs(position))
+            elif index is not None:
+                plan.append(self._plan_like(index, target, _array_or_itself(entry.value)))
+            else:
+                plan.append(entry.value)
+                if target.kind is LeafKind.STATIC:
+                    _warn_if_it_hides_an_array(entry)
+        return plan
+
+    def _check_can_tie(self, a: int | None, b: int | None, first: Entry, second: Entry) -> None:
+        if a is not None and b is not None and not self._checkpoint.have_same_values(a, b):
+            raise MismatchError(
+                f"{_core.shown(first.path)} and {_core.shown(second.path)} are one object in the "
+                f"target, but differ in {_core.printable(self._checkpoint.url)}. Untie them in the "
+                "target, or leave one of them out with `select`."
+            )
+
     def _fill(self, flat: FlatTree, plan: list[Any]) -> Any:
         values = zip(flat.entries, reading.read_all(self._checkpoint, plan), strict=True)
-        return flat.rebuild(leaf_values.in_type_of(entry.value, value) for entry, value in values)
+        typed = (
+            value if type(value) is reading.SameAs else leaf_values.in_type_of(entry.value, value)
+            for entry, value in values
+        )
+        return flat.rebuild(reading.with_ties(typed))
 
     def _may_not_fit(self, read: reading.Read) -> bool:
         return "int" in read.dtype and read.dtype != self._leaves[read.leaf].dtype
@@ -114,9 +147,13 @@ class TreeLoader:
 
     def _subtree(self, indices: list[int], depth: int) -> Any:
         self._checkpoint.check_not_lost(indices)
-        values = reading.read_all(
-            self._checkpoint, [self._plan_as_saved(index) for index in indices]
-        )
+        plan: list[Any] = []
+        tied: dict[int, int] = {}
+        for index in indices:
+            tie = self._leaves[index].tie
+            first = tied.setdefault(tie, len(plan)) if tie else len(plan)
+            plan.append(reading.SameAs(first) if first < len(plan) else self._plan_as_saved(index))
+        values = reading.with_ties(reading.read_all(self._checkpoint, plan))
         paths = (self._leaves[index].path[depth:] for index in indices)
         return containers.assemble(zip(paths, values, strict=True), self._rank, self._processes)
 
@@ -183,12 +220,29 @@ def _describe_targets(entries: list[Entry]) -> tuple[list[_core.Leaf], list[int]
     if has_jax := sys.modules.get("jax") is not None:
         from shardkeep._loading import placing
     for entry in entries:
-        if has_jax and isinstance(entry.value, placing.TARGET_TYPES):
-            if isinstance(entry.value, placing.ONLY_A_LAYOUT):
+        value = _array_or_itself(entry.value)
+        if has_jax and isinstance(value, placing.TARGET_TYPES):
+            if isinstance(value, placing.ONLY_A_LAYOUT):
                 any_arrays.append(len(targets))
-            targets.append(placing.describe(entry.path, entry.value))
+            targets.append(placing.describe(entry.path, value))
         elif entry.is_opaque:
             targets.append(_core.Leaf.of_text(entry.path, LeafKind.JSON, ""))
         else:
             targets.append(leaf_values.describe(entry)[0])
+        if entry.same_as is not None:
+            targets[-1].tie = targets[entry.same_as].tie = entry.same_as + 1
     return targets, any_arrays
+
+
+def _array_or_itself(value: Any) -> Any:
+    return private_api.array_in(value) if is_ref(value) else value
+
+
+def _warn_if_it_hides_an_array(entry: Entry) -> None:
+    """No save takes such a leaf, but the checkpoint may be of another tree, or an old one."""
+    if found := statics.ArrayFinder().find(entry.value):
+        _log.warning(
+            "%s holds an array, %s, that is not a leaf. It keeps the value that the target has.",
+            _core.shown(entry.path),
+            found.description,
+        )

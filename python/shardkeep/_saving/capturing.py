@@ -20,10 +20,12 @@ import numpy as np
 from shardkeep import _core
 from shardkeep._errors import LeafTypeError
 from shardkeep._forks import cached_property
+from shardkeep._jax import private_api
 from shardkeep._jax.distributed import aborting
+from shardkeep._saving.left_out import LeftOut
 from shardkeep._trees import leaf_values
 from shardkeep._trees.collector import collector_paused
-from shardkeep._trees.flatten import Entry, FlatTree
+from shardkeep._trees.flatten import Entry, FlatTree, is_ref
 
 if TYPE_CHECKING:
     import jax
@@ -79,6 +81,9 @@ class Capture:
         # JAX's arrays by their leaves: those that the processes share, and those that each has.
         self._shared: dict[int, jax.Array] = {}
         self._local: dict[int, jax.Array] = {}
+        self._left_out = LeftOut()
+        # An array's id is the number that ties its leaves, so none may be freed and its id reused.
+        self._arrays: list[Any] = []
 
     @cached_property
     def _fetcher(self) -> "Fetcher":
@@ -89,7 +94,13 @@ class Capture:
     def add_tree(self, tree: Any, edit: Callable[[list[Entry]], None] | None = None) -> None:
         """Adds every leaf of a tree. `edit` sees them all first, and may change their values."""
         on_entry = None if edit else self._add
-        flat = FlatTree(tree, self._rank, sort_keys=self.processes > 1, on_entry=on_entry)
+        flat = FlatTree(
+            tree,
+            self._rank,
+            sort_keys=self.processes > 1,
+            on_entry=on_entry,
+            on_static=self._left_out.add_node,
+        )
         if edit:
             edit(flat.entries)
             for entry in flat.entries:
@@ -101,15 +112,26 @@ class Capture:
         self._add_on_host(_core.Leaf.of_text(entry.path, _core.LeafKind.JSON, text))
 
     def _add(self, entry: Entry) -> None:
-        if not leaf_values.is_jax_array(entry.value):
-            self._add_on_host(*leaf_values.describe(entry))
+        value = private_api.array_in(entry.value) if is_ref(entry.value) else entry.value
+        if not leaf_values.is_jax_array(value):
+            leaf, elements = leaf_values.describe(entry)
+            if isinstance(value, np.ndarray):
+                self._tie(leaf, value)
+            elif leaf.kind is _core.LeafKind.STATIC:
+                self._left_out.add_leaf(entry)
+            self._add_on_host(leaf, elements)
             return
-        leaf, data, is_local = self._fetcher.describe(entry.path, entry.value, self.processes)
+        leaf, data, is_local = self._fetcher.describe(entry.path, value, self.processes)
+        self._tie(leaf, value)
         if is_local:
             self._local[self._input.add(leaf, None)] = data
         else:
             placement = self._fetcher.placement(data, alone=self.processes == 1)
             self._shared[self._input.add(leaf, placement)] = data
+
+    def _tie(self, leaf: _core.Leaf, array: Any) -> None:
+        leaf.tie = id(array)
+        self._arrays.append(array)
 
     def _add_on_host(self, leaf: _core.Leaf, elements: leaf_values.HostArray | None = None) -> None:
         """Adds a leaf that every process has in full."""
@@ -118,6 +140,9 @@ class Capture:
             self._sources.add(index, (0,) * elements.ndim, elements)
 
     def _run(self, request: SaveRequest, group: _core.Group) -> _core.Save:
+        follows_orbax = request.orbax_styles is not None
+        self._left_out.check(has_arrays=bool(self._arrays), follows_orbax=follows_orbax)
+        self._arrays.clear()
         self._input.complete(request.metadata, request.metrics, request.has_items, request.base)
         if request.orbax_styles is not None:
             self._input.follow_orbax(request.orbax_styles, request.among_others)
@@ -159,7 +184,7 @@ def estimate_save(tree: Any, processes: int) -> tuple[int, bool]:
     array_types: Any = (np.ndarray, *of_jax)
     size = 0
     for entry in entries:
-        if isinstance(entry.value, array_types):
+        if isinstance(entry.value, array_types) and entry.same_as is None:
             is_own = any(key.parent.kind is _core.ContainerKind.PER_PROCESS for key in entry.path)
             size += entry.value.size * entry.value.dtype.itemsize // (1 if is_own else processes)
     if not any(isinstance(entry.value, of_jax) for entry in entries):

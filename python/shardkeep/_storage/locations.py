@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from shardkeep import _core
-from shardkeep._errors import ArgumentError, MissingExtraError
+from shardkeep._errors import ArgumentError, MissingExtraError, PathTypeError, how_to_use
 from shardkeep._storage import arrow_client
 
 
@@ -37,7 +37,7 @@ def locate(
         return path
     if isinstance(path, RayCheckpoint):
         return locate_on(path.filesystem, path.path, storage_options, writable=False)
-    encoded = os.fsencode(path)
+    encoded = _encoded(path)
     url = _core.parse_bucket_url(encoded)
     if url is None:
         location = _core.open_local(encoded)
@@ -55,6 +55,16 @@ def locate(
     from shardkeep._storage.cloud import open_bucket
 
     return open_bucket(url, {} if storage_options is None else storage_options)
+
+
+def _encoded(path: Any) -> bytes:
+    try:
+        return os.fsencode(path)
+    except TypeError:
+        raise PathTypeError(
+            f"a path must be a str, bytes or os.PathLike, not {type(path).__name__}."
+            + how_to_use(path)
+        ) from None
 
 
 def locate_on(
@@ -82,7 +92,7 @@ def locate_each(
     def is_remote(each: PathArg | None) -> bool:
         if isinstance(each, RayCheckpoint):
             return not locate(each).is_local
-        return each is not None and _core.parse_bucket_url(os.fsencode(each)) is not None
+        return each is not None and _core.parse_bucket_url(_encoded(each)) is not None
 
     def resolve(each: PathArg) -> _core.Location:
         applies = is_remote(each) or not any(map(is_remote, (path, *others)))

@@ -1,5 +1,6 @@
 """How many requests are in flight, and how large each is, whichever client sends them."""
 
+import contextlib
 import numbers
 import os
 from typing import Any
@@ -25,6 +26,9 @@ def _setting(name: str, value: Any, unit: str, least: int, most: int) -> int | N
         if not (text := os.environ.get(source)):
             return None
         value = int(text) if text.isdecimal() else text
+    if unit == "bytes" and isinstance(value, str):
+        with contextlib.suppress(ArgumentError):
+            value = _core.parse_size(value)
     is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not is_whole or not least <= value <= most:
         raise ArgumentError(f"{source} must be a whole number of {unit} from {least} to {most}")

@@ -46,6 +46,9 @@ class Entry:
     empty: Container | None = None
     is_opaque: bool = False  # It was not taken apart, whatever it is.
     may_be_static: bool = False  # Equinox keeps functions and the like among a module's leaves.
+    # In a target: the position of the earlier entry that is this one under another name, because a
+    # mutable object that holds it, such as an NNX variable, is in the tree twice.
+    same_as: int | None = None
 
 
 @dataclasses.dataclass(slots=True)
@@ -54,6 +57,16 @@ class _Node:
     keys: list[Key]
     children: Iterable[Any]
     assemble: Callable[[list[Any]], Any]
+    static: Any = None  # What a registered node keeps apart from its children.
+
+
+@dataclasses.dataclass(slots=True)
+class _Shared:
+    """A mutable object of a target, which stays one object however often the tree has it."""
+
+    original: Any
+    first_entry: int
+    rebuilt: Any = None
 
 
 class FlatTree:
@@ -68,6 +81,7 @@ class FlatTree:
         *,
         sort_keys: bool = False,
         on_entry: Callable[[Entry], None] | None = None,
+        on_static: Callable[[Path, Any, list[Key], Any], None] | None = None,
     ) -> None:
         """Flattens `tree`.
 
@@ -79,7 +93,15 @@ class FlatTree:
             sort_keys: Visits and rebuilds plain dicts by key, as JAX does, so that processes that
                 filled theirs in different orders agree.
             on_entry: Gets each entry in place of `entries`. Nothing is then kept for `rebuild`.
+            on_static: Gets the path of each registered node, the node, the keys of its children,
+                and all else that it holds.
         """
+        self._on_static = on_static
+        self._shared: dict[int, _Shared] = {}
+        nnx = sys.modules.get("flax.nnx")
+        mutable = [getattr(nnx, name, None) for name in ("Variable", "Pytree")]
+        mutable.append(getattr(sys.modules.get("jax"), "Ref", None))
+        self._mutable_types = tuple(filter(None, mutable)) if on_entry is None else ()
         self._sort_keys = sort_keys
         self._opaque = opaque
         self._saved_by_others = saved_by_others
@@ -97,6 +119,25 @@ class FlatTree:
         return self._builder(iter(values))
 
     def _visit(self, value: Any, path: Path, *, in_module: bool) -> Builder:
+        # By its type, since NNX makes `isinstance` look into the value.
+        if not issubclass(type(value), self._mutable_types):
+            return self._visit_once(value, path, in_module=in_module)
+        start = len(self.entries)
+        shared = self._shared.setdefault(id(value), _Shared(value, start))
+        build = self._visit_once(value, path, in_module=in_module)
+        is_first = shared.first_entry == start
+        for first, entry in enumerate([] if is_first else self.entries[start:], shared.first_entry):
+            entry.same_as = first if entry.same_as is None else entry.same_as
+
+        def build_shared(values: Iterator[Any]) -> Any:
+            rebuilt = build(values)
+            if is_first:
+                shared.rebuilt = rebuilt
+            return shared.rebuilt
+
+        return build_shared
+
+    def _visit_once(self, value: Any, path: Path, *, in_module: bool) -> Builder:
         if self._opaque and tuple(key.text for key in path) in self._opaque:
             self._emit(Entry(path, value, is_opaque=True))
             return next
@@ -105,6 +146,8 @@ class FlatTree:
             self._leaf_types.add(type(value))
             self._emit(Entry(path, value, may_be_static=in_module))
             return next
+        if self._on_static and node.static is not None:
+            self._on_static(path, value, node.keys, node.static)
         if not node.keys:
             self._emit(Entry(path, value, empty=node.container))
             return next
@@ -114,10 +157,10 @@ class FlatTree:
                 "Does the tree contain itself?"
             )
         in_module = in_module or isinstance(value, self._module_type)
-        builders = [
-            self._visit(child, (*path, key), in_module=in_module)
-            for key, child in zip(node.keys, node.children, strict=True)
-        ]
+        builders = []
+        # Not a comprehension, whose frame would take the deepest tree past Python's limit.
+        for key, child in zip(node.keys, node.children, strict=True):
+            builders.append(self._visit(child, (*path, key), in_module=in_module))
         if not self._rebuilds:
             return next
         assemble = node.assemble
@@ -146,6 +189,12 @@ class FlatTree:
         if isinstance(value, dict):
             return _dict_node(value, path, sort_keys=self._sort_keys)
         return None
+
+
+def is_ref(value: Any) -> bool:
+    """Whether `value` is one of JAX's mutable references to an array."""
+    kind = getattr(sys.modules.get("jax"), "Ref", None)
+    return kind is not None and issubclass(type(value), kind)
 
 
 def _sequence_node(value: list[Any] | tuple[Any, ...]) -> _Node:
@@ -193,7 +242,8 @@ def _registered_node(jax: Any, value: Any, path: Path) -> _Node | None:
     keys = [_registered_key(jax.tree_util, steps[0], path) for steps, _ in pairs]
     if len(keys) > 1 and _has_duplicates(keys):
         keys = [_key(str(i), KeyType.INDEX, _OBJECT) for i in range(len(keys))]
-    return _Node(_OBJECT, keys, map(operator.itemgetter(1), pairs), treedef.unflatten)
+    children = map(operator.itemgetter(1), pairs)
+    return _Node(_OBJECT, keys, children, treedef.unflatten, treedef.node_data()[1])
 
 
 def _registered_key(tree_util: Any, step: Any, path: Path) -> Key:

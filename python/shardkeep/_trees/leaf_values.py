@@ -17,9 +17,9 @@ import numpy.typing as npt
 
 from shardkeep import _core
 from shardkeep._core import ArrayForm, Leaf, LeafKind
-from shardkeep._errors import ArgumentError, CorruptError, LeafTypeError
-from shardkeep._trees import containers
-from shardkeep._trees.flatten import Entry, Path
+from shardkeep._errors import ArgumentError, CorruptError, LeafTypeError, how_to_use
+from shardkeep._trees import containers, statics
+from shardkeep._trees.flatten import Entry, Path, is_ref
 
 HostArray: TypeAlias = npt.NDArray[Any]
 
@@ -88,13 +88,28 @@ def describe(entry: Entry) -> tuple[Leaf, HostArray | None]:
     if found := _as_array(value):
         array, form = found
         return Leaf.of_array(path, dtype_name(array.dtype, path), array.shape, form), array
-    # What looks like an array is a weight, which must not be dropped without a word.
-    if entry.may_be_static and (isinstance(value, type) or not hasattr(value, "shape")):
+    if is_static(entry):
         return Leaf.of_text(path, LeafKind.STATIC, type(value).__name__), None
-    raise LeafTypeError(
-        f"{_core.shown(path)} is of type {_core.printable(type(value).__qualname__)}, which a "
-        "checkpoint cannot hold. Leaves are arrays, numbers, strings, bytes or None; register a "
-        "container of your own as a JAX pytree."
+    raise cannot_hold(entry)
+
+
+def is_static(entry: Entry) -> bool:
+    """Whether a value that is no data is one that the target supplies."""
+    value = entry.value
+    # What looks like an array is a weight, which must not be dropped without a word.
+    is_code = entry.may_be_static and (isinstance(value, type) or not hasattr(value, "shape"))
+    return (is_code and not how_to_use(value)) or statics.is_setting(value)
+
+
+def cannot_hold(entry: Entry) -> LeafTypeError:
+    """The error for a leaf of a type that cannot be stored."""
+    advice = how_to_use(entry.value) or (
+        " Leaves are arrays, numbers, strings, bytes or None; register a container of your own as "
+        "a JAX pytree."
+    )
+    return LeafTypeError(
+        f"{_core.shown(entry.path)} is of type {_core.printable(type(entry.value).__qualname__)}, "
+        f"which a checkpoint cannot hold.{advice}"
     )
 
 
@@ -141,6 +156,8 @@ def from_text(leaf: Leaf) -> Any:
 
 def in_type_of(like: Any, value: Any) -> Any:
     """Gives `value` the class of `like`, where only that class was left out of the checkpoint."""
+    if is_ref(like) and not is_ref(value):
+        return sys.modules["jax"].new_ref(value)
     return type(like)(value) if isinstance(like, enum.Enum | bytearray) else value
 
 
@@ -150,7 +167,7 @@ def to_json(value: Any, what: str) -> str:
     def plain(other: Any) -> Any:
         if isinstance(other, np.ndarray | np.generic) or is_jax_array(other):
             return on_host(other).tolist()
-        raise TypeError(f"JSON has no {type(other).__name__}")
+        raise TypeError(f"JSON has no {type(other).__name__}.{how_to_use(other)}")
 
     try:
         text = json.dumps(value, default=plain)

@@ -11,6 +11,7 @@
 #include "save/plan/block_packer.h"
 #include "save/plan/chunk_assigner.h"
 #include "save/plan/transfer_plan.h"
+#include "tree/ties.h"
 
 namespace shardkeep {
 namespace {
@@ -133,6 +134,7 @@ WritePlan PlanWrites(Contents& contents, const Placements& placements, const Pla
   Placement here{{}, {{options.rank}}};
   std::map<std::tuple<const Placement*, Dims, size_t>, Dims> chunk_shapes;
 
+  const std::vector<size_t> originals = OriginalsOf(contents);
   ChunkAssigner assigner(options.rank, options.processes);
   // A small leaf may come, go or change its size from step to step, as a data loader's state does.
   // That must not move the large ones to other processes, which could not tell them to be
@@ -151,6 +153,11 @@ WritePlan PlanWrites(Contents& contents, const Placements& placements, const Pla
   for (size_t i = 0; i < contents.leaves.size(); ++i) {
     Leaf& leaf = contents.leaves[i];
     if (leaf.kind != LeafKind::kArray) continue;
+    leaf.array.chunks.clear();
+    if (originals[i] != i) {
+      leaf.array.zarr = contents.leaves[originals[i]].array.zarr;
+      continue;
+    }
     ZarrArray zarr{.dtype = leaf.array.zarr.dtype, .shape = leaf.array.zarr.shape};
     const Placement& placement = placement_of(i);
     const size_t item_size = ItemSize(zarr.dtype);
@@ -162,14 +169,13 @@ WritePlan PlanWrites(Contents& contents, const Placements& placements, const Pla
     zarr.codecs = CodecsFor(options.compression, zarr.dtype);
     assigner_of(zarr).Count(zarr, placement);
     leaf.array.zarr = std::move(zarr);
-    leaf.array.chunks.clear();
   }
 
   WritePlan plan;
   BlockPacker packer(plan, memory, traits);
   for (size_t i = 0; i < contents.leaves.size(); ++i) {
     const Leaf& leaf = contents.leaves[i];
-    if (leaf.kind != LeafKind::kArray) continue;
+    if (leaf.kind != LeafKind::kArray || originals[i] != i) continue;
     const ZarrArray& zarr = leaf.array.zarr;
     const std::string item = contents.has_items ? leaf.path[0].text() : "";
     const std::vector<int64_t> own = assigner_of(zarr).Assign(zarr, placement_of(i));

@@ -118,6 +118,28 @@ class FileSystem final : public Store {
     return entries;
   }
 
+  std::optional<std::string> BrokenLinkAt(const std::string& path) override {
+    std::error_code error;
+    const fs::path target = fs::read_symlink(Url(path), error);
+    if (error || Stat(path)) return std::nullopt;
+    return target.string();
+  }
+
+  std::vector<BrokenLink> BrokenLinks(const std::string& directory) override {
+    std::vector<BrokenLink> links;
+    std::error_code error;
+    for (fs::directory_iterator entry(Url(directory), error), end; !error && entry != end;
+         entry.increment(error)) {
+      if (std::error_code gone; !entry->is_symlink(gone)) continue;
+      std::string name = entry->path().filename().string();
+      if (auto target = BrokenLinkAt(JoinPath(directory, name))) {
+        links.push_back({std::move(name), std::move(*target)});
+      }
+    }
+    std::ranges::sort(links, {}, &BrokenLink::name);
+    return links;
+  }
+
   std::vector<FileInfo> Walk(const std::string& directory) override {
     LinkGuard guard(Url(directory));
     std::vector<FileInfo> files;

@@ -6,10 +6,12 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "commit/pending.h"
 #include "open/locate.h"
 #include "open/steps.h"
+#include "run/step_choice.h"
 #include "tree/paths.h"
 
 namespace shardkeep {
@@ -28,13 +30,17 @@ std::vector<Location> LastSteps(const std::vector<Location>& sources, uint64_t c
     Fail(ErrorCode::kInvalid, "{} is one checkpoint. For the last steps, name the folder of a run",
          run.location.Shown());
   }
-  NewestStep(run.location);  // Refuses a run with no step, or with steps of several prefixes.
+  // It refuses a run with no step, or with no prefix of its own.
+  const Place newest = NewestStep(run.location);
+  if (!newest.warning.empty()) Log(LogLevel::kWarning, newest.warning);
+  const std::string prefix = ParseStepName(BaseName(newest.location.path)).value().prefix;
   std::vector<Location> steps;
   // A listing is exact only about its newest step. Two that agree are about the others too.
   for (int listings = 0; listings < kMaxReadAttempts; ++listings) {
     const std::vector<Location> before = std::exchange(steps, {});
     for (const Step& step : ListSteps(run.location)) {
-      if (step.state == StepState::kCommitted) steps.push_back(run.location / step.name);
+      if (step.state == StepState::kCommitted && step.prefix == prefix)
+        steps.push_back(run.location / step.name);
     }
     const bool agree = std::ranges::equal(steps, before, {}, &Location::path, &Location::path);
     if (steps.size() >= count || agree) break;
@@ -155,6 +161,7 @@ ConvertReport AverageOnce(const std::vector<Location>& sources, const Location& 
   contents.metrics.clear();  // Nobody has measured the mean.
   std::vector<Mean> means(newest.leaves.size());
   for (size_t i = 0; i < means.size(); ++i) {
+    contents.leaves[i].array.tie = 0;  // What is tied in the newest source may not be in another.
     means[i] = {.dtype = contents.leaves[i].array.zarr.dtype,
                 .copied = {&newest, &newest.leaves[i]}};
   }
@@ -175,11 +182,18 @@ ConvertReport AverageOnce(const std::vector<Location>& sources, const Location& 
 
 ConvertReport Average(const std::vector<Location>& sources, const Location& out,
                       const AverageOptions& options) {
-  if (!options.last && sources.size() < 2) {
+  const bool has_steps = !options.steps.empty();
+  if (has_steps && (options.last || sources.size() != 1)) {
+    Fail(ErrorCode::kInvalid, "chosen steps are those of one run, in place of its last N");
+  }
+  if (!options.last && !has_steps && sources.size() < 2) {
     Fail(ErrorCode::kInvalid,
          "an average needs two or more checkpoints, or a run and how many of its last steps");
   }
-  const auto choose = [&] { return options.last ? LastSteps(sources, *options.last) : sources; };
+  const auto choose = [&] {
+    if (has_steps) return StepsAt(sources[0], options.steps);
+    return options.last ? LastSteps(sources, *options.last) : sources;
+  };
   ConvertReport report;
   ReadChosenSteps(choose(), choose, [&](const std::vector<Location>& chosen) {
     ReadConsistently(

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "load/window_reader.h"
@@ -17,6 +18,7 @@ namespace shardkeep {
 struct AverageOptions : ConvertOptions {
   std::optional<uint64_t> last;  // If set, the one source is a run, and means so many newest steps.
   std::vector<double> weights;   // One for each checkpoint, or oldest step first. Empty for equal.
+  std::vector<std::string> steps;  // In place of `last`, as for ChooseSteps.
 };
 
 // Writes the weighted mean of the floating and complex leaves of `sources`, as Convert would write

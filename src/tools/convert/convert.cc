@@ -1,9 +1,6 @@
 #include "tools/convert/convert.h"
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
-#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -193,25 +190,6 @@ ConvertReport Convert(const Location& source, const Location& out, const Convert
     WriteOutput(std::move(contents), producer, out, options, attempt, report);
   });
   return report;
-}
-
-uint64_t ParseSize(std::string_view text) {
-  double number = 0;
-  const auto [end, error] =
-      std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
-  std::string unit(end, text.end());
-  std::erase(unit, ' ');
-  std::ranges::transform(unit, unit.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (unit.ends_with('b')) unit.pop_back();
-  const bool is_binary = unit.size() == 2 && unit[1] == 'i';
-  const size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
-  number = std::round(number * std::pow(is_binary ? 1024 : 1000, power));
-  const bool is_unit = unit.empty() || (power > 0 && (unit.size() == 1 || is_binary));
-  if (error == std::errc() && is_unit && number >= 1 && number < 0x1p62) {
-    return static_cast<uint64_t>(number);
-  }
-  Fail(ErrorCode::kInvalid, "\"{}\" is not a size. Give one such as 5GB, 500MiB or 4096",
-       Printable(text));
 }
 
 std::vector<std::string> Omissions(const ConvertReport& report) {

@@ -39,9 +39,6 @@ struct ConvertReport {
 // ends in .safetensors, and otherwise as a checkpoint. It appears whole or not at all.
 ConvertReport Convert(const Location& source, const Location& out, const ConvertOptions& options);
 
-// A number of bytes: "5GB", "500 MiB", "1.5G" or "4096". Anything else is kInvalid.
-uint64_t ParseSize(std::string_view text);
-
 // What was not written, in a sentence for each kind.
 std::vector<std::string> Omissions(const ConvertReport& report);
 

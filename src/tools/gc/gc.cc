@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "run/holds.h"
+#include "run/housekeeper.h"
 #include "run/removal.h"
+#include "run/step_choice.h"
 #include "tools/verify/verify.h"
 
 namespace shardkeep {
@@ -36,21 +40,45 @@ void CheckNewestIsWhole(const RunDirectory& run, const Progress& on_progress) {
        newest.Shown(), run.location().Shown());
 }
 
+std::vector<int64_t> Unwanted(RunDirectory& run, Retention rules,
+                              const std::vector<std::string>& choices) {
+  if (choices.empty()) return run.Expired(rules);
+  std::vector<int64_t> chosen = ChooseSteps(run, choices);
+  if (rules.keeps_all()) rules.newest = 1;
+  const std::vector<int64_t> expired = run.Expired(rules);
+  std::erase_if(chosen, [&](int64_t step) { return !std::ranges::binary_search(expired, step); });
+  return chosen;
+}
+
 }  // namespace
 
 GcReport CollectGarbage(const Location& directory, const GcOptions& options) {
-  options.retention.Check();
   RunDirectory run(directory, options.naming);
   if (!directory.store->Stat(directory.path)) {
     Fail(ErrorCode::kNotFound, "there is no folder {}", directory.Shown());
   }
   run.CheckIsNoCheckpoint();
   run.Refresh();
+  const Retention rules =
+      options.retention.best ? run.Ranking(options.retention) : options.retention;
+  rules.Check();
 
-  GcReport report{.deleted = run.Expired(options.retention)};
+  GcReport report{.deleted = Unwanted(run, rules, options.steps)};
+  std::optional<DeletionNotice> notice;
   if (!report.deleted.empty()) {
-    CheckMetricIsKnown(run, options.retention);
+    CheckMetricIsKnown(run, rules);
     CheckNewestIsWhole(run, options.on_progress);
+    notice.emplace(run.notes_folder(), /*only_looks=*/options.dry_run);
+    // An evaluator may have added a score meanwhile.
+    const std::vector<int64_t> still = rules.best ? run.Expired(rules) : report.deleted;
+    std::erase_if(report.deleted, [&](int64_t step) {
+      if (notice->IsHeld(step)) report.held.push_back(step);
+      return notice->IsHeld(step) || !std::ranges::binary_search(still, step);
+    });
+    const std::optional<RunNotes> notes = ReadRunNotes(run.notes_folder());
+    if (notes && !notes->rules.keeps_all() && options.steps.empty()) {
+      RuleChangeWarning().Check(run, rules, {{notes->rules, INT64_MAX}}, report.deleted);
+    }
   }
   std::ranges::set_difference(run.Numbers(), report.deleted, std::back_inserter(report.kept));
   const auto succeeds = [&](const std::string& what, const std::function<void()>& remove) {

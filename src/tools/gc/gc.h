@@ -15,6 +15,8 @@ namespace shardkeep {
 struct GcOptions {
   Retention retention;
   StepNaming naming;
+  // If there are any, as for ChooseSteps: only these may go, and they do even with no rule.
+  std::vector<std::string> steps;
   bool dry_run = false;
   Progress on_progress;
 };
@@ -23,6 +25,7 @@ struct GcOptions {
 struct GcReport {
   std::vector<int64_t> deleted;
   std::vector<int64_t> kept;
+  std::vector<int64_t> held;  // Those of the kept ones that only an evaluator keeps.
   std::vector<std::string> leftovers;
   std::vector<int64_t> stuck;         // Steps that no rule keeps, and that could not be deleted.
   std::vector<std::string> failures;  // A message for each of those, and for a leftover that stays.

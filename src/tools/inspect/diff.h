@@ -1,5 +1,4 @@
-// `shardkeep diff`: compares two opened checkpoints leaf by leaf. The command calls Diff and prints
-// the result.
+// Compares two opened checkpoints leaf by leaf, for `shardkeep diff`; see comparison.h.
 
 #pragma once
 

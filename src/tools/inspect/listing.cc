@@ -4,6 +4,8 @@
 #include <array>
 #include <map>
 #include <mutex>
+#include <set>
+#include <tuple>
 #include <utility>
 
 #include "base/budget.h"
@@ -15,6 +17,8 @@
 #include "open/folder.h"
 #include "open/locate.h"
 #include "open/open.h"
+#include "open/passed_over.h"
+#include "run/added_metrics.h"
 
 namespace shardkeep {
 namespace {
@@ -33,6 +37,7 @@ StepSummary SummaryOfFiles(const Location& run, const Step& step) {
   for (const FileInfo& file : files) {
     summary.stored_bytes += file.size;
     summary.time_ns = std::max(summary.time_ns, file.modified_ns);
+    if (file.inode != 0) summary.linkable_files.emplace_back(file).name = {};
   }
   return summary;
 }
@@ -43,6 +48,7 @@ StepSummary Summarize(const Location& run, const Step& step) {
   try {
     Checkpoint checkpoint = OpenCheckpoint(run / step.name);
     if (checkpoint.committed_ns != 0) summary.time_ns = checkpoint.committed_ns;
+    summary.committed_ns = checkpoint.committed_ns;
     summary.metrics = std::move(checkpoint.metrics);
     summary.has_problems = !checkpoint.problems.empty();
   } catch (const Error& error) {
@@ -53,6 +59,40 @@ StepSummary Summarize(const Location& run, const Step& step) {
     summary.has_problems = true;
   }
   return summary;
+}
+
+std::vector<StepSummary> SummarizeSteps(const Location& run) {
+  std::mutex mutex;
+  std::map<std::string, StepSummary> by_name;
+  const auto note = [&](StepSummary summary) {
+    const std::lock_guard lock(mutex);
+    StepSummary& noted = by_name[summary.step.name];
+    noted = std::move(summary);
+  };
+  const std::vector<Step> steps = ReadEveryStep(
+      run, run.store->traits().parallelism, [&](const Step& step) { note(Summarize(run, step)); },
+      [&](const Step& step, const Error& /*error*/) {
+        StepSummary summary = SummaryOfFiles(run, step);
+        summary.has_problems = true;
+        note(std::move(summary));
+      });
+  std::vector<StepSummary> summaries;
+  summaries.reserve(steps.size());
+  for (const Step& step : steps) summaries.push_back(by_name.at(step.name));
+  return summaries;
+}
+
+uint64_t DistinctBytes(const std::vector<StepSummary>& steps) {
+  // Steps that are links may be on other disks, whose inodes have the same numbers.
+  std::set<std::tuple<uint64_t, uint64_t, int64_t>> seen;
+  uint64_t bytes = 0;
+  for (const StepSummary& step : steps) {
+    bytes += step.stored_bytes;
+    for (const FileInfo& file : step.linkable_files) {
+      if (!seen.emplace(file.inode, file.size, file.modified_ns).second) bytes -= file.size;
+    }
+  }
+  return bytes;
 }
 
 void AddRawKeys(const Location& directory, const std::string& item, std::vector<RawKey>& keys) {
@@ -88,30 +128,37 @@ std::vector<RawKey> RawKeysAt(const Place& place) {
 }  // namespace
 
 std::string_view NameOf(StepState state) {
-  constexpr std::array<std::string_view, 4> kNames = {"committed", "unfinished", "empty",
-                                                      "unconfirmed"};
+  constexpr std::array<std::string_view, 3> kNames = {"committed", "unfinished", "empty"};
   return kNames[static_cast<size_t>(state)];
 }
 
-std::vector<StepSummary> SummarizeSteps(const Location& run) {
-  std::mutex mutex;
-  std::map<std::string, StepSummary> by_name;
-  const auto note = [&](StepSummary summary) {
-    const std::lock_guard lock(mutex);
-    StepSummary& noted = by_name[summary.step.name];
-    noted = std::move(summary);
-  };
-  const std::vector<Step> steps = ReadEveryStep(
-      run, run.store->traits().parallelism, [&](const Step& step) { note(Summarize(run, step)); },
-      [&](const Step& step, const Error& /*error*/) {
-        StepSummary summary = SummaryOfFiles(run, step);
-        summary.has_problems = true;
-        note(std::move(summary));
-      });
-  std::vector<StepSummary> summaries;
-  summaries.reserve(steps.size());
-  for (const Step& step : steps) summaries.push_back(by_name.at(step.name));
-  return summaries;
+RunSummary SummarizeRun(const Location& run) {
+  RunSummary summary{run, SummarizeSteps(run)};
+  summary.stored_bytes = DistinctBytes(summary.steps);
+  std::vector<Step> steps(summary.steps.size());
+  std::ranges::transform(summary.steps, steps.begin(), &StepSummary::step);
+  const std::optional<StepName> latest = LatestOwnStep(steps);
+  if (!latest) return summary;
+
+  const Location notes_folder = NotesFolder(run, latest->prefix);
+  summary.notes = ReadRunNotes(notes_folder);
+  summary.has_finished = summary.notes && summary.notes->HasFinished(latest->number);
+  summary.passed_over = PassedOver(run, run.store->List(run.path, ""), latest);
+  const Retention ranking = summary.notes.value_or(RunNotes()).rules;
+  AddedMetrics added;
+  added.Refresh(notes_folder);
+  std::vector<StepFacts> facts;
+  std::map<int64_t, std::string> names;
+  for (StepSummary& each : summary.steps) {
+    const Step& step = each.step;
+    if (step.state != StepState::kCommitted || step.prefix != latest->prefix) continue;
+    each.metrics = added.Merged(step.number, each.committed_ns, each.metrics);
+    facts.push_back({step.number, each.time_ns, ScoreIn(each.metrics, ranking.metric)});
+    summary.latest = names[step.number] = step.name;
+  }
+  if (const auto best = BestStep(facts, ranking); best && !ranking.metric.empty())
+    summary.best = names[*best];
+  return summary;
 }
 
 std::vector<RawKey> ListRawKeys(const Location& location) {

@@ -5,27 +5,43 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "open/steps.h"
+#include "run/run_notes.h"
 #include "tree/contents.h"
 
 namespace shardkeep {
 
-// "committed", "unfinished", "empty" or "unconfirmed".
+// "committed", "unfinished" or "empty".
 std::string_view NameOf(StepState state);
 
 struct StepSummary {
   Step step;
   uint64_t stored_bytes = 0;
   int64_t time_ns = 0;        // Of its commit if that is known, and otherwise of its last change.
-  std::string metrics;        // As JSON; empty if there are none.
+  std::string metrics;        // As JSON, with the added ones; empty if there are none.
   bool has_problems = false;  // Among those that opening it shows.
+  int64_t committed_ns = 0;   // 0 if unknown.
+  std::vector<FileInfo> linkable_files;  // Those with an inode, without their names.
 };
 
-std::vector<StepSummary> SummarizeSteps(const Location& run);
+struct RunSummary {
+  Location location;
+  std::vector<StepSummary> steps;
+  uint64_t stored_bytes = 0;  // A file that several steps share on a disk counts once.
+  // The names of these steps. Empty if there is none.
+  std::string latest;
+  std::string best;
+  std::optional<RunNotes> notes;
+  bool has_finished = false;
+  std::vector<std::string> passed_over;  // As PassedOver gives them.
+};
+
+RunSummary SummarizeRun(const Location& run);
 
 // A Zarr key, and where its value lies.
 struct RawKey {

@@ -14,6 +14,7 @@
 #include "load/read.h"
 #include "open/every_step.h"
 #include "open/locate.h"
+#include "open/passed_over.h"
 #include "tools/verify/index_check.h"
 #include "tools/verify/other_items.h"
 
@@ -32,12 +33,16 @@ bool HasChecksum(const Array& array, const Contents& contents) {
   });
 }
 
+bool MayBeNonFinite(const Leaf& leaf) {
+  const DTypeClass kind = ClassOf(leaf.array.zarr.dtype);
+  return kind == DTypeClass::kFloating || kind == DTypeClass::kComplex;
+}
+
 // Thread-safe.
 class NonFiniteCounter {
  public:
   void Count(const Leaf& leaf, const ConstView& piece) {
-    const DTypeClass kind = ClassOf(leaf.array.zarr.dtype);
-    if (kind != DTypeClass::kFloating && kind != DTypeClass::kComplex) return;
+    if (!MayBeNonFinite(leaf)) return;
     uint64_t nan = 0;
     uint64_t infinite = 0;
     ForEachDouble(piece, leaf.array.zarr.dtype, [&](std::span<const double> values) {
@@ -156,6 +161,8 @@ Verification VerifyRun(const Location& run, const VerifyOptions& options) {
       });
   Verification result;
   result.run = run;
+  const std::optional<StepName> latest = LatestOwnStep(steps);
+  const std::optional<std::string> prefix = MainPrefix(steps);
   for (Step& step : steps) {
     std::optional<Verdict> verdict;
     if (step.state == StepState::kCommitted) {
@@ -163,6 +170,11 @@ Verification VerifyRun(const Location& run, const VerifyOptions& options) {
     }
     result.steps.push_back({std::move(step), std::move(verdict)});
   }
+  // The verdict is that of the step which a load takes, and not of a copy such as `best_9`.
+  for (const auto& [step, verdict] : result.steps) {
+    if (verdict && step.prefix == prefix) static_cast<Verdict&>(result) = *verdict;
+  }
+  if (latest) result.passed_over = PassedOverWarning(run, run.store->List(run.path, ""), latest);
   // This throws unless a first step has just been committed.
   if (!result.location.store) static_cast<Verdict&>(result) = VerifyOne(run, options);
   return result;
@@ -205,6 +217,27 @@ std::vector<NonFiniteLeaf> ReadEveryChunk(Checkpoint& checkpoint, const VerifyOp
   ReadArrays(checkpoint, requests, {.on_damage = on_damage, .max_threads = kMaxVerifyThreads});
   NoteDamage(damaged, checkpoint.problems);
   return counter.OfWholeLeaves();
+}
+
+std::optional<std::string> FindNonFinite(const Location& location, int part, int parts) {
+  constexpr size_t kMostNamed = 3;
+  std::vector<std::string> names;
+  try {
+    ReadCheckpoint(location, [&](Checkpoint checkpoint) {
+      int64_t turn = 0;
+      std::erase_if(checkpoint.leaves, [&](const Leaf& leaf) {
+        return !MayBeNonFinite(leaf) || turn++ % parts != part;
+      });
+      names.clear();
+      for (const NonFiniteLeaf& leaf : ReadEveryChunk(checkpoint, {.nan = true})) {
+        names.push_back(fmt::format("{} has {} NaN and {} infinite", Shown(leaf.path), leaf.nan,
+                                    leaf.infinite));
+      }
+    });
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCorrupt && error.code() != ErrorCode::kNotFound) throw;
+  }
+  return names.empty() ? std::nullopt : std::optional(Abridged(names, kMostNamed, "; "));
 }
 
 Verdict Examine(Checkpoint& checkpoint, const VerifyOptions& options) {

@@ -71,6 +71,10 @@ Verdict Examine(Checkpoint& checkpoint, const VerifyOptions& options);
 // The part of Examine that reads the arrays.
 std::vector<NonFiniteLeaf> ReadEveryChunk(Checkpoint& checkpoint, const VerifyOptions& options);
 
+// For a resume that wants finite values: says which are not, if any. Several processes each take
+// one of `parts` of the leaves. Damage is left for the load to find.
+std::optional<std::string> FindNonFinite(const Location& location, int part, int parts);
+
 struct StepVerdict {
   Step step;
   std::optional<Verdict> verdict;  // Only committed steps are read.
@@ -80,6 +84,7 @@ struct StepVerdict {
 struct Verification : Verdict {
   std::optional<Location> run;
   std::vector<StepVerdict> steps;
+  std::string passed_over;  // As PassedOverWarning gives it.
 
   // Null if there is none.
   const StepVerdict* NewestIntact() const;

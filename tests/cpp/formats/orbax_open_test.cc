@@ -50,7 +50,7 @@ Files TreePointingAt(const std::string& path) {
 }
 
 std::vector<std::string> States(const Location& run) {
-  constexpr std::array kNames = {"committed", "unfinished", "empty", "unconfirmed"};
+  constexpr std::array kNames = {"committed", "unfinished", "empty"};
   std::vector<std::string> lines;
   for (const Step& step : ListSteps(run)) {
     lines.push_back(fmt::format("{} {}", step.name, kNames[static_cast<size_t>(step.state)]));
@@ -81,11 +81,15 @@ TEST(Steps, ARunOfManyWriters) {
                                 {"11/d/0123456789abcdef-0-0", ""}});
   EXPECT_THAT(States(run),
               ElementsAre("checkpoint_1 committed", "2 committed", "3 committed", "4 committed",
-                          "5 committed", "6 unconfirmed", "7 unfinished", "9 empty",
+                          "5 committed", "6 committed", "7 unfinished", "9 empty",
                           "10.orbax-checkpoint-tmp-ab unfinished", "11 unfinished"));
-  EXPECT_ERROR(NewestStep(run), kNotFound, "checkpoint_1");
-  run.store->Remove("top/checkpoint_1");
-  EXPECT_EQ(NewestStep(run).location.path, "top/5");
+  const Place newest = NewestStep(run);
+  EXPECT_EQ(newest.location.path, "top/6");
+  for (const char* name : {"checkpoint_1", " 7 (", " 8 (", " 9 (", " 11 ("}) {
+    EXPECT_THAT(newest.warning, testing::HasSubstr(name));
+  }
+  run.store->Put("top/checkpoint_12", "\x80", PutMode::kUnseen);
+  EXPECT_ERROR(NewestStep(run), kNotFound, "checkpoint_12");
 }
 
 TEST(Steps, InABucket) {

@@ -116,6 +116,7 @@ class World {
     const Checkpoint last = OpenCheckpoint(place);
     for (const FileInfo& file : disk_->Walk("")) {
       const bool is_data = BaseName(ParentPath(file.name)) == "d";
+      if (file.name == JoinPath(kPath, ".shardkeep-run/run.json")) continue;
       if (!file.name.starts_with(last.location.path + "/") ||
           (is_data && !BaseName(file.name).starts_with(last.id))) {
         return AssertionFailure() << file.name << " is left over";
@@ -181,7 +182,7 @@ class World {
       return AssertionFailure() << "the latest step is " << steps.back();
     }
     for (const int64_t step : steps) {
-      const Location place = reader.Find(step);
+      const Location place = reader.Find({StepChoice::Kind::kNumber, step});
       const AssertionResult whole =
           step == 1 && !rewinds ? IsTheNewTree(place) : SameTree(LoadTree(place), trees_[step]);
       if (!whole) return AssertionFailure() << "step " << step << ": " << whole.message();

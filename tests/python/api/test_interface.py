@@ -55,7 +55,7 @@ def test_saving_inside_jit(tmp_path):
         {"compression": True},
         {"memory_limit": 1000},
         {"memory_limit": -1},
-        {"memory_limit": "1G"},
+        {"memory_limit": "1 gig"},
         {"metadata": "text"},
         {"metadata": {"a": object}},
         {"timeout": 0},

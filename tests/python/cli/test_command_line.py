@@ -5,6 +5,7 @@ import pickle
 import pty
 import signal
 import subprocess
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -288,3 +289,48 @@ def test_a_signal_stops_it_cleanly(program, wide, number):
 def test_a_full_disk_is_an_error(saved):
     full = ["sh", "-c", '"$@" > /dev/full', "sh", *NATIVE]
     assert "cannot write" in run("ls", saved, program=full, status=2).stderr
+
+
+def test_help_fits_80_columns():
+    environment = os.environ | {"COLUMNS": ""}
+    commands = run("__complete", "").stdout.split()
+    assert {"copy", "completion"} <= set(commands)
+    for arguments in [[], *([command] for command in commands)]:
+        text = run(*arguments, "--help", env=environment).stdout
+        assert max(map(len, text.splitlines())) <= 80, text
+
+
+def test_tables_fit_the_terminal_and_lose_nothing(tmp_path):
+    name, metrics = "k" * 150, {f"metric_{i}": i for i in range(10)}
+    with sk.Manager(tmp_path / "run", best_metric="metric_1") as manager:
+        manager.save(100, {"layer": {name: np.ones(2)}}, metrics=metrics)
+    for arguments in (["ls"], ["ls", "--step=100"], ["verify"]):
+        plain = run(*arguments, tmp_path / "run").stdout
+        narrow = on_a_terminal(*arguments, tmp_path / "run", COLUMNS="72", NO_COLOR="1").decode()
+        assert all(len(line) <= 72 or " " not in line.strip() for line in narrow.splitlines())
+        assert sorted("".join(narrow.split())) == sorted("".join(plain.split()))
+
+
+def test_completion_in_bash_keeps_names_as_text(tmp_path):
+    hostile = "$(touch pwned); `id` *"
+    with sk.Manager(tmp_path / "run") as manager:
+        manager.save(120, {"params": {"a": 1, "b": 2, hostile: 3, "x\ny": 4}, "step": 1})
+
+    def complete(*words):
+        script = """
+            eval "$(shardkeep completion bash)"
+            COMP_WORDS=(shardkeep "$@") COMP_CWORD=$#
+            _shardkeep
+            eval "printf '%s\\n' ${COMPREPLY[*]}"
+        """
+        environment = os.environ | {"PATH": f"{Path(NATIVE[0]).parent}:{os.environ['PATH']}"}
+        done = run(*words, program=["bash", "-c", script, "-"], cwd=tmp_path, env=environment)
+        return done.stdout.splitlines()
+
+    assert complete("co") == ["convert", "copy", "completion"]
+    assert complete("verify", "--q") == ["--quick"]
+    assert complete("ls", "run", "--step", "") == ["best", "latest", "120"]
+    assert complete("show", "run", "") == ["params", "step"]
+    assert complete("show", "run", "p") == [f"params.{hostile}", "params.a", "params.b"]
+    assert complete("ls", "r") == [""]
+    assert not (tmp_path / "pwned").exists()

@@ -11,6 +11,7 @@ PACKAGE = Path(__file__).parents[3] / "python" / "shardkeep"
 # define public classes cannot move into a package, because pickles name them.
 ROOMS = [
     ["_core", "_errors", "_forks", "_per_process"],
+    ["_progress", "_run_results"],
     ["_storage"],
     ["_trees"],
     ["_arguments"],
@@ -18,7 +19,18 @@ ROOMS = [
     ["_ray"],
     ["_saving"],
     ["_loading"],
-    ["_save", "_load", "_items", "_manager", "_inspect", "_verify", "_convert", "ray", "__init__"],
+    [
+        "_save",
+        "_load",
+        "_items",
+        "_manager",
+        "_inspect",
+        "_verify",
+        "_convert",
+        "_copy",
+        "ray",
+        "__init__",
+    ],
     ["_backend"],
     ["orbax"],
     ["_doctor"],

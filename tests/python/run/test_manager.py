@@ -17,27 +17,7 @@ import pytest
 
 import shardkeep as sk
 from support.helpers import file_size_limit
-
-
-def state(step):
-    return {"w": np.full(1000, step, np.float32), "step": step}
-
-
-def fill(path, steps, **options):
-    with sk.Manager(path, **options) as run:
-        for step in steps:
-            run.save(step, state(step))
-        return run.steps()
-
-
-def damage(step_folder):
-    data = max((step_folder / "default" / "d").iterdir(), key=lambda file: file.name.endswith("-0"))
-    with data.open("r+b") as file:
-        file.write(b"\xff\xff\xff\xff")
-
-
-def names(path):
-    return sorted(entry.name for entry in path.iterdir())
+from support.runs import damage, fill, names, state
 
 
 def test_a_new_run_resumes_with_what_it_was_given(tmp_path):
@@ -167,7 +147,7 @@ def test_saving_at_or_below_the_latest_step_needs_a_rewind(tmp_path):
         for step in (20, 10, 7):
             with pytest.raises(sk.ExistsError, match=r"already has step 20.*rewind"):
                 run.save(step, state(99))
-        with pytest.raises(sk.NotFoundError, match=r"no step 5\. It has 20, 10, 0"):
+        with pytest.raises(sk.NotFoundError, match=r"no step 5\. It has 0, 10, 20"):
             run.rewind(5)
         run.rewind(0)
         assert run.save(10, state(99))
@@ -231,7 +211,7 @@ def test_a_step_that_the_trainer_deletes_under_a_reader_is_not_damaged(
         fill(tmp_path, [1], keep=1)
         return load_from(*args)
 
-    fill(tmp_path, [0])
+    fill(tmp_path, [0], keep=1)
     monkeypatch.setattr(sk._load, "load_from", overtaken)
     assert sk.Manager(tmp_path, read_only=True).resume(state(9))[1] == 1
     assert logged() == []
@@ -349,6 +329,10 @@ def test_names_follow_the_steps_that_are_there(tmp_path):
         {"every": 0},
         {"every": 1.5},
         {"every": dt.timedelta(0)},
+        {"every": "100"},
+        {"every": "10 parsecs"},
+        {"notice": 0},
+        {"notice": 30, "on_preemption": "off"},
         {"keep": 0},
         {"keep_best": 1},
         {"keep_interval": 60},

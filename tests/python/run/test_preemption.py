@@ -32,7 +32,8 @@ def test_sigterm_saves_the_next_step_and_exits_with_143(tmp_path):
                 run.save(step, {"step": step})
         assert "jax" not in sys.modules
     """
-    assert run_script(source, tmp_path, status=143).stderr == ""
+    said = run_script(source, tmp_path, status=143).stderr
+    assert said == f"preempted by SIGTERM: saved step 22 to {tmp_path}\n"
     assert sk.load(tmp_path) == {"step": 22}
 
 
@@ -123,6 +124,57 @@ def test_a_forked_worker_can_be_terminated_and_an_unclosed_manager_lets_go(tmp_p
     assert sk.load(tmp_path) == {"status": -signal.SIGTERM}
 
 
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
+def test_a_signal_to_the_whole_group_spares_the_workers_until_the_step_is_saved(tmp_path, name):
+    source = """
+        import multiprocessing, os, signal, subprocess, sys, shardkeep as sk
+        os.setsid()
+        context, number = multiprocessing.get_context("fork"), getattr(signal, sys.argv[2])
+
+        def serve(pipe):
+            while True:
+                pipe.send(pipe.recv())
+
+        def start_worker():
+            ours, theirs = context.Pipe()
+            worker = context.Process(target=serve, args=(theirs,))
+            worker.start()
+            theirs.close()
+            ours.send(0), ours.recv()
+            return worker, ours
+
+        workers = [start_worker()]
+        try:
+            with sk.Manager(sys.argv[1], every=None, signals=[number]) as run:
+                workers.append(start_worker())
+                scheduler = f"import os; os.killpg({os.getpid()}, {number:d})"
+                subprocess.run([sys.executable, "-Sc", scheduler], start_new_session=True)
+                batches = [(pipe.send(7), pipe.recv())[1] for _, pipe in workers]
+                run.save(1, {"batches": batches})
+        except sk.Preempted as stop:
+            assert (stop.signal, str(stop)) == (number, f"{number.name} came and step 1 is saved")
+        for worker, _ in workers:
+            # A SIGTERM has only been put off.
+            worker.join() if number == signal.SIGTERM else (worker.terminate(), worker.join())
+            assert worker.exitcode == -signal.SIGTERM
+    """
+    run_script(source, tmp_path, name)
+    assert sk.load(tmp_path) == {"batches": [7, 7]}
+
+
+def test_a_forked_worker_keeps_the_programs_own_handler(tmp_path):
+    source = """
+        import os, signal, sys, time, shardkeep as sk
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
+        with sk.Manager(sys.argv[1]):
+            if os.fork() == 0:
+                signal.raise_signal(signal.SIGTERM)
+                time.sleep(60)
+            assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+    """
+    run_script(source, tmp_path)
+
+
 def test_a_forked_child_can_exit_through_an_open_manager(tmp_path):
     source = """
         import os, signal, sys, time, shardkeep as sk
@@ -189,5 +241,6 @@ def test_a_signal_to_one_process_makes_all_save_one_step(tmp_path, service, proc
     )
     assert (len(timed), len(flagged)) == (2, 1)
     for outcome in outcomes:
+        assert f"preempted by SIGUSR1: saved step {flagged[0]}" in outcome.log
         assert f"REPORT {timed} {flagged} {last} []" in outcome.log
     assert sk.load(tmp_path / "raise")["w"].tolist() == [last // 10] * 6

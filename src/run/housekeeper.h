@@ -1,0 +1,80 @@
+// Does all that a manager changes in a run besides saving: it deletes steps, sweeps up leftovers,
+// and keeps the run's notes. Each process has one, but only process 0's decides and writes. The
+// others delete their own part of a step, if they have private folders.
+
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "group/group.h"
+#include "run/manager_options.h"
+#include "run/run_notes.h"
+#include "run/step_remover.h"
+
+namespace shardkeep {
+
+// Warns if any of the steps `doomed` would be kept by one of the `earlier` rules. The steps that
+// were saved under those rules are each named once, and the later ones only the first time.
+class RuleChangeWarning {
+ public:
+  void Check(RunDirectory& run, const Retention& rules, const std::vector<EarlierRules>& earlier,
+             const std::vector<int64_t>& doomed);
+
+ private:
+  std::set<int64_t> named_;
+  bool has_named_later_ = false;
+};
+
+// Not thread-safe. A background save uses it and the run until it ends.
+class Housekeeper {
+ public:
+  Housekeeper(std::shared_ptr<RunDirectory> run, ManagerOptions options);
+
+  // On process 0, as a writing manager opens the run, or finds that it has been removed.
+  void Open();
+  // On process 0: what the earlier jobs have cost.
+  RunCost earlier_cost() const { return notes_.cost; }
+
+  // Collective. Applies retention, and also deletes the steps that process 0 gives as `unwanted`.
+  // The step is durable by then, so a failure is only logged.
+  void AfterCommit(Group& group, int64_t step, const std::vector<int64_t>& unwanted,
+                   const RunCost& cost);
+
+  // Collective. Deletes, newest first, the steps that `choose` gives on process 0.
+  void Delete(Group& group, const std::function<std::vector<int64_t>()>& choose);
+
+  // These are for process 0. Only NoteFinished throws if it cannot write.
+  void NoteCost(const RunCost& cost);
+  void NoteFinished(int64_t step, const RunCost& cost);
+  void NoteResumed();
+
+ private:
+  void ReadNotes();
+  void NoteGoneBack();
+  void TryToWriteNotes();
+  void WriteNotes();
+  std::vector<std::string> DeleteOld(std::vector<int64_t> unwanted);
+  std::string DeleteOne(int64_t step);
+  void DeleteInRound(Group& group, const std::string& phase,
+                     const std::function<std::vector<std::string>()>& delete_steps);
+  void SweepLeftovers();
+
+  std::shared_ptr<RunDirectory> run_;
+  ManagerOptions options_;  // With the remembered metric in its rules, if it was given none.
+  StepRemover remover_;
+  RuleChangeWarning rule_change_;
+  RunNotes notes_;
+  bool has_read_notes_ = false;
+  bool has_warned_of_notes_ = false;
+  std::optional<Stopwatch> since_notes_;
+  Stopwatch since_sweep_;
+};
+
+}  // namespace shardkeep
