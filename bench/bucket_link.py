@@ -71,7 +71,8 @@ def measure(endpoint, arguments):
     leaf = np.random.default_rng(0).integers(256, size=PART_BYTES, dtype=np.uint8)
 
     def tree(concurrency):
-        return {f"w{i:05}": leaf for i in range(concurrency * arguments.parts)}
+        # Views, since one array under many names would be stored once.
+        return {f"w{i:05}": leaf.view() for i in range(concurrency * arguments.parts)}
 
     def options(concurrency):
         settings = {"endpoint": endpoint, "bearer_token": servers.GCS_TOKEN}

@@ -200,7 +200,7 @@ ROWS = {
         "Manager: a step that saves nothing",
         speed.idle_step,
         WITH_ORBAX,
-        FasterThan("orbax", 1),
+        FasterThan("orbax", 30),
         "µs",
     ),
     "incremental-time": Row(

@@ -15,6 +15,7 @@ ROOT = pathlib.Path(__file__).parents[3]
         "docs/guide.md",
         "docs/recipes.md",
         "docs/runs.md",
+        "docs/clusters.md",
         "docs/migration.md",
         "docs/accelerators.md",
     ],
