@@ -23,9 +23,9 @@ void BindOptions(nb::module_& module) {
   using Count = std::optional<int64_t>;
   using Seconds = std::optional<double>;
   nb::class_<Retention>(module, "Retention")
-      .def(nb::init<Count, Count, Count, Seconds, std::string, bool>(), "newest"_a.none(),
+      .def(nb::init<Count, Count, Count, Seconds, std::string, bool, bool>(), "newest"_a.none(),
            "multiple"_a.none(), "best"_a.none(), "interval_s"_a.none(), "metric"_a,
-           "higher_is_better"_a);
+           "higher_is_better"_a, "has_mode"_a = true);
   nb::class_<TriggerOptions>(module, "TriggerOptions")
       .def(nb::init<Seconds, std::vector<int>, Seconds>(), "period_s"_a.none(), "signals"_a,
            "grace_s"_a.none());
@@ -109,6 +109,15 @@ void BindManager(nb::module_& module) {
       .def_prop_ro("latest", &Manager::latest)
       .def_prop_ro("preemption_signal", &Manager::preemption_signal)
       .def("has_just_saved", &Manager::HasJustSaved, unlocked)
+      .def(
+          "while_saving",
+          [](Manager& self, const nb::callable& work) {
+            nb::object result;
+            self.WhileSaving([&] { result = work(); });
+            return result;
+          },
+          nb::sig("def while_saving(self, work: collections.abc.Callable[[], typing.Any]) -> "
+                  "typing.Any"))
       .def("finish", &Manager::Finish, unlocked)
       .def("has_finished", &Manager::HasFinished, unlocked)
       .def("cost", &Manager::Cost, unlocked)

@@ -69,7 +69,8 @@ class Manager:
         keep_best: Keep this many of the best steps by `best_metric`. NaN ranks worst.
         keep_interval: Keep one step for each such length of time.
         best_metric: The key in `metrics` to rank by. The run remembers it, with `best_mode`.
-        best_mode: Whether its least or its greatest value is the best.
+        best_mode: Whether its least or its greatest value is the best. By default as the run has
+            it for this metric, or else "min".
         prefix: Steps are called `<prefix>_<step>`. By default, as those already there are.
         digits: Steps are padded with zeros to this width. By default, as those already there are.
         metadata: A dict that JSON can hold, for the run as a whole.
@@ -113,7 +114,7 @@ class Manager:
         keep_best: int | None = None,
         keep_interval: dt.timedelta | str | None = None,
         best_metric: str | None = None,
-        best_mode: Literal["min", "max"] = "min",
+        best_mode: Literal["min", "max"] | None = None,
         prefix: str | None = None,
         digits: int | None = None,
         metadata: dict[str, Any] | None = None,
@@ -133,7 +134,7 @@ class Manager:
     ) -> None:
         group = distributed.new_group(timeout, alone=alone or read_only)
         with distributed.aborting(group):
-            check_choice("best_mode", best_mode, ("min", "max"))
+            check_choice("best_mode", "min" if best_mode is None else best_mode, ("min", "max"))
             check_choice("on_preemption", on_preemption, ("raise", "flag", "off"))
             if read_only and metadata is not None:
                 raise ArgumentError("a read-only manager cannot write `metadata`")
@@ -154,6 +155,7 @@ class Manager:
                     _time("keep_interval", keep_interval, takes_numbers=False),
                     best_metric or "",
                     best_mode == "max",
+                    has_mode=best_mode is not None,
                 ),
                 naming=_core.StepNaming(prefix, count("digits", digits)),
                 metadata=json_object(metadata, "metadata"),
@@ -176,6 +178,7 @@ class Manager:
         rules = {"every": every, "keep": keep, "keep_every": keep_every, "keep_best": keep_best}
         rules |= {"keep_interval": keep_interval, "best_metric": best_metric}
         self._settings = {"read_only": True} if read_only else rules
+        self._step_without_metrics: int | None = None
         self._has_notice = notice is not None
         self._followers: weakref.WeakSet[Following] = weakref.WeakSet()
         self._timeout = timeout
@@ -246,8 +249,9 @@ class Manager:
         """Ends the loop: saves its last step, waits for it, and marks the run as finished.
 
         A step that is the run's latest already is not saved again, so this works whether or not
-        `save` has just saved it, and in a job that has resumed a finished run. A dict of `metrics`
-        is then added to the step's own. The arguments are as for `save`.
+        `save` has just saved it, and in a job that has resumed a finished run. `metrics` are then
+        added to the step's own, though a function is called only if it has none. The arguments are
+        as for `save`.
         """
         number = step_number(step)
         if (tree is None) == (not items):
@@ -466,7 +470,7 @@ class Manager:
             _log.warning("step %d gets no metrics, since they might not fit into the notice", step)
             metrics = None
         try:
-            values = metrics() if callable(metrics) else metrics
+            values = self._core.while_saving(metrics) if callable(metrics) else metrics
         except BaseException as error:  # The save raises it, and so tells the other processes.
             values, failure = None, error
         started = time.monotonic()
@@ -475,15 +479,22 @@ class Manager:
         if pending is None:
             return False
         self._saves.append((step, PendingSave(pending, started, self.directory, self._meter)))
+        self._step_without_metrics = None if values else step
         self._warn_if_unranked(values)
         return True
 
     def _amend(self, step: int, metrics: Metrics, metadata: Any) -> None:
         """For a step that `finish` finds saved already."""
-        if metrics and not callable(metrics):
+        if callable(metrics):
+            metrics = (
+                self._core.while_saving(metrics) if step == self._step_without_metrics else None
+            )
+        if not self._alone and distributed.rank_and_size()[0] != 0:
+            return
+        if metrics:
             stored = self.metrics(step) or {}
             given = leaf_values.from_json(json_object(metrics, "metrics"), "the metrics")
-            if stored | given != stored and (self._alone or distributed.rank_and_size()[0] == 0):
+            if stored | given != stored:
                 self.add_metrics(step, given)
         if metadata is not None:
             saved = _core.Checkpoint.open(self._find(step)).metadata

@@ -46,6 +46,23 @@ std::string ZstdCompressor::Finish(std::string_view raw) {
   return std::move(frame_);
 }
 
+// Padding has the first of the sixteen numbers that mark a skippable frame.
+constexpr uint32_t kAttachmentMagic = ZSTD_MAGIC_SKIPPABLE_START + 1;
+
+void ZstdAttach(std::string& stored, std::string_view text) {
+  SK_CHECK(text.size() <= UINT32_MAX);
+  ByteWriter header;
+  header.U32(kAttachmentMagic);
+  header.U32(static_cast<uint32_t>(text.size()));
+  stored.append(header.view()).append(text);
+}
+
+std::string ZstdAttachment(std::string_view stored) {
+  ByteReader in(stored.substr(Decoded(ZSTD_findFrameCompressedSize(stored.data(), stored.size()))));
+  if (in.remaining() == 0 || in.U32() != kAttachmentMagic) return "";
+  return std::string(in.Raw(in.U32()));
+}
+
 void ZstdPad(std::string& stored, uint64_t size) {
   if (stored.size() >= size) return;
   const uint64_t zeros = size - stored.size();

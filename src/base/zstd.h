@@ -33,6 +33,11 @@ class ZstdCompressor {
 
 inline std::string ZstdCompress(std::string_view raw) { return ZstdCompressor().Finish(raw); }
 
+// Adds a frame that every decoder skips, and from which ZstdAttachment gives `text` back.
+void ZstdAttach(std::string& stored, std::string_view text);
+// `stored` has been decoded. Empty unless that frame follows its first.
+std::string ZstdAttachment(std::string_view stored);
+
 // Brings `stored` to at least `size` bytes with a frame that every decoder skips.
 void ZstdPad(std::string& stored, uint64_t size);
 

@@ -69,7 +69,8 @@ class GcImpl final : public Command {
     return {
         Signed(keep_),        Signed(keep_every_),
         Signed(keep_best_),   interval_ ? std::optional(ParseDuration(*interval_)) : std::nullopt,
-        metric_.value_or(""), mode_ == "max"};
+        metric_.value_or(""), mode_ == "max",
+        mode_.has_value()};
   }
 
   JsonText Fields(const GcReport& report) const {

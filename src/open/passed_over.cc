@@ -1,7 +1,9 @@
 #include "open/passed_over.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <cmath>
 #include <functional>
 #include <set>
 #include <utility>
@@ -14,20 +16,32 @@
 namespace shardkeep {
 namespace {
 
-// Each look takes requests, and a folder may hold any number of other things.
+// Each look takes requests, and a run may hold any number of other things, such as a folder of
+// samples for each step. So only this many are looked into, unless they are named like checkpoints
+// or the run is about to start afresh.
 constexpr size_t kMostEntriesExamined = 32;
 constexpr size_t kMostNamedAsPassedOver = 8;
 
-// The largest number in a name such as "epoch=3-step=1200" or "checkpoint_2.5", or -1 for none.
-double LargestNumberIn(std::string_view name) {
+// The largest number in a name such as "epoch=3-step=1,200" or "2.5k". One with none, such as
+// "final", may be of any step.
+double LargestNumberIn(std::string name) {
+  std::erase(name, ',');
   double largest = -1;
-  for (size_t at = 0; (at = name.find_first_of("0123456789", at)) != std::string_view::npos;) {
+  for (size_t at = 0; (at = name.find_first_of("0123456789", at)) != std::string::npos;) {
     double number = 0;
-    at = std::from_chars(name.begin() + at, name.end(), number).ptr - name.begin();
-    if (name.substr(at, 1) == "k") number *= 1000;
+    at = std::from_chars(name.data() + at, name.data() + name.size(), number).ptr - name.data();
+    if (name[at] == 'k' || name[at] == 'K') number *= 1e3;
+    if (name[at] == 'm' || name[at] == 'M') number *= 1e6;
     largest = std::max(largest, number);
   }
-  return largest;
+  return largest < 0 ? INFINITY : largest;
+}
+
+bool IsNamedLikeCheckpoint(std::string_view name) {
+  constexpr auto kWords =
+      std::to_array<std::string_view>({"checkpoint", "ckpt", "epoch", "iter", "step"});
+  return name.find_first_of("0123456789") == 0 || name.ends_with(".msgpack") ||
+         std::ranges::any_of(kWords, [&](auto word) { return name.starts_with(word); });
 }
 
 // A manager said so when it moved these there.
@@ -35,10 +49,6 @@ bool WasSetAside(std::string_view name) {
   return std::ranges::any_of(kSetAsideLabels, [&](std::string_view label) {
     return name.starts_with(fmt::format("{}.", label));
   });
-}
-
-bool MayBeFlaxFile(std::string_view name) {
-  return name.starts_with("checkpoint") || name.starts_with("ckpt") || name.ends_with(".msgpack");
 }
 
 // Why a folder that is named like a later step is none, or "" if it need not be mentioned.
@@ -60,7 +70,7 @@ std::string WhyNotNamedAsStep(const Location& entry, bool has_steps) {
 
 std::vector<std::string> PassedOver(const Location& run, const std::vector<FileInfo>& listing,
                                     const std::optional<StepName>& chosen) {
-  const auto may_be_later = [&](std::string_view name) {
+  const auto may_be_later = [&](const std::string& name) {
     return !chosen || LargestNumberIn(name) > static_cast<double>(chosen->number);
   };
   std::vector<std::string> found;
@@ -78,7 +88,8 @@ std::vector<std::string> PassedOver(const Location& run, const std::vector<FileI
   std::vector<std::pair<double, const FileInfo*>> newest_first;
   for (const FileInfo& entry : listing) {
     if (IsLitter(entry.name) || IsTemporaryName(entry.name) || entry.name == kRunMetadataFolder ||
-        (chosen && WasSetAside(entry.name)) || !(entry.is_directory || MayBeFlaxFile(entry.name))) {
+        (chosen && WasSetAside(entry.name)) ||
+        !(entry.is_directory || IsNamedLikeCheckpoint(entry.name))) {
       continue;
     }
     newest_first.emplace_back(LargestNumberIn(entry.name), &entry);
@@ -93,7 +104,9 @@ std::vector<std::string> PassedOver(const Location& run, const std::vector<FileI
                          : step           ? step->number > chosen->number
                                           : may_be_later(entry->name);
     if (!matters) continue;
-    if (++examined > kMostEntriesExamined) break;
+    if (found.size() > kMostEntriesExamined) break;
+    if (chosen && !IsNamedLikeCheckpoint(entry->name) && ++examined > kMostEntriesExamined)
+      continue;
     const Location location = run / entry->name;
     try {
       if (has_other_prefix && IsStillCommitted(location)) {

@@ -19,8 +19,8 @@ namespace {
 
 constexpr std::string_view kMagic = "SHARDKEEP\n";
 
-// Returns the version and the body, once the checksum and the version have passed.
-std::pair<uint64_t, std::string> Unwrap(std::string_view bytes) {
+// Returns the version and the compressed frames, once the checksum and the version have passed.
+std::pair<uint64_t, std::string_view> Unwrap(std::string_view bytes) {
   if (bytes.size() < kMagic.size() + kCrcBytes || !bytes.starts_with(kMagic)) {
     Fail(ErrorCode::kCorrupt, "it does not start as a record does");
   }
@@ -35,7 +35,7 @@ std::pair<uint64_t, std::string> Unwrap(std::string_view bytes) {
          "it has format version {}, and shardkeep {} reads up to {}. Upgrade shardkeep", version,
          SHARDKEEP_VERSION, kNewestFormatVersion);
   }
-  return {version, ZstdDecompress(in.Raw(in.remaining()), kMaxRecordBytes)};
+  return {version, in.Raw(in.remaining())};
 }
 
 // Of the metadata and the metrics as values, and of making the index files again: those of each
@@ -89,6 +89,7 @@ std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>
          "leaves or less JSON in one checkpoint",
          HumanBytes(cost), HumanBytes(Budget::kMaxBytes));
   }
+  if (!contents.run_notes.empty()) ZstdAttach(compressed, contents.run_notes);
   ZstdPad(compressed, Budget::StoredBytesFor(cost));
 
   ByteWriter out;
@@ -102,10 +103,12 @@ std::string EncodeRecord(const Contents& contents, const std::vector<FileDigest>
 Record DecodeRecord(std::string_view bytes) {
   const Budget budget;
   Budget::Earn(bytes.size());
-  const auto [version, body] = Unwrap(bytes);
+  const auto [version, frames] = Unwrap(bytes);
+  const std::string body = ZstdDecompress(frames, kMaxRecordBytes);
   ByteReader in(body);
   Record record;
   record.version = version;
+  record.run_notes = ZstdAttachment(frames);
   record.id = in.String();
   record.started_ns = in.SignedVarint();
   record.committed_ns = in.SignedVarint();

@@ -18,11 +18,6 @@ constexpr double kStallWarningGrowth = 10;
 
 }  // namespace
 
-void CostMeter::CountSave() {
-  ++cost_.saves;
-  has_saved_ = true;
-}
-
 void CostMeter::NoteStall(const Location& run, double waited_s, double duration_s) {
   if (waited_s < kShortestStallSeconds) return;
   stalled_s_ += waited_s;

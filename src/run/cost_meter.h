@@ -26,8 +26,7 @@ class CostMeter {
   };
 
   void AddEarlierJobs(const RunCost& earlier) { cost_ = earlier; }
-  void CountSave();
-  bool has_saved() const { return has_saved_; }
+  void CountSave() { ++cost_.saves; }
 
   // A save that was due has waited `waited_s` for the one before it, which took `duration_s`.
   void NoteStall(const Location& run, double waited_s, double duration_s);
@@ -38,7 +37,6 @@ class CostMeter {
  private:
   RunCost cost_;  // Without the time since this was made, until it has stopped.
   std::optional<Stopwatch> running_ = Stopwatch();
-  bool has_saved_ = false;
   double stalled_s_ = 0;
   double warned_at_s_ = 0;
 };

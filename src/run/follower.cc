@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "open/version.h"
 
 namespace shardkeep {
 namespace {
@@ -54,8 +55,16 @@ std::string RunFollower::Look() {
   Release();
   run_.Refresh();
   const std::vector<int64_t> steps = run_.Numbers();
-  // After a rewind, a step comes again.
-  std::erase_if(returned_, [&](int64_t step) { return !run_.Has(step); });
+  std::erase_if(returned_, [&](const auto& step) { return !run_.Has(step.first); });
+  // Only the file can say that the run has finished, so no step is read while it does not.
+  const auto says_finished = [&](const std::optional<RunNotes>& notes) {
+    return notes && notes->HasFinished(run_.Latest().value_or(0));
+  };
+  const bool has_finished =
+      says_finished(ReadRunNotes(run_.notes_folder())) && says_finished(run_.Notes());
+  // It reads a record, so not at every look.
+  if (has_finished || (!steps.empty() && !returned_.contains(steps.back())))
+    ForgetStepsSavedAgain();
   for (const int64_t step : steps) {
     if (step > after_ && !returned_.contains(step)) waiting_.insert(step);
   }
@@ -64,7 +73,7 @@ std::string RunFollower::Look() {
   while (!next && !waiting_.empty()) {
     const int64_t step = waiting_.extract(waiting_.begin()).value();
     if (run_.Has(step) && TryToHold(step)) {
-      returned_.insert(next.emplace(step));
+      returned_[next.emplace(step)] = VersionAt(run_.Where(step));
     } else {
       missed.push_back(std::to_string(step));
     }
@@ -78,10 +87,15 @@ std::string RunFollower::Look() {
   }
   if (next) return std::to_string(*next);
   // The last step may have come since the listing, and then it is not the latest that was listed.
-  const std::optional<RunNotes> notes = ReadRunNotes(run_.notes_folder());
-  if (!notes || !notes->HasFinished(run_.Latest().value_or(0))) return std::string(kNoStepYet);
+  if (!has_finished) return std::string(kNoStepYet);
   run_.Refresh();
   return std::string(run_.Numbers() == steps ? kRunHasFinished : kNoStepYet);
+}
+
+// A trainer that goes back saves the newest steps anew, and then they come again.
+void RunFollower::ForgetStepsSavedAgain() {
+  while (!returned_.empty() && !IsCurrent(returned_.rbegin()->second))
+    returned_.erase(returned_.rbegin()->first);
 }
 
 // False if the step has gone.

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -32,13 +33,14 @@ class RunFollower {
 
  private:
   std::string Look();
+  void ForgetStepsSavedAgain();
   bool TryToHold(int64_t step);
 
   Origin origin_;
   RunDirectory run_;
   int64_t after_;
   Group group_;
-  std::set<int64_t> returned_;
+  std::map<int64_t, StoredVersion> returned_;
   std::set<int64_t> waiting_;  // Listed, and not returned yet.
   std::optional<StepHold> hold_;
   bool has_warned_of_hold_ = false;

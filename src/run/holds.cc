@@ -12,9 +12,10 @@
 namespace shardkeep {
 namespace {
 
-// The names are `hold.<step>.<writer>` and `deleting.<writer>`.
+// A hold is `hold.<step>.<writer>` in the notes folder. A notice is `.shardkeep-deleting.<writer>`
+// in the run itself, since there may be no notes folder yet.
 constexpr std::string_view kHoldPrefix = "hold.";
-constexpr std::string_view kDeletionPrefix = "deleting.";
+constexpr std::string_view kDeletionPrefix = ".shardkeep-deleting.";
 // A hold survives several renewals that fail, and clocks that differ by a few minutes.
 constexpr int64_t kHoldExpirySeconds = 600;
 constexpr double kHoldRenewalSeconds = 60;
@@ -27,12 +28,12 @@ bool HasExpired(const FileInfo& file, const Clock& clock) {
   return IsAbandoned(writer, file.modified_ns, clock, kHoldExpirySeconds);
 }
 
-void AwaitDeletions(const Location& notes_folder) {
-  Store& store = *notes_folder.store;
+void AwaitDeletions(const Location& run) {
+  Store& store = *run.store;
   const Stopwatch waited(store.clock());
-  for (const FileInfo& notice : store.List(notes_folder.path, kDeletionPrefix)) {
+  for (const FileInfo& notice : store.List(run.path, kDeletionPrefix)) {
     while (!HasExpired(notice, store.clock()) && waited.Seconds() < kLongestDeletionSeconds &&
-           store.Stat((notes_folder / notice.name).path)) {
+           store.Stat((run / notice.name).path)) {
       store.clock().Sleep(kDeletionPollSeconds);
     }
   }
@@ -44,7 +45,7 @@ StepHold::StepHold(const Location& notes_folder, int64_t step)
     : file_(notes_folder / fmt::format("{}{}.{}", kHoldPrefix, step, id_.text())) {
   try {
     PutNote(notes_folder, BaseName(file_.path), "");
-    AwaitDeletions(notes_folder);
+    AwaitDeletions(notes_folder.Parent());
   } catch (...) {
     Release();
     throw;
@@ -74,11 +75,9 @@ void StepHold::Release() {
 
 DeletionNotice::DeletionNotice(const Location& notes_folder, bool only_looks) {
   Store& store = *notes_folder.store;
-  // No evaluator has come to a run that has no such folder.
-  if (!store.Stat(notes_folder.path)) return;
   try {
     if (!only_looks) {
-      file_ = notes_folder / fmt::format("{}{}", kDeletionPrefix, id_.text());
+      file_ = notes_folder.Parent() / fmt::format("{}{}", kDeletionPrefix, id_.text());
       store.Put(file_->path, "", PutMode::kUnseen);
     }
   } catch (const Error& error) {
@@ -86,21 +85,25 @@ DeletionNotice::DeletionNotice(const Location& notes_folder, bool only_looks) {
     if (error.code() != ErrorCode::kStorage) throw;
   }
   try {
-    for (const std::string_view prefix : {kHoldPrefix, kDeletionPrefix}) {
-      for (const FileInfo& file : store.List(notes_folder.path, prefix)) {
-        int64_t step = -1;
-        std::from_chars(file.name.data() + prefix.size(), file.name.data() + file.name.size(),
-                        step);
-        if (!HasExpired(file, store.clock())) {
-          if (prefix == kHoldPrefix) held_.insert(step);
-        } else if (!only_looks) {
-          TryCleanUp(notes_folder, [&] { store.Remove((notes_folder / file.name).path); });
-        }
+    for (const FileInfo& file : store.List(notes_folder.path, kHoldPrefix)) {
+      int64_t step = -1;
+      std::from_chars(file.name.data() + kHoldPrefix.size(), file.name.data() + file.name.size(),
+                      step);
+      if (!HasExpired(file, store.clock())) {
+        held_.insert(step);
+      } else if (!only_looks) {
+        TryCleanUp(notes_folder, [&] { store.Remove((notes_folder / file.name).path); });
       }
     }
   } catch (...) {
     Withdraw();
     throw;
+  }
+}
+
+void DeletionNotice::RemoveExpired(const Location& run) {
+  for (const FileInfo& file : run.store->List(run.path, kDeletionPrefix)) {
+    if (HasExpired(file, run.store->clock())) run.store->Remove((run / file.name).path);
   }
 }
 

@@ -1,5 +1,5 @@
 // An evaluator holds the step that it works on, and retention leaves that step alone. Both sides
-// use empty files in the run's notes folder, and each writes before it looks, so that one of them
+// use empty files, and each writes before it looks, so that one of them
 // always sees the other:
 //   The evaluator   1. writes its hold,  2. waits for any notice of deletion that it then sees to
 //                   go,  3. checks that the step is still there.
@@ -43,6 +43,9 @@ class DeletionNotice {
   ~DeletionNotice();
   DeletionNotice(const DeletionNotice&) = delete;
   DeletionNotice& operator=(const DeletionNotice&) = delete;
+
+  // Those that killed trainers have left.
+  static void RemoveExpired(const Location& run);
 
   bool IsHeld(int64_t step) const { return held_.contains(step); }
 

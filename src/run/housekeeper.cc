@@ -18,8 +18,6 @@ namespace {
 // How often a run is swept for what dead writers left. Once is not enough, since a writer on
 // another host is known to be dead only after it has been silent for long.
 constexpr double kSweepPeriodSeconds = 600;
-// How often the cost is written down. A job that is killed goes uncounted for at most this long.
-constexpr double kNotesPeriodSeconds = 60;
 // Only a bound on the notes of a run whose rules change at every restart.
 constexpr size_t kMostEarlierRules = 16;
 constexpr size_t kMostStepsNamed = 10;
@@ -69,28 +67,23 @@ void Housekeeper::Open() {
   ReadNotes();
   options_.retention.Check();
   options_.extension->Prepare(*run_, options_.metadata);
-  since_notes_.reset();
-  // A manager that only looks at a run leaves its rules as they are, but may teach it a ranking.
-  if (notes_.rules.metric != options_.retention.metric ||
-      notes_.rules.higher_is_better != options_.retention.higher_is_better) {
-    TryToWriteNotes();
-  }
+  const Retention& rules = options_.retention;
+  if (notes_.rules.metric.empty() || rules.RanksLike(notes_.rules)) return;
+  Log(LogLevel::kWarning,
+      fmt::format("{} now ranks its steps by {}, and no longer by {}", run_->location().Shown(),
+                  rules.RankingText(), notes_.rules.RankingText()));
 }
 
 // Afterwards `notes_.rules` are the run's own, which are among the earlier ones if ours differ.
 void Housekeeper::ReadNotes() {
   has_read_notes_ = true;
   if (!options_.takes_notes) return;
-  const std::optional<RunNotes> stored = ReadRunNotes(run_->notes_folder());
+  const std::optional<RunNotes> stored = run_->Notes();
   notes_ = stored.value_or(RunNotes());
-  Retention& rules = options_.retention;
-  if (rules.metric.empty()) {
-    rules.metric = notes_.rules.metric;
-    rules.higher_is_better = notes_.rules.higher_is_better;
-  }
+  const Retention& rules = options_.retention = options_.retention.RankedAs(notes_.rules);
   const std::vector<int64_t> steps = run_->Numbers();
   std::vector<EarlierRules>& earlier = notes_.earlier;
-  // Rules under which nothing was saved were those of a manager that only looked.
+  // If nothing has been saved since the last entry, only the ranking can have changed.
   if (stored && !steps.empty() &&
       (earlier.empty() || earlier.back().through_step != steps.back())) {
     earlier.push_back({notes_.rules, steps.back()});
@@ -101,35 +94,38 @@ void Housekeeper::ReadNotes() {
   if (earlier.size() > kMostEarlierRules) earlier.erase(earlier.begin());
 }
 
-void Housekeeper::WriteNotes() {
-  if (!options_.takes_notes) return;
-  notes_.rules = options_.retention;
-  WriteRunNotes(run_->notes_folder(), notes_);
-}
-
 void Housekeeper::TryToWriteNotes() {
   try {
-    WriteNotes();
+    WriteRunNotes(run_->notes_folder(), notes_);
   } catch (const Error& error) {
-    if (std::exchange(has_warned_of_notes_, true)) return;
+    if (error.code() == ErrorCode::kCancelled) throw;
     Log(LogLevel::kWarning,
-        fmt::format("could not note the run's rules and cost, which harms no step: {}",
-                    error.what()));
+        fmt::format("could not update the run's notes, which harms no step: {}", error.what()));
   }
 }
 
-void Housekeeper::NoteCost(const RunCost& cost) {
+std::string Housekeeper::NotesForStep(const RunCost& cost) {
+  if (!options_.takes_notes) return "";
   if (!has_read_notes_) ReadNotes();
+  notes_.rules = options_.retention;
   notes_.cost = cost;
-  since_notes_.emplace(run_->location().store->clock());
+  notes_.finished_at.reset();
+  return EncodeRunNotes(notes_);
+}
+
+// The other rules become the run's only with a save, since this manager may only have looked.
+void Housekeeper::NoteRanking() {
+  const Retention& rules = options_.retention;
+  if (rules.metric.empty() || rules.RanksLike(notes_.rules) || !run_->Latest()) return;
+  notes_.rules.metric = rules.metric;
+  notes_.rules.higher_is_better = rules.higher_is_better;
   TryToWriteNotes();
 }
 
 void Housekeeper::NoteFinished(int64_t step, const RunCost& cost) {
-  if (!has_read_notes_) ReadNotes();
-  notes_.cost = cost;
+  NotesForStep(cost);
   notes_.finished_at = step;
-  WriteNotes();
+  WriteRunNotes(run_->notes_folder(), notes_);
 }
 
 void Housekeeper::NoteResumed() {
@@ -149,18 +145,12 @@ void Housekeeper::NoteGoneBack() {
   TryToWriteNotes();
 }
 
-void Housekeeper::AfterCommit(Group& group, int64_t step, const std::vector<int64_t>& unwanted,
-                              const RunCost& cost) {
+void Housekeeper::AfterCommit(Group& group, int64_t step, const std::vector<int64_t>& unwanted) {
   run_->NoteCommitted(step);
   remover_.Forget(std::string(BaseName(run_->Where(step).path)));
   TryCleanUp(run_->location(), [&] {
     DeleteInRound(group, "removing old steps", [&] {
-      if (!has_read_notes_) ReadNotes();
       std::vector<std::string> names = DeleteOld(unwanted);
-      if (std::exchange(notes_.finished_at, std::nullopt) || !since_notes_ ||
-          since_notes_->Seconds() > kNotesPeriodSeconds) {
-        NoteCost(cost);
-      }
       if (since_sweep_.Seconds() > kSweepPeriodSeconds) SweepLeftovers();
       return names;
     });
@@ -208,6 +198,7 @@ std::vector<std::string> Housekeeper::DeleteOld(std::vector<int64_t> unwanted) {
       run_->ForgetRemoved();
       const std::vector<int64_t> expired = run_->Expired(rules);
       rule_change_.Check(*run_, rules, notes_.earlier, expired);
+      WarnOfUnscored(expired, notice);
       std::ranges::copy(expired, std::back_inserter(unwanted));
     });
   }
@@ -220,6 +211,25 @@ std::vector<std::string> Housekeeper::DeleteOld(std::vector<int64_t> unwanted) {
   names = remover_.Remove(names, [&](const std::string& name) { DeleteOne(numbers[name]); });
   if (options_.takes_notes) TryCleanUp(run_->location(), [&] { run_->RemoveStaleMetrics(); });
   return names;
+}
+
+// Once. Python warns of a step that has other metrics, as it is saved.
+void Housekeeper::WarnOfUnscored(const std::vector<int64_t>& expired,
+                                 const DeletionNotice& notice) {
+  const Retention& rules = options_.retention;
+  if (!rules.best || has_warned_of_unscored_) return;
+  for (const StepFacts& step : run_->Facts(rules, /*bears_failures=*/true)) {
+    if (step.has_metrics || notice.IsHeld(step.number) ||
+        !std::ranges::binary_search(expired, step.number))
+      continue;
+    has_warned_of_unscored_ = true;
+    return Log(
+        LogLevel::kWarning,
+        fmt::format(
+            "deleting step {} of {}, which has no \"{}\" and so ranks worst. If an evaluator adds "
+            "that, raise `keep` to give it time.",
+            step.number, run_->location().Shown(), Printable(rules.metric)));
+  }
 }
 
 std::string Housekeeper::DeleteOne(int64_t step) {

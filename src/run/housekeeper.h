@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "group/group.h"
+#include "run/holds.h"
 #include "run/manager_options.h"
 #include "run/run_notes.h"
 #include "run/step_remover.h"
@@ -44,14 +45,15 @@ class Housekeeper {
 
   // Collective. Applies retention, and also deletes the steps that process 0 gives as `unwanted`.
   // The step is durable by then, so a failure is only logged.
-  void AfterCommit(Group& group, int64_t step, const std::vector<int64_t>& unwanted,
-                   const RunCost& cost);
+  void AfterCommit(Group& group, int64_t step, const std::vector<int64_t>& unwanted);
 
   // Collective. Deletes, newest first, the steps that `choose` gives on process 0.
   void Delete(Group& group, const std::function<std::vector<int64_t>()>& choose);
 
   // These are for process 0. Only NoteFinished throws if it cannot write.
-  void NoteCost(const RunCost& cost);
+  std::string NotesForStep(const RunCost& cost);
+  // For a manager that has saved nothing, and so has not yet told the run of a new ranking.
+  void NoteRanking();
   void NoteFinished(int64_t step, const RunCost& cost);
   void NoteResumed();
 
@@ -59,8 +61,8 @@ class Housekeeper {
   void ReadNotes();
   void NoteGoneBack();
   void TryToWriteNotes();
-  void WriteNotes();
   std::vector<std::string> DeleteOld(std::vector<int64_t> unwanted);
+  void WarnOfUnscored(const std::vector<int64_t>& expired, const DeletionNotice& notice);
   std::string DeleteOne(int64_t step);
   void DeleteInRound(Group& group, const std::string& phase,
                      const std::function<std::vector<std::string>()>& delete_steps);
@@ -72,8 +74,7 @@ class Housekeeper {
   RuleChangeWarning rule_change_;
   RunNotes notes_;
   bool has_read_notes_ = false;
-  bool has_warned_of_notes_ = false;
-  std::optional<Stopwatch> since_notes_;
+  bool has_warned_of_unscored_ = false;
   Stopwatch since_sweep_;
 };
 

@@ -349,6 +349,12 @@ bool Manager::TakeNotice() {
   return due == Due::kPreempted;
 }
 
+void Manager::WhileSaving(const std::function<void()>& work) {
+  SK_CHECK(trigger_);
+  const Trigger::Saving saving(*trigger_);
+  work();
+}
+
 std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Capture& capture,
                                                 const std::vector<int64_t>& unwanted) {
   PrepareToWrite("save into");
@@ -379,14 +385,15 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
     save = capture(destination, std::move(group));
   }
   cost_.CountSave();
+  if (group_.rank() == 0) save->set_run_notes(housekeeper_->NotesForStep(cost_.total()));
   timer_.Start(since_start, save->meter());
   cancels_pending_ = save->is_cancelled();
   // The pending save holds `save` for as long as it may call this.
   auto after_commit = [saved = save.get(), base = options_.incremental ? base_ : nullptr,
-                       housekeeper = housekeeper_, tidiers = std::move(tidiers), step, unwanted,
-                       cost = cost_.total()]() mutable {
+                       housekeeper = housekeeper_, tidiers = std::move(tidiers), step,
+                       unwanted]() mutable {
     if (base) *base = saved->AsBase();
-    housekeeper->AfterCommit(tidiers, step, unwanted, cost);
+    housekeeper->AfterCommit(tidiers, step, unwanted);
   };
   pending_ = FinishInBackground(std::move(save), std::move(after_commit));
   unsaved_.reset();
@@ -409,6 +416,9 @@ std::optional<int64_t> Manager::Resume(const TryLoad& try_load, std::optional<Gr
   const CostMeter::Pause pause(cost_);
   const bool may_move = !options_.read_only && !closed_;
   const bool is_private = !options_.shared && group.size() > 1;
+  if (is_private && (wishes.step || wishes.find_non_finite)) {
+    Fail(ErrorCode::kInvalid, "with shared=False, go back with `rewind` and then resume as usual");
+  }
   Group& loaders = readers ? *readers : group;
   wishes.ranking = options_.retention;
   std::optional<int64_t> step =
@@ -472,14 +482,14 @@ std::optional<int64_t> Manager::Best() {
 
 bool Manager::HasFinished() {
   const std::vector<int64_t> steps = Steps();
-  const std::optional<RunNotes> notes = ReadRunNotes(run_->notes_folder());
+  const std::optional<RunNotes> notes = run_->Notes();
   return notes && !steps.empty() && notes->HasFinished(steps.back());
 }
 
 RunCost Manager::Cost() {
   if (!options_.read_only) return cost_.total();
-  if (!run_->naming().prefix) Steps();
-  return ReadRunNotes(run_->notes_folder()).value_or(RunNotes()).cost;
+  Steps();
+  return run_->Notes().value_or(RunNotes()).cost;
 }
 
 void Manager::AddMetrics(const StepChoice& step, const std::string& json) {
@@ -534,7 +544,7 @@ bool Manager::Close() {
   Group group = NextGroup();
   // The triggers run until all are here, since a process that is behind may need an agreement.
   group.RunRound("closing the run", Nothing, [&](const auto& /*nothing*/) {
-    if (cost_.has_saved()) housekeeper_->NoteCost(cost_.total());
+    housekeeper_->NoteRanking();
     return Nothing();
   });
   cost_.Stop();
@@ -587,6 +597,7 @@ void Manager::Abandon(const std::string& reason) {
   group_.Fork().Abort(reason);
   trigger->Abandon(reason);
   if (pending_) pending_->WaitUntilDone();
+  cost_.Stop();
 }
 
 }  // namespace shardkeep

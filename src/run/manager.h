@@ -58,6 +58,9 @@ class Manager {
   // Begins and captures a save of `step` with these arguments.
   using Capture = std::function<std::shared_ptr<Save>(const Location& step, Group group)>;
 
+  // Runs the caller's own part of a save, such as an evaluation, which a SIGTERM then waits for.
+  void WhileSaving(const std::function<void()>& work);
+
   // For a Capture to call, and to put in its SaveInput. Nothing unless the run is incremental.
   std::optional<BaseStep> Base();
 

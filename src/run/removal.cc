@@ -14,6 +14,7 @@
 #include "open/steps.h"
 #include "record/file_names.h"
 #include "record/record.h"
+#include "run/holds.h"
 #include "run/run_notes.h"
 #include "store/writer_id.h"
 
@@ -212,6 +213,7 @@ std::vector<std::string> RemoveLeftovers(const Location& run, const Sweep& sweep
   if (sweep.dry_run) return removed;
   RemoveDeadDrafts(run, std::string(kTrialName));
   RemoveDeadDrafts(run / kRunMetadataFolder);
+  DeletionNotice::RemoveExpired(run);
   for (const std::string& prefix : prefixes) RemoveDeadDrafts(NotesFolder(run, prefix));
   return removed;
 }

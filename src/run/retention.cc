@@ -56,14 +56,24 @@ void Retention::Check() const {
   }
 }
 
+Retention Retention::RankedAs(const Retention& remembered) const {
+  Retention rules = *this;
+  if (metric.empty()) rules.metric = remembered.metric;
+  if (!has_mode && rules.metric == remembered.metric)
+    rules.higher_is_better = remembered.higher_is_better;
+  rules.has_mode = true;
+  return rules;
+}
+
+std::string Retention::RankingText() const {
+  return fmt::format("the {} {}", higher_is_better ? "highest" : "lowest", Printable(metric));
+}
+
 std::string Retention::Text() const {
   std::vector<std::string> rules;
   if (newest) rules.push_back(fmt::format("keep={}", *newest));
   if (multiple) rules.push_back(fmt::format("keep_every={}", *multiple));
-  if (best) {
-    rules.push_back(fmt::format("keep_best={} by the {} {}", *best,
-                                higher_is_better ? "highest" : "lowest", Printable(metric)));
-  }
+  if (best) rules.push_back(fmt::format("keep_best={} by {}", *best, RankingText()));
   if (interval_s) rules.push_back("keep_interval=" + HumanDuration(*interval_s));
   return rules.empty() ? "keep every step" : Abridged(rules, rules.size());
 }

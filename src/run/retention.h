@@ -19,10 +19,19 @@ struct Retention {
   std::optional<double> interval_s;  // The oldest, and then one whenever this much time has passed.
   std::string metric;
   bool higher_is_better = false;
+  bool has_mode = true;  // False if nobody has said whether higher is better.
 
   bool keeps_all() const { return !newest && !multiple && !best && !interval_s; }
 
   bool operator==(const Retention&) const = default;
+
+  // These rules, with the ranking that a run remembers for what they leave open.
+  Retention RankedAs(const Retention& remembered) const;
+  bool RanksLike(const Retention& other) const {
+    return metric == other.metric && higher_is_better == other.higher_is_better;
+  }
+  // "the lowest loss".
+  std::string RankingText() const;
 
   // As the manager's arguments: "keep=3, keep_every=1000".
   std::string Text() const;
@@ -37,6 +46,7 @@ struct StepFacts {
   int64_t committed_ns = 0;
   std::optional<double> score;  // Nothing if the metric is absent or NaN, which ranks worst.
   bool unreadable = false;  // Its time and score are unknown, so no rule that uses them drops it.
+  bool has_metrics = false;
 };
 
 // Whether a step that is dated `elapsed_s` after an earlier step starts a new interval. So does one

@@ -12,6 +12,7 @@
 #include "base/thread_pool.h"
 #include "commit/commit.h"
 #include "open/attempt.h"
+#include "open/folder.h"
 #include "open/locate.h"
 #include "open/open.h"
 #include "open/passed_over.h"
@@ -19,6 +20,7 @@
 #include "record/file_names.h"
 #include "record/problems.h"
 #include "record/record.h"
+#include "record/record_reader.h"
 #include "run/removal.h"
 
 namespace shardkeep {
@@ -28,6 +30,8 @@ constexpr std::string_view kMetadataPath = "metadata/_ROOT_METADATA";
 constexpr std::string_view kOldMetadataPath = "metadata/metadata";
 // Only a bound on the padding of a step's name; a 64-bit number has at most 19 digits.
 constexpr int kMaxDigits = 64;
+// The newest steps may be damaged, or Orbax may have saved them.
+constexpr int kStepsAskedForNotes = 4;
 
 }  // namespace
 
@@ -106,17 +110,36 @@ void RunDirectory::WarnOfPassedOver() {
   Log(LogLevel::kWarning, warning);
 }
 
-Retention RunDirectory::Ranking(Retention rules) const {
-  if (!rules.metric.empty()) return rules;
-  const Retention remembered = ReadRunNotes(notes_folder()).value_or(RunNotes()).rules;
-  if (remembered.metric.empty()) {
+std::optional<RunNotes> RunDirectory::Notes() {
+  for (int attempt = 1;; ++attempt) {
+    std::string of_step;
+    bool has_gone = false;
+    auto step = steps_.rbegin();
+    for (int asked = 0; step != steps_.rend() && asked < kStepsAskedForNotes && of_step.empty();
+         ++step, ++asked) {
+      const Location location = location_ / step->second.name;
+      try {
+        const std::optional<Record> record = RecordIfReadable(location);
+        if (record) of_step = record->run_notes;
+        has_gone |= !record && asked == 0 && !IsStillCommitted(location);
+      } catch (const Error& error) {
+        if (!IsClosedFolder(location, error)) throw;
+      }
+    }
+    if (!has_gone || attempt == kMaxReadAttempts) return ReadRunNotes(notes_folder(), of_step);
+    Refresh();
+  }
+}
+
+Retention RunDirectory::Ranking(Retention rules) {
+  if (!rules.metric.empty() && rules.has_mode) return rules;
+  rules = rules.RankedAs(Notes().value_or(RunNotes()).rules);
+  if (rules.metric.empty()) {
     Fail(ErrorCode::kInvalid,
          "{} does not say which metric ranks its steps. Open it once with sk.Manager(run, "
          "best_metric=...), and it will remember.",
          location_.Shown());
   }
-  rules.metric = remembered.metric;
-  rules.higher_is_better = remembered.higher_is_better;
   return rules;
 }
 
@@ -165,10 +188,13 @@ std::vector<StepFacts> RunDirectory::Facts(const Retention& retention, bool bear
   facts.reserve(steps_.size());
   for (const auto& [number, step] : steps_) {
     const Saved saved = step.saved.value_or(Saved{.unreadable = step.has_failed});
+    const std::string metrics = added_.Merged(number, saved.committed_ns, saved.metrics);
     facts.push_back(
-        {number, saved.committed_ns != 0 ? saved.committed_ns : step.modified_ns,
-         ScoreIn(added_.Merged(number, saved.committed_ns, saved.metrics), retention.metric),
-         saved.unreadable});
+        {.number = number,
+         .committed_ns = saved.committed_ns != 0 ? saved.committed_ns : step.modified_ns,
+         .score = ScoreIn(metrics, retention.metric),
+         .unreadable = saved.unreadable,
+         .has_metrics = !metrics.empty()});
   }
   return facts;
 }

@@ -55,8 +55,11 @@ class RunDirectory {
   // Logs that, unless it is empty or was the last that this object logged.
   void WarnOfPassedOver();
 
-  // `rules`, with the metric that the run remembers if they have none. kInvalid if nor does it.
-  Retention Ranking(Retention rules) const;
+  // As of the last listing, or of a new one if its latest step has gone.
+  std::optional<RunNotes> Notes();
+
+  // Retention::RankedAs what the run remembers. kInvalid if that leaves no metric.
+  Retention Ranking(Retention rules);
 
   // By ascending number. It opens each step once, and only if `retention` needs times or scores.
   // Added metrics count.

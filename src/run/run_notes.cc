@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
+#include <functional>
 #include <string>
 
 #include "base/error.h"
@@ -73,32 +74,40 @@ RunNotes ParseRunNotes(std::string_view text) {
   return notes;
 }
 
+std::optional<RunNotes> NotesIfReadable(const std::string& where,
+                                        const std::function<std::string()>& read) {
+  try {
+    return ParseRunNotes(read());
+  } catch (const Error& error) {
+    // A failure that may pass must not have the notes taken for absent, and then replaced.
+    const bool may_pass = error.code() == ErrorCode::kStorage && error.error_number() != EACCES;
+    if (error.code() == ErrorCode::kCancelled || may_pass) throw;
+    if (error.code() != ErrorCode::kNotFound) {
+      Log(LogLevel::kWarning,
+          fmt::format("going on without the notes in {}: {}", where, error.what()));
+    }
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Location NotesFolder(const Location& run, std::string_view prefix) {
   return run / fmt::format("{}{}{}", kNotesFolderName, prefix.empty() ? "" : "-", prefix);
 }
 
-std::optional<RunNotes> ReadRunNotes(const Location& folder) {
+std::optional<RunNotes> ReadRunNotes(const Location& folder, std::string_view of_step) {
   const Location file = folder / kNotesName;
-  try {
-    return ParseRunNotes(file.store->Get(file.path, kMaxNotesBytes));
-  } catch (const Error& error) {
-    // A failure that may pass must not have the notes taken for absent, and then replaced.
-    const bool is_refused = error.error_number() == EACCES;
-    if (error.code() == ErrorCode::kCancelled ||
-        (error.code() == ErrorCode::kStorage && !is_refused)) {
-      throw;
-    }
-    if (error.code() == ErrorCode::kNotFound) return std::nullopt;
-    Log(LogLevel::kWarning,
-        fmt::format("going on without the run's rules, ranking and cost, which {} had: {}",
-                    file.Shown(), error.what()));
-    return std::nullopt;
-  }
+  const std::optional<RunNotes> filed =
+      NotesIfReadable(file.Shown(), [&] { return file.store->Get(file.path, kMaxNotesBytes); });
+  if (of_step.empty()) return filed;
+  std::optional<RunNotes> notes = NotesIfReadable("the latest step of " + folder.Parent().Shown(),
+                                                  [&] { return std::string(of_step); });
+  if (!notes || (filed && filed->cost.saves >= notes->cost.saves)) return filed;
+  return notes;
 }
 
-void WriteRunNotes(const Location& folder, const RunNotes& notes) {
+std::string EncodeRunNotes(const RunNotes& notes) {
   JsonText earlier;
   for (const EarlierRules& each : notes.earlier) {
     JsonText rules = FieldsOfRules(each.rules);
@@ -112,7 +121,11 @@ void WriteRunNotes(const Location& folder, const RunNotes& notes) {
   fields.Add("paused_seconds", fmt::format("{}", notes.cost.paused_s));
   fields.Add("elapsed_seconds", fmt::format("{}", notes.cost.elapsed_s));
   if (notes.finished_at) fields.Add("finished_at", std::to_string(*notes.finished_at));
-  PutNote(folder, kNotesName, fields.Object() + "\n");
+  return fields.Object();
+}
+
+void WriteRunNotes(const Location& folder, const RunNotes& notes) {
+  PutNote(folder, kNotesName, EncodeRunNotes(notes) + "\n");
 }
 
 void PutNote(const Location& folder, std::string_view name, std::string_view contents) {

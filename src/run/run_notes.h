@@ -1,13 +1,15 @@
 // What a run remembers from one job to the next: its rules, what it ranks by, what its checkpoints
-// have cost, and whether it has finished. Process 0 of a writing manager keeps these in one small
-// file, which evaluators and the tools read. No step needs it, so losing it loses no checkpoint.
+// have cost, and whether it has finished. Each step has the notes in its record, as they were when
+// it was saved. So they commit with it, and survive any copy of the steps.
 //
-// It is in the run's "notes folder", beside the files of added_metrics.h and holds.h.
+// What comes after a step's commit, such as the finish, goes into a file in the run's "notes
+// folder", beside the files of added_metrics.h and holds.h. Most runs have none until they finish.
 
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -36,15 +38,18 @@ struct RunNotes {
   RunCost cost;
   std::optional<int64_t> finished_at;
 
-  // Steps that were saved after the run had finished show that it has been taken up again.
+  // A later step shows that the run has been taken up again.
   bool HasFinished(int64_t latest_step) const { return finished_at >= latest_step; }
 };
 
 // Steps of several prefixes are several runs, which may share a folder, so each has its own.
 Location NotesFolder(const Location& run, std::string_view prefix);
 
-// Nothing if there are none, or, with a warning, if they are damaged or cannot be read.
-std::optional<RunNotes> ReadRunNotes(const Location& folder);
+std::string EncodeRunNotes(const RunNotes& notes);
+
+// The later of the notes in `folder` and those of the latest step, `of_step`, which may be empty.
+// Nothing if there are none. Any that are damaged or refused are warned of, and do not count.
+std::optional<RunNotes> ReadRunNotes(const Location& folder, std::string_view of_step = "");
 
 void WriteRunNotes(const Location& folder, const RunNotes& notes);
 

@@ -16,6 +16,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/clock.h"
@@ -80,6 +81,9 @@ class Save {
   void Capture(size_t end_block, const Sources& sources);
   // `sources` cover all that this process holds.
   void Capture(const Sources& sources) { Capture(plan_.blocks.size(), sources); }
+
+  // On process 0, before Finish.
+  void set_run_notes(std::string json) { contents_.run_notes = std::move(json); }
 
   // The checkpoint is durable on return, on every process.
   SaveStats Finish();

@@ -123,8 +123,7 @@ std::string RunSummaryText(const RunSummary& run, const Theme& theme) {
     const Retention& rules = run.notes->rules;
     if (!rules.keeps_all()) text += fmt::format("rules: {}\n", rules.Text());
     if (!rules.best && !rules.metric.empty()) {
-      text += fmt::format("ranked by: the {} {}\n", rules.higher_is_better ? "highest" : "lowest",
-                          Printable(rules.metric));
+      text += fmt::format("ranked by: {}\n", rules.RankingText());
     }
     if (run.notes->cost.saves > 0) text += fmt::format("cost: {}\n", CostText(run.notes->cost));
   }

@@ -59,6 +59,7 @@ struct Contents {
   // The files of custom items and the chunk files, by path. Unlike index files, they cannot be made
   // again from the record.
   std::vector<FileDigest> attached;
+  std::string run_notes;  // Of a manager's step, as JSON; see run/run_notes.h.
 };
 
 // Something that is wrong with a checkpoint, in plain words.

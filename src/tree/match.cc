@@ -119,15 +119,20 @@ bool NamesSoleItem(const Checkpoint& checkpoint, const std::vector<Target>& targ
 }
 
 // Flax keeps a parameter in a box, whose one child is called `value`: an NNX variable, or Linen's
-// Partitioned. Either side may have the box where the other has the bare leaf.
+// Partitioned.
+constexpr std::string_view kInBox = "value";
+
+bool IsBoxed(std::span<const Key> keys) {
+  return !keys.empty() && keys.back().text() == kInBox &&
+         keys.back().parent().kind == ContainerKind::kObject;
+}
+
+// Either side may have the box where the other has the bare leaf.
 std::optional<size_t> TakeBoxedOrBare(UnpairedLeaves& stored, std::span<const Key> keys) {
-  constexpr std::string_view kInBox = "value";
   Path boxed(keys.begin(), keys.end());
   boxed.emplace_back(std::string(kInBox));
   if (const std::optional<size_t> found = stored.TakeByName(boxed)) return found;
-  const bool is_boxed = !keys.empty() && keys.back().text() == kInBox &&
-                        keys.back().parent().kind == ContainerKind::kObject;
-  return is_boxed ? stored.TakeByName(keys.first(keys.size() - 1)) : std::nullopt;
+  return IsBoxed(keys) ? stored.TakeByName(keys.first(keys.size() - 1)) : std::nullopt;
 }
 
 // NNX lists a variable that two modules share under both names or under one, depending on whether
@@ -144,8 +149,7 @@ void FillFromTies(const std::vector<Target>& targets, std::vector<std::optional<
 
 // Likewise, such a variable needs only one of its names in the target.
 bool IsLoadedUnderAnotherName(const Leaf& leaf, const std::unordered_set<uint64_t>& loaded_ties) {
-  return leaf.array.tie != 0 && loaded_ties.contains(leaf.array.tie) && !leaf.path.empty() &&
-         leaf.path.back().parent().kind == ContainerKind::kObject;
+  return leaf.array.tie != 0 && loaded_ties.contains(leaf.array.tie) && IsBoxed(leaf.path);
 }
 
 std::unordered_set<std::string> StaticPlaces(const std::vector<Leaf>& leaves) {

@@ -16,6 +16,8 @@ import logging
 import sys
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from shardkeep import _core
 from shardkeep._core import ArrayForm, LeafKind
 from shardkeep._errors import MismatchError
@@ -109,7 +111,7 @@ class TreeLoader:
             position = entry.same_as
             if position is not None:
                 self._check_can_tie(sources[position], index, entries[position], entry)
-            elif index is not None and (tie := self._leaves[index].tie):
+            elif index is not None and (tie := self._leaves[index].tie) and _is_array(entry.value):
                 position = tied.setdefault((id(entry.value), tie), len(plan))
             if position is not None and position < len(plan):
                 plan.append(reading.SameAs(position))
@@ -150,7 +152,9 @@ class TreeLoader:
         plan: list[Any] = []
         tied: dict[int, int] = {}
         for index in indices:
-            tie = self._leaves[index].tie
+            # JAX's arrays may have been one by chance, and must stay fit to change or to donate.
+            leaf = self._leaves[index]
+            tie = leaf.tie if leaf.form is ArrayForm.NUMPY else 0
             first = tied.setdefault(tie, len(plan)) if tie else len(plan)
             plan.append(reading.SameAs(first) if first < len(plan) else self._plan_as_saved(index))
         values = reading.with_ties(reading.read_all(self._checkpoint, plan))
@@ -232,6 +236,10 @@ def _describe_targets(entries: list[Entry]) -> tuple[list[_core.Leaf], list[int]
         if entry.same_as is not None:
             targets[-1].tie = targets[entry.same_as].tie = entry.same_as + 1
     return targets, any_arrays
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or leaf_values.is_jax_array(value)
 
 
 def _array_or_itself(value: Any) -> Any:

@@ -116,21 +116,23 @@ class Capture:
         if not leaf_values.is_jax_array(value):
             leaf, elements = leaf_values.describe(entry)
             if isinstance(value, np.ndarray):
-                self._tie(leaf, value)
+                self._tie(leaf, value, is_local=True)
             elif leaf.kind is _core.LeafKind.STATIC:
                 self._left_out.add_leaf(entry)
             self._add_on_host(leaf, elements)
             return
         leaf, data, is_local = self._fetcher.describe(entry.path, value, self.processes)
-        self._tie(leaf, value)
+        self._tie(leaf, value, is_local=is_local)
         if is_local:
             self._local[self._input.add(leaf, None)] = data
         else:
             placement = self._fetcher.placement(data, alone=self.processes == 1)
             self._shared[self._input.add(leaf, placement)] = data
 
-    def _tie(self, leaf: _core.Leaf, array: Any) -> None:
-        leaf.tie = id(array)
+    def _tie(self, leaf: _core.Leaf, array: Any, *, is_local: bool) -> None:
+        # The processes must agree, but a value that each has by itself may be one object in some.
+        if self.processes == 1 or not is_local:
+            leaf.tie = id(array)
         self._arrays.append(array)
 
     def _add_on_host(self, leaf: _core.Leaf, elements: leaf_values.HostArray | None = None) -> None:

@@ -187,7 +187,12 @@ class FlatTree:
         if node := self._jax and _registered_node(self._jax, value, path):
             return node
         if isinstance(value, dict):
-            return _dict_node(value, path, sort_keys=self._sort_keys)
+            node = _dict_node(value, path, sort_keys=self._sort_keys)
+            # Some subclasses have each item as an attribute too.
+            node.static = [
+                v for name, v in getattr(value, "__dict__", {}).items() if name not in value
+            ]
+            return node
         return None
 
 
@@ -212,7 +217,7 @@ def _named_tuple_node(value: Any) -> _Node:
     kind = type(value)
     container = _named_tuple(f"{kind.__module__}:{kind.__qualname__}")
     keys = [_key(field, KeyType.STRING, container) for field in kind._fields]
-    return _Node(container, keys, value, kind._make)
+    return _Node(container, keys, value, kind._make, getattr(value, "__dict__", None))
 
 
 def _dict_node(value: dict[Any, Any], path: Path, *, sort_keys: bool) -> _Node:

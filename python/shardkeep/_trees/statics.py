@@ -6,6 +6,7 @@ and any dtype, mesh or sharding. None of it is stored, so it must not hide an ar
 
 import dataclasses
 import enum
+import functools
 import gc
 import logging
 import sys
@@ -18,6 +19,7 @@ import numpy as np
 _HOLDS_NOTHING = (str, bytes, int, float, complex, type(None), np.generic, np.dtype, enum.Enum)
 # Through these one would reach the whole program.
 _OF_THE_PROGRAM = (type, types.ModuleType, types.CodeType, types.FrameType, logging.Logger)
+_CODE = (types.FunctionType, types.MethodType, functools.partial)
 
 
 def is_layout(value: Any) -> bool:
@@ -68,7 +70,7 @@ class ArrayFinder:
                 in_function = found
                 continue
             self._searched[id(value), is_in_function] = value
-            is_code = is_in_function or callable(value)
+            is_code = is_in_function or isinstance(value, _CODE) or _is_jax_function(value)
             pending.extend((part, is_code) for part in _parts_of(value))
         return in_function
 
@@ -77,14 +79,13 @@ def _parts_of(value: Any) -> Iterable[Any]:
     if isinstance(value, _OF_THE_PROGRAM) or is_setting(value):
         return ()
     if isinstance(value, types.FunctionType):
-        return (value.__closure__, value.__defaults__, value.__kwdefaults__)
+        return (value.__closure__, value.__defaults__, value.__kwdefaults__, value.__dict__)
     if isinstance(value, np.ndarray):
         return value.flat
-    # JAX's transformed functions refer to its caches too.
-    if (
-        callable(value)
-        and type(value).__module__.startswith("jax")
-        and hasattr(value, "__wrapped__")
-    ):
-        return (value.__wrapped__,)
-    return gc.get_referents(value)
+    # It refers to JAX's caches too.
+    return (value.__wrapped__,) if _is_jax_function(value) else gc.get_referents(value)
+
+
+def _is_jax_function(value: Any) -> bool:
+    """Whether `value` is what `jax.jit`, `jax.custom_jvp` or the like made of a function."""
+    return type(value).__module__.startswith("jax") and hasattr(value, "__wrapped__")

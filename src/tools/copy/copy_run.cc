@@ -38,6 +38,25 @@ void CopyRunMetadata(const RunDirectory& from, const RunDirectory& to) {
                                       to.location().Shown(), from.location().Shown()));
 }
 
+// The steps have brought their notes along. `before` are those that the destination had.
+void CopyRunNotes(RunDirectory& from, RunDirectory& to, std::optional<RunNotes> before) {
+  std::optional<RunNotes> wanted = from.Notes();
+  if (!wanted) return;
+  if (before && !before->rules.metric.empty() && !before->rules.RanksLike(wanted->rules)) {
+    Log(LogLevel::kWarning,
+        fmt::format("{} keeps its own rules, since it ranks by {} and {} does not",
+                    to.location().Shown(), before->rules.RankingText(), from.location().Shown()));
+    // Of two sets of notes, that with more saves counts.
+    before->cost.saves = std::max(before->cost.saves, wanted->cost.saves);
+    wanted = before;
+  } else if (to.Latest() > from.Latest()) {
+    return;  // It has gone further than the source.
+  }
+  const std::optional<RunNotes> now = to.Notes();
+  if (!now || EncodeRunNotes(*now) != EncodeRunNotes(*wanted))
+    WriteRunNotes(to.notes_folder(), *wanted);
+}
+
 // Notes the outcome of one step in `report`. Returns the error of one that must not stop the rest.
 std::optional<Error> CopyOneStep(const RunDirectory& from, RunDirectory& to, int64_t step,
                                  const CopyRunOptions& options, CopyReport& report) {
@@ -71,12 +90,14 @@ void CopySteps(RunDirectory& from, const CopyRunOptions& options, CopyReport& re
   const std::vector<std::string> choices =
       options.steps.empty() ? std::vector<std::string>{"all"} : options.steps;
   std::vector<int64_t> steps = ChooseSteps(from, choices);
-  RunDirectory to(report.destination, from.naming());
+  RunDirectory to(report.destination, {});
   to.CheckIsNoCheckpoint();
   to.Refresh();
+  if (!to.Latest()) to = {report.destination, from.naming()};
   MakeDirectories(to.location());
   SyncAncestors(to.location());
   CopyRunMetadata(from, to);
+  const std::optional<RunNotes> notes_before = to.Notes();
 
   std::vector<Error> failures;
   for (int pass = 1; !steps.empty(); ++pass) {
@@ -91,9 +112,7 @@ void CopySteps(RunDirectory& from, const CopyRunOptions& options, CopyReport& re
     std::erase_if(steps, [&](int64_t step) { return step <= last; });
   }
   // Last, so that an evaluator of the copy does not take it for finished too soon.
-  if (const auto notes = ReadRunNotes(from.notes_folder()); notes && to.Latest() <= from.Latest()) {
-    WriteRunNotes(to.notes_folder(), *notes);
-  }
+  CopyRunNotes(from, to, notes_before);
   if (!failures.empty()) {
     throw Explained(failures[0],
                     fmt::format("{} could not be copied, and {} in {}. ",

@@ -75,7 +75,7 @@ GcReport CollectGarbage(const Location& directory, const GcOptions& options) {
       if (notice->IsHeld(step)) report.held.push_back(step);
       return notice->IsHeld(step) || !std::ranges::binary_search(still, step);
     });
-    const std::optional<RunNotes> notes = ReadRunNotes(run.notes_folder());
+    const std::optional<RunNotes> notes = run.Notes();
     if (notes && !notes->rules.keeps_all() && options.steps.empty()) {
       RuleChangeWarning().Check(run, rules, {{notes->rules, INT64_MAX}}, report.deleted);
     }

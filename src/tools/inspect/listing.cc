@@ -49,6 +49,7 @@ StepSummary Summarize(const Location& run, const Step& step) {
     Checkpoint checkpoint = OpenCheckpoint(run / step.name);
     if (checkpoint.committed_ns != 0) summary.time_ns = checkpoint.committed_ns;
     summary.committed_ns = checkpoint.committed_ns;
+    summary.run_notes = std::move(checkpoint.run_notes);
     summary.metrics = std::move(checkpoint.metrics);
     summary.has_problems = !checkpoint.problems.empty();
   } catch (const Error& error) {
@@ -141,7 +142,11 @@ RunSummary SummarizeRun(const Location& run) {
   if (!latest) return summary;
 
   const Location notes_folder = NotesFolder(run, latest->prefix);
-  summary.notes = ReadRunNotes(notes_folder);
+  std::string_view of_step;
+  for (const StepSummary& each : summary.steps) {
+    if (each.step.prefix == latest->prefix && !each.run_notes.empty()) of_step = each.run_notes;
+  }
+  summary.notes = ReadRunNotes(notes_folder, of_step);
   summary.has_finished = summary.notes && summary.notes->HasFinished(latest->number);
   summary.passed_over = PassedOver(run, run.store->List(run.path, ""), latest);
   const Retention ranking = summary.notes.value_or(RunNotes()).rules;

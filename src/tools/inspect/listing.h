@@ -26,6 +26,7 @@ struct StepSummary {
   std::string metrics;        // As JSON, with the added ones; empty if there are none.
   bool has_problems = false;  // Among those that opening it shows.
   int64_t committed_ns = 0;   // 0 if unknown.
+  std::string run_notes;
   std::vector<FileInfo> linkable_files;  // Those with an inode, without their names.
 };
 

@@ -36,7 +36,6 @@ struct Scenario {
   bool can_exchange = true;
   bool incremental = false;
   Renames renames = Renames::kFolders;
-  bool takes_notes = false;  // They add the same operations to each kind of step.
 };
 
 void PrintTo(const Scenario& scenario, std::ostream* out) { *out << scenario.name; }
@@ -62,8 +61,7 @@ class World {
     const Location place{disk_, kPath};
     if (scenario.work == Work::kOverwrite) SaveTree(place, trees_[0]);
     if (!is_run()) return;
-    Manager manager(place,
-                    {.incremental = scenario.incremental, .takes_notes = scenario.takes_notes});
+    Manager manager(place, {.incremental = scenario.incremental});
     SaveStep(manager, 0, trees_[0]);
     if (scenario.work == Work::kRewind) SaveStep(manager, 1, trees_[1]);
   }
@@ -118,7 +116,6 @@ class World {
     const Checkpoint last = OpenCheckpoint(place);
     for (const FileInfo& file : disk_->Walk("")) {
       const bool is_data = BaseName(ParentPath(file.name)) == "d";
-      if (file.name == JoinPath(kPath, ".shardkeep-run/run.json")) continue;
       if (!file.name.starts_with(last.location.path + "/") ||
           (is_data && !BaseName(file.name).starts_with(last.id))) {
         return AssertionFailure() << file.name << " is left over";
@@ -135,9 +132,7 @@ class World {
   }
 
   ManagerOptions KeepingOne() const {
-    return {.retention = {.newest = 1},
-            .incremental = scenario_.incremental,
-            .takes_notes = scenario_.takes_notes};
+    return {.retention = {.newest = 1}, .incremental = scenario_.incremental};
   }
 
   void DoWork(const Location& place, Group group) {
@@ -238,23 +233,22 @@ TEST_P(Simulation, FullDisk) { StrikeEverywhere(Fault::kNoSpace, false); }
 
 INSTANTIATE_TEST_SUITE_P(
     , Simulation,
-    testing::Values(
-        Scenario{"Save", Work::kSave, 3}, Scenario{"Overwrite", Work::kOverwrite, 2},
-        Scenario{"OverwriteInPlace", Work::kOverwrite, 2, true, false},
-        Scenario{"NextStep", Work::kNextStep, 3}, Scenario{"Rewind", Work::kRewind, 2},
-        Scenario{"SaveToBucket", Work::kSave, 2, false},
-        Scenario{"OverwriteInBucket", Work::kOverwrite, 2, false},
-        Scenario{"NextStepInBucket", Work::kNextStep, 2, false},
-        Scenario{"NextStepWithoutFolderRenames", Work::kNextStep, 2, true, false, false,
-                 Renames::kFiles},
-        Scenario{"SaveWithoutRenames", Work::kSave, 1, true, false, false, Renames::kNothing},
-        Scenario{"OverwriteWithoutRenames", Work::kOverwrite, 1, true, false, false,
-                 Renames::kNothing},
-        Scenario{"NextStepWithoutRenames", Work::kNextStep, 1, true, false, false,
-                 Renames::kNothing},
-        Scenario{.name = "NextStepWithNotes", .work = Work::kNextStep, .takes_notes = true},
-        Scenario{"IncrementalStep", Work::kNextStep, 1, true, true, true},
-        Scenario{"IncrementalStepInBucket", Work::kNextStep, 2, false, true, true}),
+    testing::Values(Scenario{"Save", Work::kSave, 3}, Scenario{"Overwrite", Work::kOverwrite, 2},
+                    Scenario{"OverwriteInPlace", Work::kOverwrite, 2, true, false},
+                    Scenario{"NextStep", Work::kNextStep, 3}, Scenario{"Rewind", Work::kRewind, 2},
+                    Scenario{"SaveToBucket", Work::kSave, 2, false},
+                    Scenario{"OverwriteInBucket", Work::kOverwrite, 2, false},
+                    Scenario{"NextStepInBucket", Work::kNextStep, 2, false},
+                    Scenario{"NextStepWithoutFolderRenames", Work::kNextStep, 2, true, false, false,
+                             Renames::kFiles},
+                    Scenario{"SaveWithoutRenames", Work::kSave, 1, true, false, false,
+                             Renames::kNothing},
+                    Scenario{"OverwriteWithoutRenames", Work::kOverwrite, 1, true, false, false,
+                             Renames::kNothing},
+                    Scenario{"NextStepWithoutRenames", Work::kNextStep, 1, true, false, false,
+                             Renames::kNothing},
+                    Scenario{"IncrementalStep", Work::kNextStep, 1, true, true, true},
+                    Scenario{"IncrementalStepInBucket", Work::kNextStep, 2, false, true, true}),
     testing::PrintToStringParamName());
 
 TEST(SimulationItself, HasIncrementalStepsThatShareAFile) {

@@ -102,8 +102,9 @@ def test_a_bar_in_a_notebook_and_never_in_a_log(tmp_path, monkeypatch, kind, sho
     sk.save(tmp_path / "c", np.ones(1 << 17))
     sk.load(tmp_path / "c")
     sk.copy(tmp_path / "c", tmp_path / "d")
+    sk.convert(tmp_path / "c", tmp_path / "e")
     lines = [line.split() for line in sys.stderr.getvalue().split("\r") if line.strip()]
-    expected = [[work, "100%"] for work in ("saving", "loading", "copying")]
+    expected = [[work, "100%"] for work in ("saving", "loading", "copying", "converting")]
     assert [[line[0], line[2]] for line in lines] == (expected if shown else [])
 
 

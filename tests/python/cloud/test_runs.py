@@ -14,11 +14,10 @@ from cloud import proxy
 from cloud.trees import fill, manager, small
 from support import cluster, corpus
 from support.helpers import assert_same
-from support.runs import NOTES
 
 
 def folders(bucket):
-    return sorted({name.split("/")[1] for name in bucket.names("run/")} - {NOTES})
+    return sorted({name.split("/")[1] for name in bucket.names("run/")})
 
 
 def test_a_run_keeps_its_newest_steps_and_resumes(bucket, logged):

@@ -73,7 +73,7 @@ def test_a_loop_that_waits_for_the_storage_is_told(gcs, caplog):
 
 @pytest.mark.parametrize(("notice", "kept"), [("1s", [1]), ("1h", [1, 2]), (None, [1, 2])])
 def test_a_notice_in_the_middle_of_a_slow_save(gcs, logged, notice, kept):
-    gcs.proxy.inject("^PUT.*/run/1/default/d/.*-0-0", slowed(1))
+    gcs.proxy.inject("^PUT.*/run/1/default/d/.*-0-0", slowed(1.2))
     with sk.Manager(gcs / "run", every=None, notice=notice) as run:
         run.save(1, state(1), force=True)
         signal.raise_signal(signal.SIGTERM)

@@ -26,9 +26,12 @@ def test_a_run_means_its_newest_committed_step(tmp_path):
     assert items["config"] == sk.load(case.root / "ckpt_300" / "config")
 
 
-def test_a_step_without_its_commit_file_is_passed_over(tmp_path):
+def test_a_step_without_its_commit_file_counts_if_it_has_a_commit_time(tmp_path, logged):
     case = corpus.unpack("v0_12_4_commit_file_mode", tmp_path)
-    case.assert_healthy(case.root)
+    assert sk.inspect(case.root).path == str(case.root / "2")
+    (case.root / "2" / "_CHECKPOINT_METADATA").write_text('{"commit_timestamp_nsecs": null}')
+    assert sk.inspect(case.root).path == str(case.root / "1")
+    assert "passing over 2 (not a committed checkpoint)" in logged()[0]
 
 
 def test_containers_and_scalars_keep_their_types(tmp_path):

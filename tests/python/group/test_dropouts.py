@@ -8,7 +8,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
+import jax
 import numpy as np
 import pytest
 
@@ -121,7 +123,7 @@ def test_saving_by_the_clock_goes_on_after_a_pause(reports):
 
 
 def restarting(rank, root):
-    """Process 1 starts again after step 2, and all follow the loop of docs/runs.md."""
+    """Process 1 starts again after step 2, and all follow the loop of docs/clusters.md."""
     root, errors = pathlib.Path(root), []
     for _ in range(5):
         try:
@@ -135,6 +137,12 @@ def restarting(rank, root):
         except sk.PeerError as error:
             errors.append(str(error))
     sk.save(root / "last", TREE)
+    # JAX's shutdown does not wait for a recoverable process, which aborts if the service has gone.
+    if rank == 1:
+        jax.distributed.shutdown()
+        (root / "has left").touch()
+    while not (root / "has left").exists():
+        time.sleep(0.05)
     return {"errors": errors, "steps": run.steps()}
 
 

@@ -105,7 +105,7 @@ def test_a_rule_that_does_not_fit_is_an_error(saved, options, message):
     [
         *({"select": bad} for bad in ("", [], 3, [("params", "w")], {"params": True})),
         *({"rename": bad} for bad in ("a=b", {"step": None}, {"step": "a."}, lambda name: None)),
-        *({"dtype": bad} for bad in ("int8", "bf16", complex, 3, "finfo")),
+        *({"dtype": bad} for bad in ("int8", "bf17", complex, 3, "finfo")),
     ],
 )
 def test_bad_arguments_are_named(saved, options):

@@ -43,7 +43,9 @@ def test_a_step_is_held_while_in_use_and_its_score_keeps_it(tmp_path, logged):
     assert sk.load(tmp_path, step="best")["step"] == 3
     assert sk.verify(tmp_path / "3").state == "healthy"
     assert sorted(name[:10] for name in files(tmp_path / NOTES)) == ["metrics.3.", "run.json"]
-    assert logged() == []
+    (warning,) = logged()
+    assert "deleting step 1 of" in warning
+    assert 'has no "val"' in warning
 
 
 def test_an_evaluator_beside_a_fast_trainer_never_loses_its_step(tmp_path):
@@ -73,6 +75,7 @@ def test_the_hold_of_a_dead_evaluator_expires(tmp_path):
     """
     fill(tmp_path, [0, 1, 2], keep=3)
     # These two are of another host, where only silence tells.
+    (tmp_path / NOTES).mkdir()
     for step, silence_s in ((1, 60), (2, 3600)):
         hold = tmp_path / NOTES / f"hold.{step}.{'0' * 32}"
         hold.touch()
@@ -116,3 +119,13 @@ def test_added_metrics_merge_and_belong_to_one_save(tmp_path):
         run.rewind(0)
         run.save(1, state(1))
         assert run.metrics(1) is None
+
+
+def test_a_step_that_is_saved_again_comes_again(tmp_path):
+    fill(tmp_path, [1, 2])
+    steps = sk.Manager(tmp_path, read_only=True).follow()
+    assert (next(steps), next(steps)) == (1, 2)
+    with sk.Manager(tmp_path) as run:
+        run.resume(step=1)
+        run.finish(2, state(9))
+    assert list(steps) == [2]

@@ -8,12 +8,23 @@ import shardkeep as sk
 from support.command_line import run as command
 from support.runs import fill, state
 
-SPELLINGS = ["step-300", "ckpt300", "300.0", "checkpoint_2.5", "epoch=1-step=300", "300 (1)", "3k"]
+SPELLINGS = [
+    "step-300",
+    "ckpt300",
+    "300.0",
+    "checkpoint_2.5",
+    "epoch=1-step=300",
+    "300 (1)",
+    "3k",
+    "final",
+]
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_a_later_checkpoint_that_is_not_named_as_a_step(tmp_path, logged, name):
     sk.save(tmp_path / name, state(300))
+    for i in range(40 if name == "step-300" else 0):
+        (tmp_path / f"samples_{1000 + i}").mkdir()
     with sk.Manager(tmp_path) as run:
         assert run.resume(state(0))[1] is None
         assert f"has no step, passing over {name} (a checkpoint" in logged()[0]

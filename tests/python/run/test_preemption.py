@@ -110,6 +110,22 @@ def test_a_job_that_stops_saving_can_be_terminated(tmp_path, grace, signals):
     assert sk.load(tmp_path) == {"step": 0}
 
 
+def test_the_grace_waits_for_the_metrics_of_a_save(tmp_path):
+    source = """
+        import signal, sys, time, shardkeep as sk
+
+        def evaluate():
+            signal.raise_signal(signal.SIGTERM)
+            time.sleep(1.5)
+            return {"val": 1}
+
+        with sk.Manager(sys.argv[1], grace=1) as run:
+            run.save(5, {"step": 5}, metrics=evaluate)
+    """
+    run_script(source, tmp_path, status=143)
+    assert sk.inspect(tmp_path).metrics == {"val": 1}
+
+
 def test_a_forked_worker_can_be_terminated_and_an_unclosed_manager_lets_go(tmp_path):
     source = """
         import multiprocessing, sys, time, shardkeep as sk

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -54,12 +55,28 @@ def test_a_function_for_the_metrics_is_called_only_to_save(tmp_path):
         with pytest.raises(ZeroDivisionError):
             run.save(step, state(step), metrics=evaluate)
         assert (calls, run.steps(), run.metrics(3)) == ([0, 3, 6], [0, 3], {"val": -1 / 3})
+        step = 9
+        run.save(step, state(step))
+        run.finish(step, state(step), metrics=evaluate)
+        assert run.metrics(step) == {"val": 1 / 3}
+
+
+def test_another_ranking_is_warned_of_and_a_copy_does_not_impose_its_own(tmp_path, logged):
+    fill(tmp_path / "a", {1: 1, 2: 2}, best_metric="val", keep=5)
+    fill(tmp_path / "b", {3: 3}, best_metric="val", prefix="ckpt")
+    sk.Manager(tmp_path / "a", best_mode="max").close()
+    assert "by the highest val, and no longer by the lowest val" in logged()[0]
+    assert "keep=5" in command("ls", tmp_path / "a").stdout
+    sk.copy(tmp_path / "b", tmp_path / "a")
+    assert "keeps its own rules" in logged()[1]
+    assert sk.inspect(tmp_path / "a", step="best").path == str(tmp_path / "a" / "3")
 
 
 def test_the_run_remembers_what_it_ranks_by(tmp_path):
     path = tmp_path / "run"
     fill(path, {1: 0.5, 2: 0.9, 3: 0.7}, best_metric="val", best_mode="max")
-    fill(path, {4: 0.8})
+    fill(path, {4: 0.8}, best_metric="val")
+    assert sk.Manager(path, read_only=True, best_mode="min").best_step() == 1
     reader = sk.Manager(path, read_only=True)
     assert reader.best_step() == reader.load("best")["step"] == 2
     assert sk.load(path, step="best")["step"] == sk.load(path, step=np.int32(2))["step"] == 2
@@ -107,7 +124,7 @@ def test_a_warning_comes_before_new_rules_delete_what_the_old_ones_kept(tmp_path
     assert fill(tmp_path, {4: 9}, keep=1) == [4]
     deleted = next(i for i, text in enumerate(caplog.messages) if "deleted step 2" in text)
     warnings = [each for each in caplog.records[:deleted] if each.levelno == logging.WARNING]
-    assert any(" 2 of" in each.message and "would have kept" in each.message for each in warnings)
+    assert any(re.search(r" 2\b.* of .* would have kept", each.message) for each in warnings)
 
 
 def test_the_same_rules_delete_with_no_warning(tmp_path, logged):
@@ -118,12 +135,14 @@ def test_the_same_rules_delete_with_no_warning(tmp_path, logged):
     assert "would have kept" in command("gc", tmp_path, "--keep", 1, "--dry-run").stderr
 
 
-def test_damaged_notes_cost_no_step(tmp_path, logged):
-    fill(tmp_path, {1: 1}, best_metric="val")
+def test_the_steps_alone_remember_and_damaged_notes_cost_no_step(tmp_path, logged):
+    fill(tmp_path, {1: 1, 2: 2}, best_metric="val")
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["1", "2"]
+    (tmp_path / NOTES).mkdir()
     (tmp_path / NOTES / "run.json").write_text('{"rules": {"keep": -1')
-    assert fill(tmp_path, [2]) == [1, 2]
-    assert "without the run's rules" in logged()[0]
-    assert run_json("ls", tmp_path)["cost"]["saves"] == 1
+    assert fill(tmp_path, [3]) == [1, 2, 3]
+    assert "without the notes in" in logged()[0]
+    assert sk.load(tmp_path, step="best")["step"] == 1
 
 
 @pytest.mark.parametrize(

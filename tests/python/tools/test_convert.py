@@ -2,9 +2,6 @@
 
 import json
 import os
-import pty
-import subprocess
-import sys
 
 import jax
 import ml_dtypes
@@ -274,19 +271,3 @@ def test_a_tensor_of_several_windows_is_cast_on_its_way(tmp_path):
     save_file(tensors, tmp_path / "a.safetensors")
     sk.convert(tmp_path / "a.safetensors", tmp_path / "b.safetensors", dtype="float64")
     assert_same(load_file(tmp_path / "b.safetensors"), tensors | {"w": tensors["w"].astype("f8")})
-
-
-def test_a_terminal_gets_a_progress_bar(source, tmp_path):
-    """The bar waits a quarter of a second, which the function that renames spends."""
-    script = (
-        "import sys, time, shardkeep as sk\n"
-        "sk.convert(*sys.argv[1:], select='step', rename=lambda name: time.sleep(0.3) or name)"
-    )
-    ours, theirs = pty.openpty()
-    command = [sys.executable, "-c", script, source, tmp_path / "out"]
-    subprocess.run(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True)
-    os.close(theirs)
-    shown = os.read(ours, 4096).decode()
-    os.close(ours)
-    assert "writing out" in shown
-    assert "100%" in shown

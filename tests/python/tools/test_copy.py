@@ -47,7 +47,10 @@ def test_a_run_is_copied_byte_for_byte_with_all_that_it_remembers(tmp_path):
     printed = run_json("copy", source, copy)
     assert (printed["copied"], printed["present"]) == ([1], [2, 3])
     assert contents(copy) == contents(source)
+    with sk.Manager(source) as run:
+        run.finish(3, state(3))
     assert sk.copy(source, copy).bytes == 0
+    assert sk.Manager(copy, read_only=True).finished
 
 
 @pytest.mark.parametrize("unshared", [False, True], ids=["linked", "after cp -r"])

@@ -61,6 +61,12 @@ def test_an_array_inside_a_static_leaf_is_refused_by_name(tmp_path, thing):
 def test_an_array_in_a_static_field_is_refused_and_one_in_code_is_warned_of(tmp_path, logged):
     with pytest.raises(TypeError, match=r"0\.table holds an array.* static field of Struct"):
         sk.save(tmp_path / "c", [Struct(W, Slots(W))])
+    with pytest.raises(TypeError, match="table holds an array"):
+        sk.save(tmp_path / "c", Struct(W, nnx.Linear(2, 2, rngs=nnx.Rngs(0))))
+    subclass = type("Tagged", (dict,), {})(a=1)
+    subclass.tag = W
+    with pytest.raises(TypeError, match="tag holds an array"):
+        sk.save(tmp_path / "c", subclass)
     state = TrainState.create(apply_fn=None, params={"w": W}, tx=optax.sgd(jnp.full(3, 0.1)))
     for name in "ab":
         sk.save(tmp_path / name, {"state": state})

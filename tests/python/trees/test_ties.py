@@ -35,7 +35,8 @@ def test_an_array_is_stored_once_and_every_reader_gets_each_name(tmp_path, make,
         assert data_bytes(path) == data_bytes(tmp_path / "one")
         assert (sk.verify(path).state, sk.inspect(path).format) == ("healthy", "shardkeep 1")
         loaded = sk.load(path)
-        assert loaded["a"] is loaded["b"][0]
+        assert np.array_equal(loaded["a"], loaded["b"][0])
+        assert (loaded["a"] is loaded["b"][0]) == (make is np.arange)
     assert np.array_equal(ocp.StandardCheckpointer().restore(tmp_path / "c")["b"][0], w)
     assert np.array_equal(sk.load(tmp_path / "c", select="b")["b"][0], w)
 
@@ -46,8 +47,9 @@ def test_arrays_come_back_tied_only_if_they_are_so_on_both_sides(tmp_path):
     sk.save(tmp_path / "apart", {"params": w, "ema": 2 * w})
     both = sk.load(tmp_path / "tied", {"params": zeros, "ema": zeros})
     assert both["params"] is both["ema"]
-    apart = sk.load(tmp_path / "tied", {"params": zeros, "ema": jnp.zeros(4)})
-    assert jax.jit(lambda x: x["params"] + x["ema"], donate_argnums=0)(apart)[0] == 2
+    for like in ({"params": zeros, "ema": jnp.zeros(4)}, dict.fromkeys(both, zeros.sharding)):
+        apart = sk.load(tmp_path / "tied", like)
+        assert apart["params"].unsafe_buffer_pointer() != apart["ema"].unsafe_buffer_pointer()
     assert sk.load(tmp_path / "apart", {"params": zeros, "ema": zeros}, donate=True)["ema"][0] == 2
     mean = sk.load(sk.average([tmp_path / "apart", tmp_path / "tied"], tmp_path / "mean").path)
     assert (mean["params"][0], mean["ema"][0]) == (1, 1.5)
