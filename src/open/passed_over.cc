@@ -55,7 +55,9 @@ bool WasSetAside(std::string_view name) {
 std::string WhyNoStep(const Location& step) {
   Store& store = *step.store;
   // A save that is under way, or was killed, is no surprise. Nor is one that has ended since.
-  if (!store.List(step.path, kClaimPrefix).empty() || IsStillCommitted(step)) return "";
+  if (!store.List(step.path, kClaimPrefix).empty() ||
+      (IsStillCommitted(step) && !LacksCommitTime(step)))
+    return "";
   return store.Stat(step.path) ? "not a committed checkpoint" : "";
 }
 

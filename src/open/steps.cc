@@ -41,14 +41,6 @@ enum class Evidence : uint8_t {
   kFinalName,  // Nothing but the name, which is what commits a step of Orbax before 0.12.3.
 };
 
-// Orbax writes this file first and fills in the time last.
-bool LacksCommitTime(const Location& step) {
-  orbax::StepMetadata metadata;
-  const Problem problem = ParseJsonFile(step, orbax::kStepMetadataName,
-                                        [&](auto json) { ParseStepMetadata(json, metadata); });
-  return !problem && metadata.committed_ns == 0;
-}
-
 // Whether `folder` is from a save of ours that never got as far as its record.
 bool IsOursUnfinished(const Folder& folder) {
   // Where folders can be renamed, metadata under the final name has been committed.
@@ -338,6 +330,13 @@ PossibleSteps ExamineRun(const Location& run, const std::vector<FileInfo>& first
 }
 
 }  // namespace
+
+bool LacksCommitTime(const Location& step) {
+  orbax::StepMetadata metadata;
+  const Problem problem = ParseJsonFile(step, orbax::kStepMetadataName,
+                                        [&](auto json) { ParseStepMetadata(json, metadata); });
+  return !problem && metadata.committed_ns == 0;
+}
 
 std::optional<StepName> ParseStepName(std::string_view name) {
   const size_t underscore = name.rfind('_');

@@ -66,6 +66,9 @@ NewestSteps FindNewestSteps(const Location& run, const std::vector<FileInfo>& li
 // Whether FindNewestSteps would find any. `listing` is a recent one of `run`, here as there.
 bool HasSteps(const Location& run, const std::vector<FileInfo>& listing);
 
+// Whether the step's metadata is as Orbax writes it first: it fills in that time last.
+bool LacksCommitTime(const Location& step);
+
 // Whether a step that was listed as committed still is.
 bool IsStillCommitted(const Location& step);
 

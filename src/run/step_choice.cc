@@ -80,7 +80,8 @@ std::vector<int64_t> ChooseSteps(RunDirectory& run, const std::vector<std::strin
   std::set<int64_t> steps;
   for (const std::string& text : choices) {
     const bool takes_all = text == "all";
-    steps.insert(ChooseListedStep(run, takes_all ? StepChoice() : StepChoice::Parse(text), {}));
+    steps.insert(ChooseListedStep(run, takes_all ? StepChoice() : StepChoice::Parse(text),
+                                  {.has_mode = false}));
     if (takes_all) std::ranges::copy(run.Numbers(), std::inserter(steps, steps.end()));
   }
   return {steps.begin(), steps.end()};

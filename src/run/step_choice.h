@@ -24,9 +24,10 @@ struct StepChoice {
 };
 
 // Lists the run again, and returns the chosen step. kNotFound if it has none such, and kInvalid for
-// the best of a run that ranks by nothing. `ranking` replaces what the run remembers, if it has a
-// metric. For the latest, it warns of what it passes over.
-int64_t ChooseStep(RunDirectory& run, const StepChoice& choice, const Retention& ranking = {});
+// the best of a run that ranks by nothing. `ranking` comes before what the run remembers.
+// For the latest, it warns of what it passes over.
+int64_t ChooseStep(RunDirectory& run, const StepChoice& choice,
+                   const Retention& ranking = {.has_mode = false});
 
 // Likewise for several texts, of which "all" is every step. Ascending, and each once.
 std::vector<int64_t> ChooseSteps(RunDirectory& run, const std::vector<std::string>& choices);

@@ -264,7 +264,7 @@ TEST_P(BesideAWriter, ConvertWritesOneVersion) {
 TEST_P(BesideATrainer, TheListingEndsWithAStepThatWasTheNewest) {
   Interleave(GetParam(), [](const Location& run) {
     int64_t newest = -1;
-    for (const StepSummary& summary : SummarizeSteps(run)) {
+    for (const StepSummary& summary : SummarizeRun(run).steps) {
       EXPECT_FALSE(summary.has_problems);
       if (summary.step.state == StepState::kCommitted) newest = summary.step.number;
     }

@@ -81,7 +81,8 @@ class Race {
     Expect("a listed step", [&] {
       Manager reader({disk_, path}, {.read_only = true});
       for (const int64_t step : reader.Steps()) {
-        if (VersionOf(LoadTree(reader.Find(step))) != step) Note("a step holds another's tree");
+        if (VersionOf(LoadTree(reader.Find({StepChoice::Kind::kNumber, step}))) != step)
+          Note("a step holds another's tree");
       }
     });
   }
