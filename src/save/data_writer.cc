@@ -187,13 +187,17 @@ void DataWriter::Write(Slot& slot) {
   // First, so that the ring moves on during the sync.
   Release(slot, std::move(space));
   if (full) full->Finish();
+  // Only now, since a bucket sends a small file, and the end of any, as it is finished.
+  meter_.done += slot.block->bytes;
+  lock.lock();
+  ++stored_;
+  progressed_.notify_all();
 }
 
 void DataWriter::Release(Slot& slot, Buffer space) {
   const std::lock_guard lock(mutex_);
   idle_spaces_.push_back(std::move(space));
   slot.written = true;
-  meter_.done += slot.block->bytes;
   while (written_ < slots_.size() && slots_[written_].written) ++written_;
   progressed_.notify_all();
 }
@@ -227,7 +231,7 @@ std::vector<DataFile> DataWriter::Finish(const std::atomic<bool>& is_cancelled) 
   SK_CHECK(plan_.complete && captured_ == plan_.blocks.size());
   {
     std::unique_lock lock(mutex_);
-    const auto is_over = [&] { return failed_ || written_ == slots_.size(); };
+    const auto is_over = [&] { return failed_ || stored_ == slots_.size(); };
     WaitUntil(progressed_, lock, [&] { return is_over() || is_cancelled; });
     if (!is_over()) Fail(ErrorCode::kCancelled, "it was given up for a newer step");
   }

@@ -93,6 +93,7 @@ class DataWriter {
   std::condition_variable progressed_;
   std::deque<Slot> slots_;  // It grows under the mutex.
   size_t written_ = 0;      // All blocks before this one are written.
+  size_t stored_ = 0;       // How many are written, and their file finished if they were its last.
   bool failed_ = false;
   std::vector<Buffer> idle_spaces_;
 

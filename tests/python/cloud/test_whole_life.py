@@ -8,7 +8,7 @@ import pytest
 
 import shardkeep as sk
 from cloud import proxy
-from support import corpus
+from support import cluster, corpus
 from support.runs import state
 
 FROZEN = np.arange(1 << 18, dtype=np.float64)
@@ -83,3 +83,27 @@ def test_a_notice_in_the_middle_of_a_slow_save(gcs, logged, notice, kept):
     (message,) = logged()
     assert f"preempted by SIGTERM: saved step {kept[-1]}" in message
     assert ("Step 2 was not sure to fit" in message) == (kept == [1])
+
+
+def preempted_while_saving(rank, path):
+    with sk.Manager(path, every=None, notice="8s") as run:
+        run.save(1, state(1), force=True)
+        run.wait()
+        run.save(2, state(2), force=True)
+        if rank == 1:
+            signal.raise_signal(signal.SIGTERM)
+        try:
+            for step in range(3, 10_000):
+                time.sleep(0.01)
+                run.save(step, state(step))
+        except sk.Preempted as stop:
+            return stop.step, run.steps()
+    return None
+
+
+@pytest.mark.heavy
+def test_the_older_save_is_given_up_if_only_the_newer_is_sure_to_fit(gcs):
+    gcs.proxy.inject("^PUT.*/run/.*/default/d/.*-0-0", slowed(3), times=3)
+    first, second = cluster.run(preempted_while_saving, 2, gcs / "run")
+    assert first == second == [first[0], [1, first[0]]]
+    assert first[0] > 2
