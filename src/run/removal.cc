@@ -231,11 +231,12 @@ void ClearTheWay(const Location& step) {
   // What was found may be out of date by now, so nothing here removes a committed step's files.
   const std::vector<FileInfo> files = step.store->Walk(step.path);
   if (files.empty()) return step.store->RemoveEmptyDirectories(step.path);
-  if (listed == steps.end()) return;
   if (Examine(step, files) != Remains::kOfAnotherWriter) {
-    RemoveUnfinished(step, {});
+    // A power cut can bring back a failed save's folders without their files.
+    if (RemoveUnfinished(step, {})) step.store->RemoveEmptyDirectories(step.path);
     return;
   }
+  if (listed == steps.end()) return;
   // They may be files with fixed names from a save of ours. Taking its lease waits for that save,
   // or ends it.
   if (!step.store->List(LeaseLocation(step).path, "").empty()) {

@@ -107,11 +107,18 @@ class World {
   // Whatever was left behind must not get in the way of the next save, which clears it away.
   AssertionResult WorkGoesOn() const {
     const Location place{disk_, kPath};
-    if (is_run()) {
-      Manager manager(place, KeepingOne());
-      SaveStep(manager, manager.Steps().back() + 1, trees_[2]);
-    } else {
-      SaveTree(place, trees_[2], {.overwrite = true});
+    const std::vector<FileInfo> left = disk_->Walk("");
+    try {
+      if (is_run()) {
+        Manager manager(place, KeepingOne());
+        SaveStep(manager, manager.Steps().back() + 1, trees_[2]);
+      } else {
+        SaveTree(place, trees_[2], {.overwrite = true});
+      }
+    } catch (const Error& error) {
+      AssertionResult failure = AssertionFailure() << error.what();
+      for (const FileInfo& file : left) failure << "\n" << file.name;
+      return failure;
     }
     const Checkpoint last = OpenCheckpoint(place);
     for (const FileInfo& file : disk_->Walk("")) {
@@ -304,11 +311,13 @@ TEST(SimulationItself, NoticesASyncThatIsLeftOutOfAFirstSave) {
 
 TEST(SimulationItself, NoticesASyncThatIsLeftOutOfAStep) {
   // The folders above the run are durable already. The run itself is synced after the commit, and
-  // again after the old step has been renamed; one of these does for both here.
+  // again after the old step has been renamed; one of these does for both here. A notice of
+  // deletion, like a claim, means nothing after a power cut.
   EXPECT_THAT(UnneededSyncs({"", Work::kNextStep}, INT64_MAX, /*cuts_early=*/false),
               testing::ElementsAre("SyncDirectory jobs/a/1.staging/state/d",
                                    "SyncDirectory jobs/a/1.staging/state", "SyncDirectory jobs/a",
-                                   "SyncDirectory jobs", "SyncDirectory "));
+                                   "SyncDirectory jobs", "SyncDirectory ",
+                                   testing::HasSubstr(".shardkeep-deleting")));
 }
 
 TEST(SimulationItself, NoticesThatTheDataFoldersOfAStepInPlaceAreNotSynced) {
