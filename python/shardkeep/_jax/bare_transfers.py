@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import SingleDeviceSharding
 
+from shardkeep._jax.device_info import memory_kinds
 from shardkeep._trees.leaf_values import HostArray
 
 # The elements of one shard, and the device that is to get them.
@@ -55,7 +56,7 @@ def _distinct_shards(array: jax.Array) -> list[Any]:
 
 
 def _has_pinned_path(device: Any) -> bool:
-    return device.platform in ("cpu", "gpu")
+    return device.platform in ("cpu", "gpu") and "pinned_host" in memory_kinds(device)
 
 
 def _start_to_host(shard: Any) -> Any:

@@ -10,11 +10,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Sharding
+from jax.sharding import Mesh, Sharding
 
 from shardkeep import _core
 from shardkeep._core import Residence
 from shardkeep._errors import ArgumentError
+from shardkeep._jax import private_api
 from shardkeep._trees import leaf_values
 
 
@@ -49,6 +50,9 @@ def memory_kinds(device: Any) -> frozenset[str]:
 def offloaded_to(sharding: Sharding) -> str:
     """Its memory kind if that is host memory, such as "pinned_host", and otherwise ""."""
     kind = sharding.memory_kind or ""
+    if kind == "unpinned_host" and isinstance(getattr(sharding, "mesh", None), Mesh | None):
+        platform = any_device(sharding).platform
+        return "" if kind == private_api.default_memory_kind(platform) else kind
     return kind if kind.endswith("_host") else ""
 
 

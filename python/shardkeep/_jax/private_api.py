@@ -1,8 +1,12 @@
-"""Every use of a private name of JAX, so that there is one place to mend when one moves."""
+"""Every use of a private name of JAX, and every difference between its versions from 0.5.3 on, so
+that there is one place to mend when a name moves."""
 
+import contextlib
+import functools
 import importlib
 import operator
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from shardkeep._errors import Error
@@ -48,9 +52,12 @@ def weakly_typed(array: Any) -> Any:
 
 def stand_in(array: Any) -> Any:
     """Another array on the same buffers, for JAX to cache things on in place of the user's."""
-    rewrap = getattr(array, "_rewrap_with_aval_and_sharding", None)
-    # Without it a save takes more memory, which is no reason to refuse one.
-    return array if rewrap is None else rewrap(array.aval, array.sharding)
+    if rewrap := getattr(array, "_rewrap_with_aval_and_sharding", None):  # Not in JAX 0.5.
+        return rewrap(array.aval, array.sharding)
+    # Without either a save takes more memory, which is no reason to refuse one.
+    with contextlib.suppress(AttributeError, TypeError):
+        return type(array)(array.aval, array.sharding, array._arrays, array._committed, True)
+    return array
 
 
 def array_in(ref: Any) -> Any:
@@ -65,10 +72,62 @@ def x64_enabled() -> Any:
     return _look_up("jax" if is_new else "jax.experimental", "enable_x64")(True)
 
 
+def set_mesh(mesh: Any) -> Any:
+    """A context in which `mesh` is the current one."""
+    jax = sys.modules["jax"]
+    return (jax.set_mesh if hasattr(jax, "set_mesh") else jax.sharding.use_mesh)(mesh)
+
+
+def map_shards(function: Callable[..., Any], mesh: Any, spec: Any) -> Any:
+    """`jax.shard_map` with one spec for all, and with no check of what is replicated."""
+    options = {"mesh": mesh, "in_specs": spec, "out_specs": spec}
+    if hasattr(sys.modules["jax"], "shard_map"):
+        return sys.modules["jax"].shard_map(function, check_vma=False, **options)
+    return _look_up("jax.experimental.shard_map", "shard_map")(function, check_rep=False, **options)
+
+
+@functools.cache
+def _format_names() -> tuple[Any, str, str]:
+    """The class that pairs a layout with a sharding, an array's attribute for that pair, and the
+    pair's for its layout. JAX 0.6 renamed all three."""
+    module = importlib.import_module("jax.experimental.layout")
+    if hasattr(module, "Format"):
+        return module.Format, "format", "layout"
+    return module.Layout, "layout", "device_local_layout"
+
+
+def layout_of(array: Any) -> Any:
+    """How an array's or a `ShapeDtypeStruct`'s elements lie in a device's memory, or None."""
+    _, attribute, layout = _format_names()
+    return getattr(getattr(array, attribute, None), layout, None)
+
+
+def make_format(layout: Any, sharding: Any) -> Any:
+    """What `jax.device_put` takes for both."""
+    return _format_names()[0](layout, sharding)
+
+
+def format_of(value: Any) -> Any:
+    """The layout and the sharding of `value` as one object, or None if it has no layout."""
+    return None if layout_of(value) is None else getattr(value, _format_names()[1])
+
+
+def split_format(given: Any) -> tuple[Any, Any]:
+    """The layout and the sharding of such an object. Anything else is taken for the sharding."""
+    kind, _, layout = _format_names()
+    return (getattr(given, layout), given.sharding) if isinstance(given, kind) else (None, given)
+
+
+@functools.cache
+def default_memory_kind(platform: str) -> str:
+    """It is "device", but for a CPU in JAX 0.5, which calls its memory "unpinned_host"."""
+    return str(sys.modules["jax"].local_devices(backend=platform)[0].default_memory().kind)
+
+
 def current_mesh() -> Any:
     """The mesh of an enclosing `jax.set_mesh` or `with mesh:`, or None."""
     public = getattr(sys.modules["jax"].sharding, "get_mesh", None)  # Not in JAX 0.7.
     mesh = (public or _look_up("jax._src.mesh", "get_concrete_mesh"))()
-    if mesh.empty:
+    if not mesh or mesh.empty:  # JAX 0.5 has None, or (), for no mesh.
         mesh = _look_up("jax._src.mesh", "thread_resources.env.physical_mesh")
     return None if mesh.empty else mesh

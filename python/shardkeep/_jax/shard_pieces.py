@@ -38,10 +38,7 @@ class _Lanes:
 
     def program(self, on_each: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         if self.devices:
-            mesh, spec = self._sharding.mesh, self._sharding.spec
-            on_each = jax.shard_map(
-                on_each, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
-            )
+            on_each = private_api.map_shards(on_each, self._sharding.mesh, self._sharding.spec)
             options["out_shardings"] = self._sharding
         return jax.jit(on_each, **options)
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, Sharding, SingleDeviceSharding
 
 from shardkeep import _core
-from shardkeep._jax import device_info
+from shardkeep._jax import device_info, private_api
 
 Origin: TypeAlias = tuple[int, ...]
 
@@ -30,7 +30,7 @@ class LocalShards:
 
 def no_mesh() -> AbstractContextManager[Any]:
     """Suspends the current mesh, which would refuse an operation on other devices."""
-    return jax.set_mesh(Mesh(np.empty((), object), ()))
+    return private_api.set_mesh(Mesh(np.empty((), object), ()))  # type: ignore[no-any-return]
 
 
 def origin_of(index: Any) -> Origin:

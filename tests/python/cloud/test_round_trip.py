@@ -89,7 +89,7 @@ def test_partial_and_resharded_loads_fetch_what_they_need(s3):
     mesh = make_mesh(x=4)
     tree = {name: shard(random_array(i, (1024, 1024)), mesh, "x") for i, name in enumerate("abcd")}
     sk.save(s3 / "a", tree)
-    by_columns = jax.NamedSharding(mesh, jax.P(None, "x"))
+    by_columns = jax.NamedSharding(mesh, jax.sharding.PartitionSpec(None, "x"))
     for names in ("b", "ac", "abcd"):
         s3.proxy.log.clear()
         wanted = {name: jax.device_put(tree[name], by_columns) for name in names}

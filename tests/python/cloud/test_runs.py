@@ -182,7 +182,7 @@ def test_orbax_steps_without_a_marker_are_checked_and_never_deleted_on_a_guess(g
 
 
 def save_from_two(rank, url):
-    sharding = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P("x"))
+    sharding = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.sharding.PartitionSpec("x"))
     whole = np.arange(6 << 20, dtype=np.int32)
     array = jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
     sk.save(f"{url}/a", {"w": array, "position": sk.PerProcess(rank)})

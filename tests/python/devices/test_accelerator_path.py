@@ -9,7 +9,6 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-from jax.experimental.layout import Format, Layout
 from jax.sharding import NamedSharding, PartitionSpec
 
 import shardkeep as sk
@@ -23,13 +22,18 @@ from support.helpers import (
     abstract,
     assert_same,
     bytes_read_by,
+    column_major,
     enable_x64,
+    format_of,
+    is_older,
     make_mesh,
+    need_memory,
     on_host,
     random_array,
     random_sharding,
     random_tree,
     run_script,
+    set_mesh,
     shard,
 )
 
@@ -44,6 +48,8 @@ def _as_accelerators(monkeypatch):
 @pytest.fixture(params=["gpu", "tpu"])
 def _either_way(request, monkeypatch):
     """A GPU's transfers go through pinned memory. A TPU's do not."""
+    if request.param == "gpu":
+        need_memory("pinned_host")
     monkeypatch.setattr(fetching, "uses_pinned_memory", lambda _: request.param == "gpu")
 
 
@@ -88,6 +94,7 @@ def large_arrays(seed):
 
 
 def offloaded(array):
+    need_memory("pinned_host")
     return jax.device_put(array, array.sharding.with_memory_kind("pinned_host"))
 
 
@@ -211,19 +218,20 @@ def test_a_shard_that_is_cut_keeps_its_bits(tmp_path, monkeypatch, dtype, in_pla
     """The program's own settings, which would refuse the NaNs, do not apply."""
     monkeypatch.setattr(shard_pieces, "bitcasts_in_place", lambda _: in_place)
     array = jax.device_put(random_array(0, (MIB + 1,), dtype))
-    with jax.debug_nans(True), jax.set_mesh(make_mesh(x=2)):
+    with jax.debug_nans(True), set_mesh(make_mesh(x=2)):
         sk.save(tmp_path, array, memory_limit=MIB)
     with jax.debug_nans(True):
         loaded = sk.load(tmp_path, array)
     assert_same(loaded, array)
-    assert not loaded.committed
+    # On the CPU, JAX 0.5 gives int4 another layout in a program than in a transfer.
+    assert not loaded.committed or (dtype == "int4" and is_older("jax", 0, 6))
 
 
 @pytest.mark.usefixtures("_small_batches")
 def test_keys_wide_types_and_layouts_that_are_cut(tmp_path):
     mesh = make_mesh(x=2)
     with enable_x64():
-        columns = Format(Layout((1, 0)), NamedSharding(mesh, PartitionSpec("x")))
+        columns = column_major(NamedSharding(mesh, PartitionSpec("x")))
         tree = {
             "keys": shard(jax.random.split(jax.random.key(0), 2**17), mesh, "x"),
             "wide": shard(random_array(0, (2**17,), "float64"), mesh, "x"),
@@ -234,7 +242,7 @@ def test_keys_wide_types_and_layouts_that_are_cut(tmp_path):
     with enable_x64():
         loaded = sk.load(tmp_path, tree)
         assert_same(loaded, tree)
-    assert loaded["columns"].format == tree["columns"].format
+    assert format_of(loaded["columns"]) == format_of(tree["columns"])
 
 
 @pytest.mark.usefixtures("_small_batches")

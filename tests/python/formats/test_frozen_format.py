@@ -12,7 +12,15 @@ import orbax.checkpoint as ocp
 import pytest
 
 import shardkeep as sk
-from support.helpers import COMPRESSIONS, assert_same, make_mesh, on_host, shard, snapshot
+from support.helpers import (
+    COMPRESSIONS,
+    assert_same,
+    make_mesh,
+    need_memory,
+    on_host,
+    shard,
+    snapshot,
+)
 
 FOLDER = Path(__file__).parents[2] / "data" / "formats"
 Moments = collections.namedtuple("Moments", "mu nu")
@@ -56,6 +64,7 @@ def test_version_1(compression, logged):
 
 def offloaded_tree(mesh):
     """What was saved as the item "state" of a step, on a mesh of x=2 and y=4."""
+    need_memory("pinned_host")
     w = shard(np.arange(8 * 24, dtype=np.float32).reshape(8, 24), mesh, "x", "y")
     return {"w": w, "mu": jax.device_put(w, w.sharding.with_memory_kind("pinned_host"))}
 

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from support import orbax_peer
-from support.helpers import run_script
+from support.helpers import needs_new_orbax, run_script
+
+pytestmark = needs_new_orbax  # Where JAX is too old for that, it is for the other release too.
 
 
 @pytest.mark.filterwarnings("ignore:Sharding info not provided", "ignore::DeprecationWarning")

@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-from jax.experimental.layout import Format, Layout
 
 import shardkeep as sk
 from shardkeep._jax import distributed
@@ -11,7 +10,9 @@ from shardkeep._loading import reading
 from support.helpers import (
     abstract,
     assert_same,
+    column_major,
     flip_bit,
+    format_of,
     make_mesh,
     random_array,
     run_script,
@@ -28,7 +29,7 @@ def state_of(seed):
     w = shard(random_array(seed, (64, 64), "int32"), make_mesh(x=4), "x")
     return {
         "w": w,
-        "columns": jax.device_put(w, Format(Layout((1, 0)), w.sharding)),
+        "columns": jax.device_put(w, column_major(w.sharding)),
         "key": jax.random.key(seed),
         "weak": jax.numpy.asarray(float(seed)),
         "host": np.full(3, seed),
@@ -102,7 +103,7 @@ def test_a_resume_keeps_the_target_of_a_new_run_and_falls_back_past_damage(tmp_p
         state, step = run.resume(like, donate=True)
     assert (step, freed(like)) == (1, {"w", "columns", "key", "weak"})
     assert_same(state, state_of(1))
-    assert state["columns"].format == state_of(1)["columns"].format
+    assert format_of(state["columns"]) == format_of(state_of(1)["columns"])
     assert state["weak"].weak_type
     assert not state["weak"].committed
 

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.experimental.layout import Format, Layout
 from jax.sharding import AxisType, NamedSharding, SingleDeviceSharding
 from jax.sharding import PartitionSpec as P
 
@@ -14,13 +13,18 @@ from support.helpers import (
     COMPRESSIONS,
     abstract,
     assert_same,
+    column_major,
     devices,
+    format_of,
+    is_older,
     make_mesh,
+    need_memory,
     on_host,
     pick,
     random_array,
     random_sharding,
     run_script,
+    set_mesh,
     shard,
 )
 
@@ -98,7 +102,7 @@ def test_targets_without_devices_use_the_mesh(tmp_path, kind, way):
     if way == "argument":
         loaded = sk.load(tmp_path, like, mesh=mesh)
     else:
-        with jax.set_mesh(mesh) if way == "set_mesh" else mesh:
+        with set_mesh(mesh) if way == "set_mesh" else mesh:
             loaded = sk.load(tmp_path, like)
     assert_same(loaded, [shard(W, mesh, "y"), shard(W, mesh, None, "x")])
     assert all(array.sharding.mesh == mesh for array in loaded)
@@ -121,7 +125,7 @@ def test_saving_and_loading_under_a_current_mesh(tmp_path, kind):
         "one device": [jax.device_put(array, devices(8)[7]) for array in (W, keys, packed)],
         "weak": jax.device_put(jnp.full(3, 2.0), devices(8)[7]),
     }
-    with jax.set_mesh(mesh):
+    with set_mesh(mesh):
         sk.save(tmp_path, tree, memory_limit=2**20)
         loaded = sk.load(tmp_path, tree)
     assert_same(loaded, tree)
@@ -134,14 +138,14 @@ def test_the_result_of_eval_shape_as_a_target(tmp_path, kind):
     def init(w):
         return {"w": w, "moment": jnp.zeros_like(w), "key": jax.random.key(1), "step": jnp.int32(3)}
 
-    with jax.set_mesh(mesh):
+    with set_mesh(mesh):
         w = shard(W, mesh, "x")
         state = jax.jit(init)(w)
         sk.save(tmp_path, state)
         loaded = sk.load(tmp_path, jax.eval_shape(init, w))
         assert_same(loaded, state, shardings=False)
         assert_same(jax.jit(lambda state: state)(loaded), state, shardings=False)
-    if kind is AxisType.Explicit:
+    if kind is AxisType.Explicit and not is_older("jax", 0, 6):  # Its targets have no shardings.
         assert_same(loaded["w"], w)
 
 
@@ -177,16 +181,21 @@ def test_a_jitted_step_is_not_traced_again_for_a_loaded_state(tmp_path):
 
 def test_a_layout_that_is_not_the_default(tmp_path):
     plain = shard(W, make_mesh(x=4), "x")
-    turned = jax.device_put(plain, Format(Layout((1, 0)), plain.sharding))
+    turned = jax.device_put(plain, column_major(plain.sharding))
     sk.save(tmp_path, turned)
-    for like, expected in [(plain, plain), (turned, turned), (struct(W, turned.format), turned)]:
+    for like, expected in [
+        (plain, plain),
+        (turned, turned),
+        (struct(W, format_of(turned)), turned),
+    ]:
         loaded = sk.load(tmp_path, like)
         assert_same(loaded, plain)
-        assert loaded.format == expected.format
+        assert format_of(loaded) == format_of(expected)
 
 
 @pytest.mark.parametrize("memory", ["pinned_host", "unpinned_host"])
 def test_memory_kinds(tmp_path, memory):
+    need_memory(memory)
     mesh = make_mesh(x=4)
     shardings = [
         NamedSharding(mesh, P("x"), memory_kind=memory),

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from support.helpers import is_older
+
 ROOT = pathlib.Path(__file__).parents[3]
 
 
@@ -17,7 +19,10 @@ ROOT = pathlib.Path(__file__).parents[3]
         "docs/runs.md",
         "docs/clusters.md",
         "docs/migration.md",
-        "docs/accelerators.md",
+        pytest.param(
+            "docs/accelerators.md",
+            marks=pytest.mark.skipif(is_older("jax", 0, 7), reason="it uses jax.P"),
+        ),
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):

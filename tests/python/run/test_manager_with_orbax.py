@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support.helpers import run_script
+from support.helpers import needs_new_orbax, run_script
 
 BOTH_WAYS = """
     import pathlib, sys
@@ -61,6 +61,7 @@ BOTH_WAYS = """
 
 
 @pytest.mark.parametrize("release", ["0.11", "0.12"])
+@needs_new_orbax
 def test_runs_pass_between_the_two_managers(tmp_path, release):
     folder = pathlib.Path(sys.prefix, f"orbax-{release}")
     source = f"\n    import sys; sys.path.insert(0, {str(folder)!r})" + BOTH_WAYS

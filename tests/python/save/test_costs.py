@@ -128,7 +128,7 @@ def test_the_bookkeeping_of_a_save(tmp_path, leaf, leaves, allowed_kib):
         import re, sys, jax, numpy as np, shardkeep as sk
         def kib(field):
             return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
-        by_eight = jax.NamedSharding(jax.make_mesh((8,), ("x",)), jax.P("x"))
+        by_eight = jax.NamedSharding(jax.make_mesh((8,), ("x",)), jax.sharding.PartitionSpec("x"))
         tree = {{f"expert_{{i}}": {{"kernel": {leaf}}} for i in range({leaves})}}
         for name in ("self_attention", "layers", "decoder", "params", "mu", "opt_state"):
             tree = {{name: tree}}

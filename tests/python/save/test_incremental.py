@@ -340,7 +340,7 @@ def spread_lora(step):
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ("x",))
 
     def spread(array, *spec):
-        sharding = jax.NamedSharding(mesh, jax.P(*spec))
+        sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec(*spec))
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
     tree = lora(step)

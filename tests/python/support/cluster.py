@@ -105,7 +105,7 @@ def _work(job, rank, result):
     import jax
 
     config = dict(job["config"])
-    heartbeat = config.pop("heartbeat_timeout_seconds", 100)
+    heartbeat = {key: config.pop(key) for key in {"heartbeat_timeout_seconds"} & config.keys()}
     for name, value in config.items():
         jax.config.update(name, value)
     _keep_collectives_on_loopback()
@@ -115,7 +115,7 @@ def _work(job, rank, result):
         rank,
         coordinator_bind_address=job["address"],
         cluster_detection_method="deactivate",
-        heartbeat_timeout_seconds=heartbeat,
+        **heartbeat,
     )
     spec = importlib.util.spec_from_file_location("worker", job["file"])
     module = sys.modules["worker"] = importlib.util.module_from_spec(spec)
@@ -128,7 +128,9 @@ def _keep_collectives_on_loopback():
     """Gloo otherwise listens on whatever address the host's name has."""
     import functools
 
-    from jaxlib import _jax
+    from jax._src import lib
+
+    _jax = getattr(lib, "_jax", None) or lib.xla_extension  # Its name in JAX 0.5.
 
     _jax.make_gloo_tcp_collectives = functools.partial(
         _jax.make_gloo_tcp_collectives, hostname="127.0.0.1"

@@ -1,6 +1,7 @@
 """What the tests share. Importing it starts no JAX backend, so their subprocesses can use it."""
 
 import contextlib
+import importlib.metadata
 import math
 import os
 import re
@@ -15,14 +16,26 @@ import jax
 import ml_dtypes
 import numpy as np
 import pytest
+from jax.experimental import layout
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from shardkeep._jax.private_api import format_of, make_format, set_mesh  # noqa: F401
 from shardkeep._trees.leaf_values import bits_in
 
 if hasattr(jax, "enable_x64"):
     enable_x64 = jax.enable_x64
 else:
     from jax.experimental import enable_x64  # noqa: F401
+
+
+def is_older(distribution, *version):
+    parts = importlib.metadata.version(distribution).split(".")
+    return tuple(map(int, parts[: len(version)])) < version
+
+
+# The oldest JAX that is supported comes with older releases of these.
+needs_new_flax = pytest.mark.skipif(is_older("flax", 0, 12), reason="its modules are no pytrees")
+needs_new_orbax = pytest.mark.skipif(is_older("orbax-checkpoint", 0, 12), reason="an older Orbax")
 
 COMPRESSIONS = [None, "fast", "small", "zstd"]
 # What JAX holds without x64, and every release of Orbax under test saves.
@@ -56,6 +69,12 @@ def devices(count):
     return jax.devices()[:count]
 
 
+def need_memory(kind):
+    """The CPU of JAX 0.5 has only "unpinned_host"."""
+    if kind not in {memory.kind for memory in jax.devices()[0].addressable_memories()}:
+        pytest.skip(f"needs {kind} memory")
+
+
 def make_mesh(kind=AxisType.Auto, **sizes):
     """`make_mesh(x=4, y=2)`."""
     grid = np.reshape(devices(math.prod(sizes.values())), tuple(sizes.values()))
@@ -64,6 +83,12 @@ def make_mesh(kind=AxisType.Auto, **sizes):
 
 def shard(array, mesh, *spec):
     return jax.device_put(array, NamedSharding(mesh, PartitionSpec(*spec)))
+
+
+def column_major(sharding):
+    """For `jax.device_put` of a matrix."""
+    kind = layout.Layout if hasattr(layout, "Format") else layout.DeviceLocalLayout
+    return make_format(kind((1, 0)), sharding)
 
 
 def random_mesh(rng):

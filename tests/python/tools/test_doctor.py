@@ -14,8 +14,10 @@ import pytest
 
 import shardkeep as sk
 from support.command_line import MODULE, NATIVE, run, run_json
+from support.helpers import is_older
 
 SMALL = ("--size", "1MiB")
+NO_PINNED_MEMORY = ["offloaded"] if is_older("jax", 0, 6) else []  # What is skipped for that.
 STORAGE = ["commit", "direct_io", "links", "throughput"]
 
 
@@ -60,10 +62,11 @@ def refusing(tmp_path_factory):
 
 def test_every_check_passes_on_the_cpu(tmp_path):
     checks = doctor(tmp_path / "new" / "folder", program=MODULE)
-    assert named(checks, "skipped") == ["device_memory"]
+    assert named(checks, "skipped") == ["device_memory", *NO_PINNED_MEMORY]
     assert named(checks, "ok") == [
         *STORAGE,
-        *("devices", "compilations", "dtypes", "donation", "load_donation", "offloaded"),
+        *("devices", "compilations", "dtypes", "donation", "load_donation"),
+        *([] if NO_PINNED_MEMORY else ["offloaded"]),
         *("memory_limit", "pause", "load", "orbax", "clean_up"),
     ]
     assert checks["devices"]["figures"].items() >= {"count": 8, "transfer": "views"}.items()
@@ -85,7 +88,7 @@ def test_the_path_of_accelerators_with_memory_statistics(tmp_path, environment):
     """
     env = environment(statistics, SHARDKEEP_TRANSFER="jax")
     checks = doctor(tmp_path, program=MODULE, env=env)
-    assert named(checks, "skipped") == ["orbax"]
+    assert named(checks, "skipped") == [*NO_PINNED_MEMORY, "orbax"]
     assert checks["devices"]["figures"]["transfer"] == "jax"
     compiled = checks["compilations"]["figures"]
     assert compiled["save"] == compiled["load"] == 0 < compiled["cut_save"]

@@ -17,6 +17,7 @@ from support.helpers import (
     files_in,
     finish_script,
     flip_bit,
+    needs_new_orbax,
     random_tree,
     snapshot,
     start_script,
@@ -128,6 +129,7 @@ print(json.dumps(found))
 """
 
 
+@needs_new_orbax
 def test_stock_orbax_restores_what_was_repaired_either_way(tmp_path):
     expected = {}
     for name in RECOVERABLE:

@@ -13,7 +13,7 @@ from flax.training.train_state import TrainState
 from jax.sharding import AxisType, PartitionSpec
 
 import shardkeep as sk
-from support.helpers import assert_same, make_mesh, on_host
+from support.helpers import assert_same, make_mesh, needs_new_flax, on_host, set_mesh
 
 BATCH = jnp.ones((2, 4))
 
@@ -29,6 +29,7 @@ class Net(nnx.Module):
         return self.dropout(self.norm(self.layers[1](self.layers[0](x))))
 
 
+@needs_new_flax
 def test_an_nnx_state_with_its_optimizer_and_random_streams(tmp_path):
     def make(seed):
         model = Net(seed)
@@ -46,6 +47,7 @@ def test_an_nnx_state_with_its_optimizer_and_random_streams(tmp_path):
     assert_same(kernel, on_host(model.layers[1].kernel[...]))
 
 
+@needs_new_flax
 def test_an_nnx_module_itself(tmp_path):
     model = Net(0)
     sk.save(tmp_path, model)
@@ -54,11 +56,12 @@ def test_an_nnx_module_itself(tmp_path):
 
 @pytest.mark.skipif(flax.__version__ == "0.12.0", reason="its eval_shape gives no shardings")
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@needs_new_flax
 def test_the_abstract_mesh_of_nnx_eval_shape(tmp_path, kind):
     state = nnx.state(Net(0))
     sk.save(tmp_path, state)
     mesh = make_mesh(kind, x=2, y=4)
-    with jax.set_mesh(mesh):
+    with set_mesh(mesh):
         init = nnx.with_partitioning(nnx.initializers.normal(), ("x", "y"))
         like = nnx.state(nnx.eval_shape(lambda: Net(1, kernel_init=init)))
         loaded = sk.load(tmp_path, like)

@@ -17,7 +17,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import shardkeep as sk
-from support.helpers import make_mesh
+from support.helpers import make_mesh, needs_new_flax, set_mesh
 
 W = np.ones(2, np.float32)
 
@@ -109,7 +109,7 @@ def test_refs(tmp_path):
 
 @pytest.mark.skipif(not hasattr(jax, "reshard"), reason="this JAX has no such specs")
 def test_reduced_and_unreduced_specs(tmp_path):
-    with jax.set_mesh(make_mesh(AxisType.Explicit, x=2, y=2)):
+    with set_mesh(make_mesh(AxisType.Explicit, x=2, y=2)):
         tagged = jax.jit(lambda x: jax.reshard(x, P("y", reduced={"x"})))(jnp.arange(4.0))
         sk.save(tmp_path / "c", {"w": tagged})
         loaded = sk.load(tmp_path / "c", {"w": tagged})["w"]
@@ -124,6 +124,7 @@ def test_reduced_and_unreduced_specs(tmp_path):
             sk.save(tmp_path / "d", {"gradient": partial})
 
 
+@needs_new_flax
 def test_boxed_parameters_and_the_trees_of_shardings_that_flax_makes_of_them(tmp_path):
     mesh = make_mesh(x=2)
     layer = nn.Dense(2, kernel_init=nn.with_partitioning(nn.initializers.ones, ("x", None)))

@@ -8,6 +8,7 @@ import pytest
 from flax import nnx
 
 import shardkeep as sk
+from support.helpers import needs_new_flax
 
 
 class Tied(nnx.Module):
@@ -67,6 +68,7 @@ def test_each_item_is_whole_and_very_many_names_are_stored_again(tmp_path):
 
 @pytest.mark.parametrize("saved", [lambda model: model, nnx.state], ids=["module", "state"])
 @pytest.mark.parametrize("abstract", [False, True])
+@needs_new_flax
 def test_nnx_variables_and_modules_stay_shared(tmp_path, saved, abstract):
     sk.save(tmp_path, saved(Tied(0)))
     assert data_bytes(tmp_path) < 1.5 * 64 * 64 * 4
@@ -77,6 +79,7 @@ def test_nnx_variables_and_modules_stay_shared(tmp_path, saved, abstract):
     assert np.array_equal(kernel, model.head.kernel[...])
 
 
+@needs_new_flax
 def test_a_tied_target_takes_leaves_that_are_stored_apart_only_if_they_are_equal(tmp_path):
     untied, target = Tied(0, tie=False), Tied(1)
     sk.save(tmp_path / "differ", untied)
