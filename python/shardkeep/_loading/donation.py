@@ -6,6 +6,7 @@ from typing import Any
 
 from shardkeep import _core
 from shardkeep._errors import MismatchError
+from shardkeep._jax import private_api
 from shardkeep._trees import leaf_values
 from shardkeep._trees.collector import release_dropped_memory
 from shardkeep._trees.flatten import Entry
@@ -40,7 +41,7 @@ class Donation:
             x for x in _live_arrays(replaced) if not needed or needed.isdisjoint(_addresses(x))
         ]
         for array in freed:
-            self.layouts[id(array)] = None if _is_key(array) else array.format.layout
+            self.layouts[id(array)] = None if _is_key(array) else private_api.layout_of(array)
         for array in freed:
             if not array.is_deleted():
                 array.delete()

@@ -12,7 +12,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.layout import Format
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from shardkeep import _core
@@ -78,7 +77,7 @@ class Placer:
         elif cast and cast != like.dtype.name:
             kind = _stored_type(leaf, cast)
         else:
-            layout = self._layouts.get(id(like)) or like.format.layout
+            layout = self._layouts.get(id(like)) or private_api.layout_of(like)
             kind = _ArrayType(like.dtype, weak=like.weak_type, layout=layout)
         sharding = like.sharding
         # An array that is not committed to its one device must stay free to follow the others.
@@ -235,8 +234,8 @@ def _typed(kind: _ArrayType, data: Any) -> jax.Array:
     if kind.weak and not data.weak_type:
         with shardings.no_mesh():
             data = private_api.weakly_typed(data)
-    if kind.layout is not None and kind.layout != data.format.layout:
-        data = jax.device_put(data, Format(kind.layout, data.sharding))
+    if kind.layout is not None and kind.layout != private_api.layout_of(data):
+        data = jax.device_put(data, private_api.make_format(kind.layout, data.sharding))
     return data  # type: ignore[no-any-return]
 
 
