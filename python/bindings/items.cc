@@ -1,9 +1,13 @@
 #include "orbax_extras/items.h"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "orbax_extras/folders.h"
 
 namespace shardkeep::python {
 
@@ -14,6 +18,7 @@ void BindItems(nb::module_& module) {
       .def_ro("started_ns", &Items::started_ns)
       .def_ro("committed_ns", &Items::committed_ns)
       .def_ro("handlers", &Items::handlers)
+      .def_ro("absent", &Items::absent)
       .def_prop_ro("url", [](const Items& self) { return ToPython(self.location().Url()); })
       .def_prop_ro("metadata", [](const Items& self) { return ToPython(self.metadata); })
       .def_prop_ro("metrics", [](const Items& self) { return ToPython(self.metrics); })
@@ -36,6 +41,21 @@ void BindItems(nb::module_& module) {
         });
       },
       "top"_a, "read"_a);
+
+  module.def(
+      "list_folder",
+      [](const Location& folder) -> std::optional<nb::typed<nb::dict, nb::str, bool>> {
+        const auto entries = (Unlocked(), ListFolder(folder));
+        if (!entries) return std::nullopt;
+        nb::dict names;
+        for (const auto& [name, is_folder] : *entries) names[ToPython(name)] = is_folder;
+        return names;
+      },
+      "folder"_a);
+  module.def("is_finished", IsFinished, "folder"_a, "needs_marker"_a, unlocked);
+  module.def("discard_step", DiscardStep, "step"_a, "trash"_a.none(), unlocked);
+  module.def("snapshot_step", SnapshotStep, "step"_a, "to"_a, unlocked);
+  module.def("merge_parts", MergeParts, "parts"_a, "out"_a, "metadata"_a, "options"_a, unlocked);
 }
 
 }  // namespace shardkeep::python

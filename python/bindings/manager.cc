@@ -40,11 +40,14 @@ void BindOptions(nb::module_& module) {
       .def_rw("notice_s", &ManagerOptions::notice_s)
       .def(
           "follow_orbax",
-          [](ManagerOptions& self, bool create, bool remove_temporaries, std::string trash) {
+          [](ManagerOptions& self, bool create, bool remove_temporaries, std::string trash,
+             std::optional<Location> trash_elsewhere, std::optional<int> mode) {
             self.takes_notes = false;
-            self.extension = OrbaxRun({create, remove_temporaries, std::move(trash)});
+            self.extension = OrbaxRun(
+                {create, remove_temporaries, std::move(trash), std::move(trash_elsewhere), mode});
           },
-          "create"_a, "remove_temporaries"_a, "trash"_a);
+          "create"_a, "remove_temporaries"_a, "trash"_a, "trash_elsewhere"_a.none(),
+          "mode"_a.none());
   nb::enum_<Due>(module, "Due")
       .value("NO", Due::kNo)
       .value("YES", Due::kYes)

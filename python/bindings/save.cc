@@ -10,6 +10,8 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -70,6 +72,11 @@ class HeldSources {
   Sources sources_;
 };
 
+// Stops a save from any thread; see Save::is_cancelled.
+struct Cancellation {
+  std::shared_ptr<std::atomic<bool>> is_cancelled;
+};
+
 void BindInputs(nb::module_& module) {
   nb::class_<HeldSources>(module, "Sources")
       .def(nb::init<>())
@@ -108,6 +115,11 @@ void BindInputs(nb::module_& module) {
            "json_name"_a = "", "custom"_a = false, "zarr2"_a = false, "chunk_files"_a = false,
            "v1"_a = false, "compressed"_a = false);
 
+  nb::class_<OrbaxSaveOptions>(module, "OrbaxSaveOptions")
+      .def(nb::init<bool, bool, std::optional<int>, std::map<size_t, uint64_t>>(), "among_others"_a,
+           "in_place"_a, "mode"_a.none(), "chunk_bytes"_a);
+  module.attr("MAX_CHUNK_BYTES") = kMaxChunkBytes;
+
   nb::class_<SaveInput>(module, "SaveInput")
       .def(nb::init<>())
       .def(
@@ -130,25 +142,32 @@ void BindInputs(nb::module_& module) {
           "metadata"_a, "metrics"_a, "has_items"_a, "base"_a.none())
       .def(
           "follow_orbax",
-          [](SaveInput& self, const std::map<std::string, ItemStyle>& styles, bool among_others) {
+          [](SaveInput& self, const std::map<std::string, ItemStyle>& styles,
+             OrbaxSaveOptions options) {
             self.contents.styles = {styles.begin(), styles.end()};
-            self.extension = OrbaxSave(among_others);
+            self.extension = OrbaxSave(std::move(options));
           },
-          "styles"_a, "among_others"_a);
+          "styles"_a, "options"_a);
 }
 
 void BindPending(nb::module_& module) {
   nb::class_<SaveStats>(module, "SaveStats")
       .def_ro("bytes", &SaveStats::bytes)
       .def_ro("reused_bytes", &SaveStats::reused_bytes)
+      .def_ro("tree_bytes", &SaveStats::tree_bytes)
       .def_ro("pause_s", &SaveStats::pause_s)
       .def_ro("duration_s", &SaveStats::duration_s);
   nb::class_<PendingSave>(module, "PendingSave")
-      .def("wait_until_done", &PendingSave::WaitUntilDone, nb::call_guard<Unlocked>())
+      .def("wait_until_done", &PendingSave::WaitUntilDone, "timeout_s"_a.sig("...") = HUGE_VAL,
+           nb::call_guard<Unlocked>())
+      .def("expect_failure", &PendingSave::ExpectFailure)
       .def("wait", &PendingSave::Wait, nb::call_guard<Unlocked>())
       .def("inherited", &PendingSave::inherited)
       .def("failed", &PendingSave::failed)
       .def("done", &PendingSave::done);
+  nb::class_<Cancellation>(module, "Cancellation").def("set", [](const Cancellation& self) {
+    *self.is_cancelled = true;
+  });
   module.def("finish_pending_saves", FinishPendingSaves, nb::call_guard<Unlocked>());
 }
 
@@ -212,6 +231,8 @@ void BindSave(nb::module_& module) {
             AttachmentsOf(self.extension()).set_writers({std::move(wait), std::move(finalize)});
           },
           "wait"_a, "finalize"_a)
+      .def("differing_values", [](Save& self) { return DifferingValuesOf(self.extension()); })
+      .def("cancellation", [](const Save& self) { return Cancellation{self.is_cancelled()}; })
       .def("finish", &Save::Finish, nb::call_guard<Unlocked>())
       .def("detach", [](std::shared_ptr<Save> self) { return FinishInBackground(std::move(self)); })
       .def("abort", [](Save& self, const nb::str& reason) {

@@ -7,9 +7,9 @@ calls back into Python to capture a tree, and to load each step that a resume tr
 import atexit
 import collections
 import datetime as dt
-import functools
 import logging
 import operator
+import re
 import signal
 import time
 import weakref
@@ -33,6 +33,7 @@ from shardkeep._arguments.checks import (
 from shardkeep._errors import ArgumentError
 from shardkeep._items import DEFAULT_ITEM, add_items
 from shardkeep._jax import distributed
+from shardkeep._jax.monitoring import RunEvents, StepLogger
 from shardkeep._load import ResumeLoader, load_from, load_newest
 from shardkeep._progress import progress_bar
 from shardkeep._ray import worker_context
@@ -92,6 +93,7 @@ class Manager:
         alone: As for `save`.
         timeout: As for `save`.
         storage_options: As for `save`.
+        logger: Its `log_entry` is given a dict of times for each save and each load, as by Orbax.
 
     >>> import numpy as np, shardkeep as sk, tempfile
     >>> with sk.Manager(tempfile.mkdtemp(), every=10, keep=2) as run:
@@ -131,6 +133,7 @@ class Manager:
         alone: bool = False,
         timeout: Duration = _core.DEFAULT_TIMEOUT_S,
         storage_options: StorageOptions = None,
+        logger: StepLogger | None = None,
     ) -> None:
         group = distributed.new_group(timeout, alone=alone or read_only)
         with distributed.aborting(group):
@@ -173,6 +176,7 @@ class Manager:
                 shared=shared,
             )
             self._meter = self._save_options.meter = _core.ProgressMeter()
+            self._events = RunEvents(location.url, logger, alone=alone or read_only)
             self._core = _core.Manager.open(location, options, group)
         self._location = location
         rules = {"every": every, "keep": keep, "keep_every": keep_every, "keep_best": keep_best}
@@ -263,7 +267,8 @@ class Manager:
                 self._save(number, due, items or {DEFAULT_ITEM: tree}, metrics, metadata)
             else:
                 self._amend(number, metrics, metadata)
-            self._core.wait()
+            with self._events.waiting():
+                self._core.wait()
             # The notice of a preemption may have left no time for this step.
             if self._core.latest == number:
                 self._core.finish()
@@ -292,7 +297,7 @@ class Manager:
             MismatchError: The newest intact step does not fit `like`.
             StorageError: The storage failed, which is never taken for damage.
         """
-        loader = ResumeLoader(like, options)
+        loader, events = ResumeLoader(like, options), self._events.restoring()
         readers = (
             distributed.new_group(self._timeout, alone=self._alone) if self._read_only else None
         )
@@ -302,15 +307,26 @@ class Manager:
             loader.load, readers, choice, (rank, processes) if finite else None
         )
         tree = loader.result()
+        if last is not None:
+            self._events.restored(events, last, tree)
         if not self._read_only:
             self._core.prepare_to_save(self._save_options, *estimate_save(tree, processes))
         return tree, last
 
     def load(self, step: Step | None = None, like: Any = None, **options: Any) -> Any:
         """Loads one step, by default the newest. The arguments are as for `load`."""
+        events, found = self._events.restoring(), []
+
+        def find() -> _core.Location:
+            found.append(self._find(step))
+            return found[-1]
+
         if step is None or isinstance(step, str):
-            return load_newest(lambda: self._find(step), like, **options)
-        return load_from(self._find(step), like, **options)
+            tree = load_newest(find, like, **options)
+        else:
+            tree = load_from(find(), like, **options)
+        self._events.restored(events, int(re.split(r"\D", found[-1].url)[-1]), tree)
+        return tree
 
     def steps(self) -> list[int]:
         """The committed steps in ascending order, once this manager's own save has finished."""
@@ -378,7 +394,7 @@ class Manager:
 
     def wait(self) -> None:
         """Returns once the last save is durable and old steps are removed, or raises its error."""
-        with progress_bar("saving", self._meter):
+        with progress_bar("saving", self._meter), self._events.waiting():
             self._core.wait()
 
     def close(self) -> None:
@@ -450,7 +466,7 @@ class Manager:
 
     def _close(self) -> bool:
         self._let_go()
-        with progress_bar("saving", self._meter):
+        with progress_bar("saving", self._meter), self._events.waiting():
             return self._core.close()
 
     def _on_preemption(self, step: int | None) -> None:
@@ -474,11 +490,20 @@ class Manager:
         except BaseException as error:  # The save raises it, and so tells the other processes.
             values, failure = None, error
         started = time.monotonic()
-        start = functools.partial(self._start, items, values, metadata, failure)
-        pending = self._core.start_save(step, due, start)
-        if pending is None:
-            return False
-        self._saves.append((step, PendingSave(pending, started, self.directory, self._meter)))
+        preempted = due is _core.Due.PREEMPTED
+        with self._events.saving(step, background=True, preempted=preempted) as timer:
+
+            def start(destination: _core.Location, group: _core.Group) -> _core.Save:
+                timer.begin("checkpointer_blocking")
+                return self._start(items, values, metadata, failure, destination, group)
+
+            pending = self._core.start_save(step, due, start)
+            if pending is None:
+                timer.is_skipped = True
+                return False
+            timer.events.captured(pending)
+            save = PendingSave(pending, started, self.directory, self._meter, timer.events)
+            self._saves.append((step, save))
         self._step_without_metrics = None if values else step
         self._warn_if_unranked(values)
         return True

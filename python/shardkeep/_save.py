@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 from shardkeep import _core
 from shardkeep._arguments.checks import Duration, Size, json_object, save_options
 from shardkeep._jax import distributed
+from shardkeep._jax.monitoring import SaveEvents
 from shardkeep._progress import progress_bar
 from shardkeep._ray import worker_context
 from shardkeep._saving.capturing import Capture, SaveRequest, start_save
@@ -41,13 +42,18 @@ class PendingSave:
     """A save that has captured its tree and is being written. `save_async` returns one."""
 
     def __init__(
-        self, pending: _core.PendingSave, started: float, url: str, meter: _core.ProgressMeter
+        self,
+        pending: _core.PendingSave,
+        started: float,
+        url: str,
+        meter: _core.ProgressMeter,
+        events: SaveEvents | None = None,
     ) -> None:
         self._pending = pending
         self._url = url
         self._meter = meter
         self._pause = time.monotonic() - started
-        delay_exit_for(pending)
+        delay_exit_for(events.settle_when_done if events else pending.wait_until_done)
 
     def wait(self) -> SaveStats:
         """Returns once the checkpoint is durable, or raises the error that stopped it."""

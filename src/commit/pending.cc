@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/log.h"
@@ -73,8 +74,9 @@ void PendingSave::Run() noexcept {
 
   PendingList& list = PendingList::Get();
   std::unique_lock lock(list.mutex);
-  if (failure) list.unreported.emplace_back(failure, message);
-  if (failure && waiters_ == 0) {
+  const bool is_news = failure && !expects_failure_;
+  if (is_news) list.unreported.emplace_back(failure, message);
+  if (is_news && waiters_ == 0) {
     lock.unlock();
     Log(LogLevel::kError, "a background save failed: " + message);
     lock.lock();
@@ -105,10 +107,18 @@ SaveStats PendingSave::Wait() {
   std::rethrow_exception(failure_);
 }
 
-void PendingSave::WaitUntilDone() const {
+bool PendingSave::WaitUntilDone(double timeout_s) const {
+  const Stopwatch waited;
   PendingList& list = PendingList::Get();
   std::unique_lock lock(list.mutex);
-  WaitUntil(list.changed, lock, [this] { return done_ || inherited(); });
+  WaitUntil(list.changed, lock,
+            [&] { return done_ || inherited() || waited.Seconds() >= timeout_s; });
+  return done_ || inherited();
+}
+
+void PendingSave::ExpectFailure() {
+  const std::lock_guard lock(PendingList::Get().mutex);
+  expects_failure_ = true;
 }
 
 bool PendingSave::failed() const {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <string>
 
@@ -20,6 +21,7 @@ struct SaveStats {
   uint64_t reused_bytes = 0;  // Of its chunks that are shared with the base instead.
   double pause_s = 0;         // Until everything was captured.
   double duration_s = 0;      // Until the commit.
+  uint64_t tree_bytes = 0;    // Of all the arrays, on every process, before any compression.
 };
 
 // A save that has captured everything, and finishes on a thread of its own.
@@ -34,8 +36,11 @@ class PendingSave {
   // Open to interrupts, which leave the save running. Rethrows its failure, every time.
   SaveStats Wait();
 
-  // Like Wait, but a failure stays unreported.
-  void WaitUntilDone() const;
+  // Like Wait, but a failure stays unreported. Returns whether it ended within that time.
+  bool WaitUntilDone(double timeout_s = std::numeric_limits<double>::infinity()) const;
+
+  // For a save that has been asked to stop: its failure is then no news, and is not logged.
+  void ExpectFailure();
 
   bool done() const;
   bool failed() const;
@@ -55,6 +60,7 @@ class PendingSave {
   uint64_t staging_bytes_ = 0;
   // Guarded by the list's mutex.
   bool done_ = false;
+  bool expects_failure_ = false;
   int waiters_ = 0;
   SaveStats stats_;
   std::exception_ptr failure_;

@@ -183,6 +183,9 @@ void Items::ListFolders() {
     handlers[""] = GuessHandler(folder);
     return;
   }
+  for (const auto& [item, handler] : handlers) {
+    if (!folder.HasFolder(item)) absent.insert(item);
+  }
   for (const FileInfo& entry : folder.entries()) {
     if (!entry.is_directory || !handlers[entry.name].empty()) continue;
     handlers[entry.name] = GuessHandler(Folder(top_ / entry.name));

@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,8 @@ class Items {
   std::string metrics;   // JSON, or empty.
   // The class that Orbax restores each item with; "" if nothing tells.
   std::map<std::string, std::string> handlers;
+  // Those that Orbax has listed and that have no folder.
+  std::set<std::string> absent;
 
   const Location& location() const { return top_; }
 

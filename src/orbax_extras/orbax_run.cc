@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "commit/commit.h"
 #include "orbax_extras/extensions.h"
+#include "orbax_extras/folders.h"
 #include "run/removal.h"
 #include "store/writer_id.h"
 
@@ -48,13 +49,18 @@ class RunForOrbax final : public RunExtension {
   // As in Orbax, `metadata` is only for a run that has none.
   void Prepare(RunDirectory& run, const std::string& metadata) const override {
     const bool writes_metadata = !metadata.empty() && run.ReadMetadata().empty();
-    if (options_.create || writes_metadata) MakeDirectories(run.location());
+    const Location& folder = run.location();
+    if ((options_.create || writes_metadata) && !folder.store->Stat(folder.path)) {
+      MakeDirectories(folder);
+      RestrictFolders(folder, {}, options_.mode);
+    }
     if (writes_metadata) run.WriteMetadata(metadata);
     if (options_.remove_temporaries) RemoveTemporaries(run.location());
   }
 
   void Remove(const Location& step) const override {
-    options_.trash.empty() ? DeleteStep(step) : RetireStep(step, options_.trash);
+    options_.trash.empty() ? DiscardStep(step, options_.trash_elsewhere)
+                           : RetireStep(step, options_.trash);
   }
 
  private:

@@ -20,17 +20,6 @@ struct Line {
   uint32_t value_crc = 0;
 };
 
-uint32_t CrcOfElements(const ZarrArray& zarr, const std::vector<ConstView>& sources) {
-  const auto slab_elements = static_cast<int64_t>(kMiB / ItemSize(zarr.dtype));
-  const ZarrArray slabs{zarr.dtype, zarr.shape, SlabShape(zarr.shape, slab_elements)};
-  Buffer scratch;
-  uint32_t crc = 0;
-  for (int64_t index = 0, count = slabs.grid().size(); index < count; ++index) {
-    crc = Crc32c(ViewChunk(slabs, index, sources, scratch), crc);
-  }
-  return crc;
-}
-
 uint32_t CrcOf(const Placement& placement) {
   ByteWriter out;
   out.String(ShapeText(placement.shard_shape));
@@ -85,6 +74,17 @@ std::map<std::string, Line> ParseLines(const std::string& compressed) {
 }
 
 }  // namespace
+
+uint32_t CrcOfElements(const ZarrArray& zarr, const std::vector<ConstView>& sources) {
+  const auto slab_elements = static_cast<int64_t>(kMiB / ItemSize(zarr.dtype));
+  const ZarrArray slabs{zarr.dtype, zarr.shape, SlabShape(zarr.shape, slab_elements)};
+  Buffer scratch;
+  uint32_t crc = 0;
+  for (int64_t index = 0, count = slabs.grid().size(); index < count; ++index) {
+    crc = Crc32c(ViewChunk(slabs, index, sources, scratch), crc);
+  }
+  return crc;
+}
 
 Agreement::Agreement(const Contents& contents, const Placements& placements, const Sources& sources,
                      bool compares_text) {

@@ -6,12 +6,16 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "group/group.h"
 #include "save/plan/plan.h"
 #include "tree/contents.h"
 
 namespace shardkeep {
+
+// Of a whole array that is not empty, whatever its strides and chunks.
+uint32_t CrcOfElements(const ZarrArray& zarr, const std::vector<ConstView>& sources);
 
 // What the processes of a save must agree on, a line for each leaf that is not per-process: its
 // path, type, chunks and placement, and the value of any that each process holds on its own.

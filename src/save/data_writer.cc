@@ -233,7 +233,7 @@ std::vector<DataFile> DataWriter::Finish(const std::atomic<bool>& is_cancelled) 
     std::unique_lock lock(mutex_);
     const auto is_over = [&] { return failed_ || stored_ == slots_.size(); };
     WaitUntil(progressed_, lock, [&] { return is_over() || is_cancelled; });
-    if (!is_over()) Fail(ErrorCode::kCancelled, "it was given up for a newer step");
+    if (!is_over()) Fail(ErrorCode::kCancelled, "it was given up");
   }
   writers_.Wait();
   std::vector<DataFile> files;

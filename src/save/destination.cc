@@ -26,7 +26,7 @@ class Leader final : public Destination {
   using Destination::Destination;
 
   Claim MakeClaim() override {
-    options_.commit.in_place = !options_.shared && options_.processes > 1;
+    options_.commit.in_place |= !options_.shared && options_.processes > 1;
     commit_ = Commit::Choose(location_, id_.text(), options_.commit);
     const std::string& path = commit_->directory().path;
     Claim claim{id_.text(), std::string(path == location_.path ? "" : BaseName(path))};

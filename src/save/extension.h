@@ -6,7 +6,9 @@
 
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <map>
 #include <span>
 #include <string_view>
 
@@ -21,6 +23,8 @@ class SaveExtension {
   struct Rules {
     bool compares_text = true;  // Whether strings and JSON items must be equal on all processes.
     bool among_others = false;  // The destination may hold files that are no checkpoint. They stay.
+    bool in_place = false;      // See Commit::Options.
+    const std::map<size_t, uint64_t>* chunk_bytes = nullptr;  // See PlanOptions.
   };
 
   virtual ~SaveExtension() = default;
@@ -37,6 +41,8 @@ class SaveExtension {
   // Once this process has joined the destination at `location`.
   virtual void Open(const Location& /*location*/, const Destination& /*destination*/,
                     bool /*is_one_of_private_folders*/) {}
+  // With several processes, once all have joined. May run a round of its own.
+  virtual void AfterJoining(Group& /*group*/, const Sources& /*host_arrays*/) {}
   // Stores the chunks of `block`, which are at `places` in `bytes`, and returns true; or returns
   // false to have them go into a data file. Thread-safe.
   virtual bool TakeBlock(const Block& /*block*/, std::span<const ChunkRef> /*places*/,

@@ -100,6 +100,7 @@ Save::Save(Location location, SaveInput input, const SaveOptions& options, Group
     Plan(input.placements);
     WaitForRoom(location_, staging_bytes());
     Join(AgreeAndClaim(input));
+    if (group_.size() > 1) extension_->AfterJoining(group_, input.host_arrays);
     StartWriting();
   });
 }
@@ -117,17 +118,21 @@ void Save::Plan(Placements& placements) {
                             options_.compression != Compression::kNone, traits,
                             std::ranges::any_of(placements, NeedsTransfer));
   CheckContents(contents_);
+  stats_.tree_bytes = ArrayBytes(contents_.leaves);
+  const SaveExtension::Rules rules = extension_->rules();
   transfers_.emplace(memory_, group_.rank());
-  plan_ = PlanWrites(contents_, placements,
-                     {group_.rank(), group_.size(), options_.compression, &*transfers_}, memory_,
-                     traits);
+  plan_ = PlanWrites(
+      contents_, placements,
+      {group_.rank(), group_.size(), options_.compression, &*transfers_, rules.chunk_bytes},
+      memory_, traits);
   extension_->AfterPlanning(contents_);
 
   const Commit::Options commit{.overwrite = options_.overwrite,
                                .is_step = contents_.has_items,
-                               .among_others = extension_->rules().among_others,
+                               .in_place = rules.in_place,
+                               .among_others = rules.among_others,
                                .overwrite_option = options_.overwrite_option,
-                               .bytes = ArrayBytes(contents_.leaves)};
+                               .bytes = stats_.tree_bytes};
   DestinationOptions role{commit, group_.rank(), group_.size(), options_.shared};
   for (const PlannedFile& file : plan_.files) {
     if (extension_->TakesBlocksOf(file.item)) continue;

@@ -174,6 +174,9 @@ class Store {
   // that. Replacing or removing either name leaves the other as it was.
   [[nodiscard]] virtual bool Link(const std::string& from, const std::string& to) = 0;
 
+  // Takes from a directory the rights that `mode` lacks, where the store has such rights.
+  virtual void RestrictAccess(const std::string& /*path*/, int /*mode*/) {}
+
   // Removes a file or an empty directory, and leaves any other directory alone.
   // A missing one is fine, so interrupted clean-up can run again.
   virtual void Remove(const std::string& path) = 0;

@@ -3,11 +3,12 @@
 import dataclasses
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from shardkeep import _core
-from shardkeep._jax import distributed
+from shardkeep._errors import PeerError
+from shardkeep._jax import distributed, private_api
 from shardkeep._ray import worker_context
 
 _log = logging.getLogger("shardkeep")
@@ -67,3 +68,20 @@ class Processes:
                 _core.printable(location.url),
             )
         return same
+
+
+def is_distributed() -> bool:
+    """Whether `jax.distributed` has been started."""
+    return private_api.coordination_client() is not None
+
+
+def wait_at_barrier(key: str, timeout: float, processes: Collection[int] | None) -> None:
+    """A barrier that goes by its name, and so suits any thread and any subset of the processes."""
+    rank, size = distributed.rank_and_size()
+    if size == 1 or (processes is not None and set(processes) == {rank}):
+        return
+    among = None if processes is None else sorted(processes)
+    try:
+        private_api.coordination_client().wait_at_barrier(key, int(timeout * 1000), among)
+    except RuntimeError as error:
+        raise PeerError(f"the processes did not meet at {_core.printable(key)}: {error}") from None

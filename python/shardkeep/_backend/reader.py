@@ -49,6 +49,9 @@ class TreeReader:
         url: Where the tree is.
         leaves: What is stored.
         metadata: The JSON text that was saved with it.
+        format: Its name for people, such as "safetensors".
+        committed_ns: When it was saved, or 0.
+        lossy: For each leaf whose cast may have changed its values, the dtype that it became.
     """
 
     def __init__(self, items: _core.Items, name: str) -> None:
@@ -58,6 +61,8 @@ class TreeReader:
             checkpoint.leaves,
             checkpoint.metadata,
         )
+        self.format, self.committed_ns = checkpoint.format, checkpoint.committed_ns
+        self.lossy: dict[int, str] = {}
         self._placer = Placer(None)
 
     def pair(self, entries: list[Entry]) -> list[int | None]:
@@ -80,7 +85,7 @@ class TreeReader:
         read = reading.host_read(index, leaf, name, ArrayForm.NUMPY)
         if then is not None:
             read.make = lambda whole: then(whole[0])
-        return _with_any_cast(read, leaf)
+        return self._with_any_cast(read)
 
     def plan_jax(
         self,
@@ -94,26 +99,66 @@ class TreeReader:
         """A `jax.Array` with all these, and so cut short or padded with zeros to `shape`."""
         leaf, dtype = self.leaves[index], jax.dtypes.canonicalize_dtype(dtype)
         read = self._placer.exactly(index, leaf, shape, dtype, sharding, key_impl, layout)
-        return _with_any_cast(read, leaf)
+        return self._with_any_cast(read)
 
     def read(self, plan: list[Any], needed: list[int]) -> list[Any]:
         """Replaces each planned read by its value. Raises first if a `needed` leaf is lost."""
         self._checkpoint.check_not_lost(needed)
-        values = reading.read_all(self._checkpoint, plan)
+        return reading.read_all(self._checkpoint, plan)
+
+    def warn_of_faults(self) -> None:
+        """Of damage that the reads did not depend on."""
         self._checkpoint.warn_of_faults()
-        return values
+
+    def _with_any_cast(self, read: Read) -> Read:
+        """The core casts within a class of types. Orbax also casts between them, as NumPy does."""
+        leaf = self.leaves[read.leaf]
+        if read.dtype == leaf.dtype:
+            return read
+        stored, wanted = leaf_values.dtype_named(leaf.dtype), leaf_values.dtype_named(read.dtype)
+        by_core = _class_of(stored) is _class_of(wanted)
+        # The core itself refuses an integer that does not fit.
+        may_lose = can_lose(stored, wanted) and not (by_core and _class_of(stored) is np.integer)
+        if may_lose and read.assemble is None and not (by_core and leaf.shape):
+            make = functools.partial(self._cast_and_compare, read, wanted)
+            return dataclasses.replace(read, dtype=leaf.dtype, make=make)
+        if may_lose:
+            self.lossy[read.leaf] = read.dtype
+        return read if by_core else dataclasses.replace(read, dtype=leaf.dtype, convert_to=wanted)
+
+    def _cast_and_compare(self, read: Read, wanted: np.dtype[Any], shards: list[Any]) -> Any:
+        """Where NumPy casts anyway, a loss is told by the values and not by their types."""
+        with np.errstate(all="ignore"):
+            cast = [_cast(each, wanted) for each in shards]
+            for before, after in zip(shards, cast, strict=True):
+                back = _cast(after, before.dtype)
+                if ((back != before) & ((before == before) | (back == back))).any():
+                    self.lossy[read.leaf] = read.dtype
+        return read.make(cast)
+
+
+def _cast(array: Any, dtype: np.dtype[Any]) -> Any:
+    """Without NumPy's own warning about imaginary parts."""
+    drops = array.dtype.kind == "c" and dtype.kind not in "cb"
+    return (array.real if drops else array).astype(dtype)
 
 
 @functools.cache
-def _class_of(name: str) -> Any:
-    dtype = leaf_values.dtype_named(name)
+def _class_of(dtype: np.dtype[Any]) -> Any:
     classes = (np.floating, np.integer, np.complexfloating)
     return next((each for each in classes if jax.numpy.issubdtype(dtype, each)), None)
 
 
-def _with_any_cast(read: Read, leaf: _core.Leaf) -> Read:
-    """The core casts within a class of types. Orbax also casts between them, as NumPy does."""
-    if _class_of(read.dtype) is _class_of(leaf.dtype):
-        return read
-    wanted = leaf_values.dtype_named(read.dtype)
-    return dataclasses.replace(read, dtype=leaf.dtype, convert_to=wanted)
+@functools.cache
+def can_lose(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
+    """Whether some value of one dtype has no equal in another."""
+    kinds = _class_of(source), _class_of(target)
+    if source == target or kinds[0] is None:
+        return False
+    if kinds[1] is np.integer or kinds[1] is None or kinds[0] is np.complexfloating:
+        return not np.can_cast(source, target)
+    to = jax.numpy.finfo(target)  # type: ignore[no-untyped-call]
+    if kinds[0] is np.integer:
+        return bool(leaf_values.bits_in(source) > to.nmant + 1)
+    of = jax.numpy.finfo(source)  # type: ignore[no-untyped-call]
+    return bool(of.nmant > to.nmant or of.nexp > to.nexp)

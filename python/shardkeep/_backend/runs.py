@@ -31,7 +31,12 @@ def newest_step(directory: PathArg, prefix: str | None) -> _core.Location:
 def step_urls(directory: PathArg) -> list[str]:
     """The folders of the committed steps of a run."""
     with read_only_run(directory) as run:
-        return [run._core.where(step).url for step in run.steps()]
+        return [step_url(run, step) for step in run.steps()]
+
+
+def step_url(run: Manager, step: int) -> str:
+    """The folder of a step of a `read_only_run`."""
+    return run._core.where(step).url
 
 
 class RunWriter:
@@ -54,8 +59,10 @@ class RunWriter:
         create: bool,
         remove_temporaries: bool,
         trash: str | None,
+        trash_elsewhere: _core.Location | None,
+        mode: int | None,
     ) -> None:
-        """Collective. src/orbax_extras/extensions.h describes the last three options."""
+        """Collective. src/orbax_extras/extensions.h describes the options from `create` on."""
         self._processes = processes
         self._location = locate(directory)
         self.url = self._location.url
@@ -78,7 +85,9 @@ class RunWriter:
                 read_only=bool(read_only),
                 shared=shared,
             )
-            made.follow_orbax(bool(create), bool(remove_temporaries), trash or "")
+            made.follow_orbax(
+                bool(create), bool(remove_temporaries), trash or "", trash_elsewhere, mode
+            )
             return made
 
         self._options = options
@@ -104,7 +113,9 @@ class RunWriter:
     def start(self, step: int, save: Save, unwanted: list[int]) -> None:
         """Collective: captures `save`. The steps `unwanted` are deleted once it has committed."""
         capture = functools.partial(save._capture, shared=self._shared)
-        save._follow(self._reopened().start_save(step, _core.Due.YES, capture, unwanted))
+        pending = self._reopened().start_save(step, _core.Due.YES, capture, unwanted)
+        assert pending is not None  # Only a preemption's save can be left out.
+        save._follow(pending)
 
     def still_unwanted(self) -> list[int]:
         """On process 0: those of the last `start`'s `unwanted` that could not be deleted."""

@@ -45,7 +45,7 @@ class SaveRequest:
         has_items: Whether each top key of the leaves names an item, with a folder of its own.
         base: For an incremental save, the step whose unchanged files it shares.
         orbax_styles: For `shardkeep.orbax`, how each item is stored.
-        among_others: With those, whether the folder may hold other files.
+        orbax_options: With those, how to treat the folder and the chunks.
     """
 
     destination: _core.Location
@@ -55,7 +55,7 @@ class SaveRequest:
     has_items: bool = False
     base: _core.BaseStep | None = None
     orbax_styles: dict[str, _core.ItemStyle] | None = None
-    among_others: bool = False
+    orbax_options: _core.OrbaxSaveOptions | None = None
 
 
 def start_save(group: _core.Group, describe: Callable[["Capture"], SaveRequest]) -> _core.Save:
@@ -146,8 +146,8 @@ class Capture:
         self._left_out.check(has_arrays=bool(self._arrays), follows_orbax=follows_orbax)
         self._arrays.clear()
         self._input.complete(request.metadata, request.metrics, request.has_items, request.base)
-        if request.orbax_styles is not None:
-            self._input.follow_orbax(request.orbax_styles, request.among_others)
+        if request.orbax_styles is not None and request.orbax_options is not None:
+            self._input.follow_orbax(request.orbax_styles, request.orbax_options)
         if self._shared and request.options.memory_limit is not None:
             self._fetcher.leave_nothing_cached()
         try:

@@ -3,14 +3,15 @@
 import atexit
 import contextlib
 import threading
+from collections.abc import Callable
 
 from shardkeep import _core
 
 atexit.register(_core.finish_pending_saves)
 
 
-def delay_exit_for(pending: _core.PendingSave) -> None:
-    """Starts a thread that does nothing but wait for the save.
+def delay_exit_for(wait: Callable[[], object]) -> None:
+    """Starts a thread that does nothing but call `wait`, which returns once a save has ended.
 
     An exit handler alone is not enough: JAX's may run first and stop the coordination service, and
     the children of `multiprocessing` run none. But Python waits for threads before any handler, and
@@ -19,6 +20,6 @@ def delay_exit_for(pending: _core.PendingSave) -> None:
     main = threading.main_thread()
     if main.is_alive() or threading.get_ident() != main.ident:
         with contextlib.suppress(RuntimeError):  # The interpreter is shutting down.
-            threading.Thread(target=pending.wait_until_done, name="shardkeep", daemon=False).start()
+            threading.Thread(target=wait, name="shardkeep", daemon=False).start()
             return
-    pending.wait_until_done()
+    wait()

@@ -1,33 +1,13 @@
 """Runs programs written for Orbax: `import shardkeep.orbax as ocp`.
 
 docs/migration.md lists what is supported and what differs. For libraries that import Orbax
-themselves, see `install_alias`.
+themselves, see `install_alias`. `_names` has the table of the submodules, such as `args`.
 """
 
-from shardkeep.orbax import (
-    _errors,
-    args,
-    arrays,
-    checkpoint_args,
-    checkpoint_manager,
-    checkpoint_managers,
-    checkpoint_utils,
-    checkpointers,
-    experimental,
-    future,
-    handlers,
-    metadata,
-    multihost,
-    options,
-    path,
-    test_utils,
-    transform_utils,
-    tree,
-    type_handlers,
-    utils,
-    v1,
-)
+from shardkeep.orbax import _errors
 from shardkeep.orbax._alias import install_alias
+from shardkeep.orbax._alias import make_modules as _make_modules
+from shardkeep.orbax._annotations import __version__ as __version__
 from shardkeep.orbax._checkpointers import (
     AsyncCheckpointer,
     Checkpointer,
@@ -48,6 +28,7 @@ from shardkeep.orbax._leaf_args import PLACEHOLDER, ArrayRestoreArgs, RestoreArg
 from shardkeep.orbax._manager import CheckpointManager
 from shardkeep.orbax._manager import CheckpointManager as AbstractCheckpointManager
 from shardkeep.orbax._options import AsyncOptions, CheckpointManagerOptions, CompositeOptions
+from shardkeep.orbax._protos import ProtoCheckpointHandler
 from shardkeep.orbax._random_keys import (
     JaxRandomKeyCheckpointHandler,
     NumpyRandomKeyCheckpointHandler,
@@ -59,10 +40,6 @@ from shardkeep.orbax._registry import (
 )
 from shardkeep.orbax._registry import DefaultCheckpointHandlerRegistry as CheckpointHandlerRegistry
 from shardkeep.orbax._transforms import RestoreTransform, Transform, apply_transformations
-from shardkeep.orbax.path import step
-
-__version__ = "0.12.13"
-"""The release of Orbax that this follows, for programs that choose their calls by it."""
 
 __all__ = [
     "PLACEHOLDER",
@@ -85,6 +62,7 @@ __all__ = [
     "JaxRandomKeyCheckpointHandler",
     "JsonCheckpointHandler",
     "NumpyRandomKeyCheckpointHandler",
+    "ProtoCheckpointHandler",
     "PyTreeCheckpointHandler",
     "PyTreeCheckpointer",
     "RestoreArgs",
@@ -94,28 +72,8 @@ __all__ = [
     "StandardCheckpointer",
     "Transform",
     "apply_transformations",
-    "args",
-    "arrays",
-    "checkpoint_args",
-    "checkpoint_manager",
-    "checkpoint_managers",
-    "checkpoint_utils",
-    "checkpointers",
-    "experimental",
-    "future",
-    "handlers",
     "install_alias",
     "merge_trees",
-    "metadata",
-    "multihost",
-    "options",
-    "path",
-    "step",
-    "test_utils",
-    "transform_utils",
-    "tree",
-    "type_handlers",
-    "utils",
-    "v1",
 ]
+__all__ += _make_modules()  # noqa: PLE0605
 __getattr__ = _errors.other_names(__name__)

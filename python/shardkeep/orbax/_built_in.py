@@ -5,11 +5,21 @@ import dataclasses
 import logging
 from typing import Any, ClassVar
 
-from shardkeep._backend import ArgumentError, Items, ItemStyle, read_items
+from shardkeep._backend import (
+    ArgumentError,
+    Files,
+    Items,
+    ItemStyle,
+    cached_property,
+    printable,
+    read_items,
+)
 from shardkeep.orbax import _futures, _registry
+from shardkeep.orbax._errors import InvalidLayoutError
 from shardkeep.orbax._job import Job, below, handler_path
 from shardkeep.orbax._registry import AsyncCheckpointHandler, CheckpointArgs
 from shardkeep.orbax._saving import Item, Request
+from shardkeep.orbax._warnings import Once, listed
 
 _log = logging.getLogger("shardkeep")
 _ORBAX_HANDLERS = "orbax.checkpoint._src.handlers"
@@ -32,6 +42,11 @@ class BuiltInHandler(AsyncCheckpointHandler):
 
     _orbax_name: ClassVar[str]
     _job = Job()
+    _files = Files()
+
+    @cached_property
+    def _once(self) -> Once:
+        return Once()
 
     @classmethod
     def typestr(cls) -> str:
@@ -59,7 +74,8 @@ class BuiltInHandler(AsyncCheckpointHandler):
 
     def _request(self, args: Any, kwargs: Any, *, background: bool) -> Request:
         given = as_args(self._own_class(), args, kwargs, for_save=True)
-        return Request(lambda: self._items(given), background, among_others=True)
+        files = dataclasses.replace(self._files, among_others=True)
+        return Request(lambda: self._items(given), background, files=files, once=self._once)
 
     def save(self, directory: Any, *args: Any, **kwargs: Any) -> None:
         """Saves into `directory`, which may hold other files."""
@@ -172,6 +188,17 @@ def metadata_with(handler: Any, items: Items, name: str) -> Any:
         return handler._metadata(items, name)
     describe = getattr(handler, "metadata", None)
     return describe(folder_to_read(items, name)) if describe else None
+
+
+def present(items: Items) -> list[str]:
+    """The names of the items, for a caller that wants whichever there are."""
+    if not any(items.handlers.values()) and "" not in items.handlers:
+        holds = f"holds only {listed(list(items.handlers))}" if items.handlers else "is empty"
+        raise InvalidLayoutError(f"there is no checkpoint at {printable(items.url)}: it {holds}")
+    # Some releases of Orbax list a descriptor that they never wrote.
+    if gone := [printable(name) for name in sorted(items.absent - {"descriptor"})]:
+        _log.warning("%s lists items that have no folder: %s", printable(items.url), listed(gone))
+    return [name for name in items.handlers if name and name not in items.absent]
 
 
 def close(handler: Any) -> None:

@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Any, Self
 
-from shardkeep._backend import Items, read_items
+from shardkeep._backend import Items, NotFoundError, monitoring, read_items
 from shardkeep.orbax import _built_in
-from shardkeep.orbax._errors import Lacking
+from shardkeep.orbax._composite import CompositeCheckpointHandler
+from shardkeep.orbax._errors import Lacking, refuse_given
 from shardkeep.orbax._handlers import (
     PyTreeCheckpointHandler,
     StandardCheckpointHandler,
@@ -18,10 +19,13 @@ from shardkeep.orbax._options import (
     AsyncOptions,
     FileOptions,
     MultiprocessingOptions,
-    check_storage_options,
+    files_of,
+    needs_commit_file,
 )
+from shardkeep.orbax._paths import check_finished
 from shardkeep.orbax._registry import is_args
 from shardkeep.orbax._saving import Request, StartedSave
+from shardkeep.orbax._warnings import Once
 
 
 class Checkpointer:
@@ -45,13 +49,14 @@ class Checkpointer:
         checkpoint_metadata_store: Any = None,
         temporary_path_class: Any = None,
     ) -> None:
-        check_storage_options(
+        refuse_given(
             "a checkpointer",
-            file_options,
-            atomicity_options,
+            "Leave it out: shardkeep writes a checkpoint's metadata as part of its commit.",
             checkpoint_metadata_store=checkpoint_metadata_store,
-            temporary_path_class=temporary_path_class,
         )
+        self._files = files_of(file_options, atomicity_options, temporary_path_class)
+        self._needs_marker = needs_commit_file(atomicity_options, temporary_path_class)
+        self._once = Once()
         self._handler = _built_in.adopted(handler)  # Flax reads it by this name.
         self._job = Job.of(multiprocessing_options)
 
@@ -66,17 +71,25 @@ class Checkpointer:
         *args: Any,
         force: bool = False,
         custom_metadata: dict[str, Any] | None = None,
+        save_context: Any = None,
         **kwargs: Any,
     ) -> None:
         """Saves `args=`, or the item and the handler's options. `force` replaces a checkpoint."""
-        self._request(args, kwargs, force, custom_metadata, False).start(directory, self._job)
+        request = self._request(directory, args, kwargs, force, custom_metadata, background=False)
+        request.start(directory, self._job)
 
     def restore(self, directory: Any, *args: Any, **kwargs: Any) -> Any:
         """Restores by `args=`, or by the target and the handler's options."""
         given = _built_in.as_args(self._handler, args, kwargs, for_save=False)
-        return read_items(
-            directory, lambda items: _built_in.restore_with(self._handler, items, "", given)
-        )
+        events = monitoring.RestoreEvents(directory, alone=self._job.alone)
+
+        def read(items: Items) -> Any:
+            check_finished(items, needs_marker=self._needs_marker)
+            return _built_in.restore_with(self._handler, items, "", given)
+
+        restored = read_items(directory, read)
+        events.restored(restored)
+        return restored
 
     def metadata(self, directory: Any) -> StepMetadata:
         """Describes a checkpoint. The result has `item_metadata`, and can be indexed like it."""
@@ -95,17 +108,36 @@ class Checkpointer:
         self.close()
 
     def _describe(self, items: Items) -> StepMetadata:
-        described = _built_in.metadata_with(self._handler, items, "")
+        is_for_one = isinstance(self._handler, _built_in.BuiltInHandler) and not isinstance(
+            self._handler, CompositeCheckpointHandler
+        )
+        # As in Orbax, a folder that holds no such item, as a step does not, has no item_metadata.
+        if is_for_one and any(items.handlers.values()) and "" not in items.handlers:
+            return step_metadata(items)
+        try:
+            described = _built_in.metadata_with(self._handler, items, "")
+        except NotFoundError:
+            if "" in items.handlers:
+                raise
+            described = None
         return described if isinstance(described, StepMetadata) else step_metadata(items, described)
 
     def _request(
-        self, args: Any, kwargs: Any, force: bool, metadata: Any, background: bool
+        self, path: Any, args: Any, kwargs: Any, force: bool, metadata: Any, *, background: bool
     ) -> Request:
         def describe() -> Any:
             given = _built_in.as_args(self._handler, args, kwargs, for_save=True)
             return _built_in.items_of(self._handler, given, asynchronous=background)
 
-        return Request(describe, background, bool(force), bool(force), metadata)
+        return Request(
+            describe,
+            background,
+            bool(force),
+            metadata,
+            files=dataclasses.replace(self._files, among_others=bool(force)),
+            events=monitoring.SaveEvents(path, background=background, alone=self._job.alone),
+            once=self._once,
+        )
 
 
 class AsyncCheckpointer(Checkpointer):
@@ -118,9 +150,18 @@ class AsyncCheckpointer(Checkpointer):
         *,
         async_options: AsyncOptions | None = None,
         multiprocessing_options: MultiprocessingOptions | None = None,
-        **options: Any,
+        file_options: FileOptions | None = None,
+        atomicity_options: Any = None,
+        checkpoint_metadata_store: Any = None,
+        temporary_path_class: Any = None,
     ) -> None:
-        super().__init__(handler, **options)
+        super().__init__(
+            handler,
+            file_options=file_options,
+            atomicity_options=atomicity_options,
+            checkpoint_metadata_store=checkpoint_metadata_store,
+            temporary_path_class=temporary_path_class,
+        )
         waits = async_options or AsyncOptions()
         if timeout_secs is not None:
             waits = dataclasses.replace(waits, timeout_secs=timeout_secs)
@@ -134,21 +175,24 @@ class AsyncCheckpointer(Checkpointer):
         *args: Any,
         force: bool = False,
         custom_metadata: dict[str, Any] | None = None,
+        save_context: Any = None,
         **kwargs: Any,
     ) -> None:
         """Waits for the save before, and starts this one."""
-        request = self._request(args, kwargs, force, custom_metadata, True)
-        then = self._waits.post_finalization_callback
-        self._running = request.start(directory, self._job, then, first=self.wait_until_finished)
+        request = self._request(directory, args, kwargs, force, custom_metadata, background=True)
+        request.timeout = self._waits.timeout_secs
+        request.then = self._waits.post_finalization_callback
+        self._running = request.start(directory, self._job, first=self.wait_until_finished)
 
     def wait_until_finished(self) -> None:
-        """Returns once the last save is durable, or raises its error, once."""
+        """Returns once the last save is durable, or raises its error, once in each thread."""
         if running := self._running:
-            try:
-                running.wait()
-            finally:
-                if running.done() and self._running is running:
-                    self._running = None
+            running.wait_once()
+
+    def cancel(self) -> None:
+        """Gives the last save up, unless it commits first."""
+        if running := self._running:
+            running.cancel()
 
     def check_for_errors(self) -> None:
         """Raises the error of a save that has already failed."""
@@ -160,8 +204,6 @@ class AsyncCheckpointer(Checkpointer):
         if (running := self._running) and not running.save.is_inherited():
             self.wait_until_finished()
         super().close()
-
-    cancel = Lacking()
 
 
 class PyTreeCheckpointer(Checkpointer):

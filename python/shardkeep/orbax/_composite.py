@@ -10,7 +10,7 @@ from shardkeep.orbax._errors import MissingItemError, unsupported
 from shardkeep.orbax._handlers import JsonCheckpointHandler, PyTreeCheckpointHandler
 from shardkeep.orbax._job import Job
 from shardkeep.orbax._metadata import StepMetadata, step_metadata
-from shardkeep.orbax._options import CompositeOptions, check_storage_options
+from shardkeep.orbax._options import CompositeOptions, files_of
 from shardkeep.orbax._registry import CheckpointArgs, register_with_handler
 from shardkeep.orbax._saving import Item
 
@@ -34,11 +34,8 @@ class CompositeCheckpointHandler(BuiltInHandler):
         if handler_registry is not None and (item_names or items_and_handlers):
             raise ArgumentError("give either `handler_registry`, or items and their handlers")
         options = composite_options or CompositeOptions()
-        check_storage_options(
-            "CompositeOptions",
-            options.file_options,
-            options.atomicity_options,
-            temporary_path_class=options.temporary_path_class,
+        self._files = files_of(
+            options.file_options, options.atomicity_options, options.temporary_path_class
         )
         self._job = Job.of(options.multiprocessing_options, options.async_options)
         self._names = {*item_names, *items_and_handlers}
@@ -101,6 +98,8 @@ class CompositeCheckpointHandler(BuiltInHandler):
     def _items(self, args: Any) -> dict[str, Item]:
         items = {}
         for name, each in _checked(args).items():
+            if each is None:
+                continue
             if not name or not _registry.is_args(each):
                 raise ArgumentError(f"the item {name!r} needs a name, and a class of ocp.args")
             handler = self._handler_for(name, each)
@@ -118,7 +117,7 @@ class CompositeCheckpointHandler(BuiltInHandler):
     def _restore(self, items: Items, name: str, args: Any) -> "Composite":
         if name:
             items = items.below(name)
-        wanted = dict(_checked(args).items()) or dict.fromkeys(filter(None, items.handlers))
+        wanted = dict(_checked(args).items()) or dict.fromkeys(_built_in.present(items))
         return Composite(**{k: self._restore_item(items, k, v) for k, v in sorted(wanted.items())})
 
     def _restore_item(self, items: Items, name: str, args: Any) -> Any:
@@ -144,7 +143,7 @@ class CompositeCheckpointHandler(BuiltInHandler):
         if name:
             items = items.below(name)
         described = {}
-        for item in filter(None, items.handlers):
+        for item in (each for each in items.handlers if each and each not in items.absent):
             handler = self._handler_of_stored(items, item)
             described[item] = handler and _built_in.metadata_with(handler, items, item)
         return step_metadata(items, Composite(**described))

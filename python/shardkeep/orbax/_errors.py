@@ -5,41 +5,15 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
-from shardkeep._backend import Error, ExistsError, NotFoundError
+from shardkeep._backend import Error, ExistsError, LeafTypeError, MismatchError, NotFoundError
 
-_TYPES = "Convert such leaves to arrays, or save them as an item with a CheckpointHandler."
-_PROTO = "Save the message's bytes as a leaf, or write a CheckpointHandler."
-_ONE_READ = "Use ArrayRestoreArgs: each process reads only what its devices need."
-_BY_ITSELF = "Leave it out: shardkeep chooses how to transfer and write arrays."
+_NO_STORES = "shardkeep does not use TensorStore. Build the tree, and save it with a checkpointer."
 _ADVICE = {
-    "ProtoCheckpointHandler": _PROTO,
-    "ProtoSave": _PROTO,
-    "ProtoRestore": _PROTO,
-    "TypeHandler": _TYPES,
-    "register_type_handler": _TYPES,
-    "create_type_handler_registry": _TYPES,
-    "register_standard_handlers_with_options": _BY_ITSELF,
-    "ArrayHandler": _BY_ITSELF,
-    "NumpyHandler": _BY_ITSELF,
-    "SingleReplicaArrayHandler": _ONE_READ,
-    "SingleReplicaArrayRestoreArgs": _ONE_READ,
     "BasePyTreeCheckpointHandler": "Use PyTreeCheckpointHandler.",
-    "Context": "Use shardkeep.save and shardkeep.load, which take their options as arguments.",
-    "partial": "Save the whole tree; shardkeep.load(select=...) reads a part of it.",
-    "emergency": "Use shardkeep.Manager, which saves on preemption.",
-    "cancel": "Let the save finish, and then delete it.",
-    "delete_async": "Use `delete`.",
-    "load_async": "Use `load`.",
-    "load_pytree_async": "Use `load`.",
-    "load_checkpointables_async": "Use `load_checkpointables`.",
     "structure": "Use `metadata`.",
-    "find_step": "Use `build_name`, or utils.checkpoint_steps_paths.",
-    "find_all": "Use utils.checkpoint_steps_paths.",
-    "is_tmp_checkpoint": "Use utils.is_checkpoint_finalized.",
-    "wait_for_new_checkpoint": "Use checkpoint_utils.checkpoints_iterator.",
-    "logging": "Set the level of the logger `shardkeep` to INFO.",
-    "serialization": "Use shardkeep.save and shardkeep.load.",
     "msgpack_utils": "shardkeep.load reads msgpack files.",
+    "async_serialize": _NO_STORES,
+    "async_deserialize": "Use shardkeep.load(select=...).",
 }
 _USUAL_ADVICE = "Use shardkeep's own API, or see docs/migration.md for what is."
 
@@ -78,6 +52,38 @@ class MissingItemError(Error, KeyError, ValueError):
     __str__ = Exception.__str__
 
 
+class NoSuchItemError(MissingItemError, InvalidLayoutError):
+    """In the v1 API, where some calls raise the one and some the other."""
+
+
+class MismatchedItemError(MissingItemError, MismatchError):
+    """An item does not fit its target. Orbax's v1 API raises a KeyError for that."""
+
+
+class UnhandledItemError(MissingItemError, LeafTypeError):
+    """No handler can save an item. Orbax's v1 API raises a KeyError or a ValueError for that."""
+
+
+class SaveTimeoutError(Error, TimeoutError):
+    """A save has taken longer than `timeout_secs`."""
+
+
+class PartialSaveError(Error):
+    """The parts of a checkpoint do not go together."""
+
+
+class PartialSaveReplacementError(PartialSaveError, ValueError):
+    """A part has a leaf that an earlier part has too."""
+
+
+class DeletionInProgressError(Error, RuntimeError):
+    """Never raised, since a checkpoint is deleted at once. Programs may name it."""
+
+
+class DeletionRecoveryError(Error, RuntimeError):
+    """Never raised, for the same reason."""
+
+
 def unsupported(what: str, advice: str) -> NoReturn:
     """Refuses an option."""
     raise UnsupportedError(f"shardkeep.orbax does not support {what}. {advice}")
@@ -90,7 +96,7 @@ def refuse_given(owner: str, advice: str, **options: Any) -> None:
             unsupported(f"`{name}` of {owner}", advice)
 
 
-def other_names(module: str) -> Callable[[str], NoReturn]:
+def other_names(module: str) -> Callable[[str], Any]:
     """The `__getattr__` of a public module."""
 
     def refuse(name: str) -> NoReturn:
@@ -99,6 +105,15 @@ def other_names(module: str) -> Callable[[str], NoReturn]:
         if caller.f_code.co_code[caller.f_lasti] == dis.opmap["IMPORT_FROM"]:
             raise UnsupportedImportError(_refusal(module, name))
         raise UnsupportedNameError(_refusal(module, name))
+
+    return refuse
+
+
+def _refusing(name: str) -> Callable[..., NoReturn]:
+    """One of Orbax's functions for TensorStore, which programs may import but not call."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        unsupported(f"`{name}`", _NO_STORES)
 
     return refuse
 
@@ -117,3 +132,8 @@ class Lacking:
 
 def _refusal(owner: str, name: str) -> str:
     return f"{owner}.{name} is not supported. {_ADVICE.get(name, _USUAL_ADVICE)}"
+
+
+ArrayWriteSpec = _refusing("ArrayWriteSpec")
+get_ts_context = _refusing("get_ts_context")
+merge_ocdbt_per_process_files = _refusing("merge_ocdbt_per_process_files")

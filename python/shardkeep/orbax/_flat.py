@@ -1,9 +1,11 @@
 """Trees as Orbax sees them: leaves under the texts of their keys."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from shardkeep._backend import Entry, FlatTree, Key, KeyType
+import jax
+
+from shardkeep._backend import ArgumentError, Entry, FlatTree, Key, KeyType
 from shardkeep.orbax._metadata import unwrapped
 
 Texts: TypeAlias = tuple[str, ...]
@@ -25,9 +27,15 @@ def flatten(tree: Any) -> FlatTree:
 
 
 def to_flat_dict(
-    tree: Any, sep: str | None = None, keep_empty_nodes: bool = False
+    tree: Any,
+    sep: str | None = None,
+    keep_empty_nodes: bool = False,
+    is_leaf: Callable[[Any], bool] | None = None,
 ) -> dict[Any, Any]:
     """The leaves by the tuples of their keys, or by those keys joined with `sep`."""
+    if is_leaf is not None:
+        pairs = jax.tree_util.tree_leaves_with_path(unwrapped(tree), is_leaf)
+        return {_joined(str_keypath(path), sep): leaf for path, leaf in pairs}
     return {
         _joined(texts_of(entry.path), sep): entry.value
         for entry in flatten(tree).entries
@@ -52,21 +60,31 @@ def args_by_keys(tree: Any) -> dict[Texts, Any]:
     return found
 
 
-def from_flat_dict(flat_dict: Mapping[Any, Any], target: Any = None, sep: str | None = None) -> Any:
-    """The inverse of `to_flat_dict`: in the containers of `target`, or else in dicts."""
+def from_flat_dict(
+    flat_dict: Any, target: Any = None, sep: str | None = None, *, inplace: bool = False
+) -> Any:
+    """The inverse of `to_flat_dict`: in the containers of `target`, or else in dicts.
+
+    With `inplace`, the leaves are taken out of `flat_dict`.
+    """
+    take = flat_dict.pop if inplace else flat_dict.__getitem__
     if target is not None:
         flat = flatten(target)
         return flat.rebuild(
-            each.value if holds_nothing(each) else flat_dict[_joined(texts_of(each.path), sep)]
+            each.value if holds_nothing(each) else take(_joined(texts_of(each.path), sep))
             for each in flat.entries
         )
+    if () in flat_dict:
+        if len(flat_dict) > 1:
+            raise ArgumentError("a bare leaf, whose path is (), cannot be in one tree with others")
+        return take(())
     tree: dict[Any, Any] = {}
-    for name, value in flat_dict.items():
+    for name in list(flat_dict):
         *parents, last = name if sep is None else name.split(sep)
         node = tree
         for parent in parents:
             node = node.setdefault(parent, {})
-        node[last] = value
+        node[last] = take(name)
     return tree
 
 
@@ -74,6 +92,13 @@ def merge_trees(*trees: Any, target: Any = None) -> Any:
     """One tree with the leaves of all. A later tree's leaf replaces an earlier one's."""
     merged = {name: leaf for tree in trees for name, leaf in to_flat_dict(tree).items()}
     return from_flat_dict(merged, target)
+
+
+def intersect_trees(*trees: Any, target: Any = None) -> Any:
+    """The leaves of the last tree that all the others have too."""
+    *others, last = map(to_flat_dict, trees)
+    common = {name: leaf for name, leaf in last.items() if all(name in each for each in others)}
+    return from_flat_dict(common, target)
 
 
 def serialize_tree(tree: Any, keep_empty_nodes: bool = False) -> Any:
@@ -84,9 +109,35 @@ def serialize_tree(tree: Any, keep_empty_nodes: bool = False) -> Any:
     )
 
 
-def deserialize_tree(serialized: Any, target: Any) -> Any:
-    """The inverse of `serialize_tree`."""
-    return from_flat_dict(to_flat_dict(serialized), target)
+def deserialize_tree(serialized: Any, target: Any, keep_empty_nodes: bool = False) -> Any:
+    """The inverse of `serialize_tree`: each leaf of `target` gets what is in its place."""
+    flat, leaves = flatten(target), to_flat_dict(serialized, keep_empty_nodes=True)
+
+    def find(names: Texts) -> Any:
+        if names in leaves:
+            return leaves[names]
+        node = serialized  # It has a whole subtree there, or nothing.
+        for name in names:
+            node = node[int(name) if isinstance(node, list | tuple) else name]
+        return node
+
+    return flat.rebuild(
+        each.value if holds_nothing(each) and not keep_empty_nodes else find(texts_of(each.path))
+        for each in flat.entries
+    )
+
+
+def get_key_name(key: Any) -> int | str:
+    """The index or the text of one of JAX's keys."""
+    if isinstance(key, jax.tree_util.DictKey):
+        return str(key.key)
+    name: int | str = next(getattr(key, x) for x in ("idx", "name", "key") if hasattr(key, x))
+    return name
+
+
+def str_keypath(keypath: Iterable[Any]) -> Texts:
+    """The texts of a path of JAX's keys."""
+    return tuple([str(get_key_name(key)) for key in keypath])
 
 
 class _Branch(dict[str, Any]):

@@ -2,9 +2,11 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
+import contextvars
 import os
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, Protocol, TypeVar
 
 from shardkeep._backend import ArgumentError
@@ -46,9 +48,17 @@ class ChainedFuture:
 
 
 class CommitFutureAwaitingContractedSignals:
-    """Runs a coroutine in the background. Its folder is there already, so it awaits no signal."""
+    """Runs a coroutine in the background. Its folder is there already, so there are no signals."""
 
-    def __init__(self, coro: Awaitable[Any], *, name: str | None = None) -> None:
+    def __init__(
+        self,
+        coro: Awaitable[Any],
+        *,
+        name: str | None = None,
+        send_signals: Any = None,
+        timeout_secs: float | None = None,
+        operation_id: str | None = None,
+    ) -> None:
         self._future = in_background(lambda: run(coro), name)
 
     def result(self, timeout: float | None = None) -> Any:
@@ -68,7 +78,10 @@ def in_background(work: Callable[[], _T], name: str | None = None) -> concurrent
         finally:
             del _unsettled[future]
 
-    _unsettled[future] = threading.Thread(target=settle, name=name or "shardkeep", daemon=False)
+    in_context = contextvars.copy_context().run  # So that it sees the v1 Context of its caller.
+    _unsettled[future] = threading.Thread(
+        target=in_context, args=(settle,), name=name or "shardkeep", daemon=False
+    )
     _unsettled[future].start()
     return future
 
@@ -88,16 +101,58 @@ def _fail_inherited() -> None:
 os.register_at_fork(after_in_child=_fail_inherited)
 
 
+class Done:
+    """Work that has ended, for a caller that awaits it."""
+
+    def __init__(self, result: Any = None) -> None:
+        self._result = result
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        yield from ()
+        return self._result
+
+
+def run_in_two(start: Awaitable[Awaitable[Any]]) -> Future:
+    """Awaits `start` here, and then in the background what it has returned.
+
+    Both run in one event loop, since the first may return a task.
+    """
+    loop = asyncio.new_event_loop()
+
+    def complete(awaitable: Awaitable[_T]) -> _T:
+        return loop.run_until_complete(_as_coroutine(awaitable))
+
+    def finish() -> None:
+        with contextlib.closing(loop):
+            complete(rest)
+
+    try:
+        rest = _outside_a_loop(lambda: complete(start))
+    except BaseException:
+        loop.close()
+        raise
+    return in_background(finish)
+
+
 def run(awaitable: Awaitable[_T]) -> _T:
     """Awaits it, even where an event loop is running, as in a notebook."""
+    return _outside_a_loop(lambda: asyncio.run(_as_coroutine(awaitable)))
 
-    async def wait() -> _T:
-        return await awaitable
 
+async def _as_coroutine(awaitable: Awaitable[_T]) -> _T:
+    return await awaitable
+
+
+def _outside_a_loop(work: Callable[[], _T]) -> _T:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:
-        return in_background(lambda: asyncio.run(wait())).result()
-    return asyncio.run(wait())
+        return in_background(work).result()
+    return work()
+
+
+def run_sync(coro: Awaitable[_T], enable_nest_asyncio: bool = True) -> _T:
+    """`run`, as Orbax offers it."""
+    return run(coro)

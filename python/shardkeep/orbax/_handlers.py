@@ -26,14 +26,17 @@ from shardkeep.orbax import _futures
 from shardkeep.orbax._built_in import BuiltInHandler, as_args
 from shardkeep.orbax._errors import refuse_given
 from shardkeep.orbax._flat import args_by_keys, holds_nothing, to_flat_dict
-from shardkeep.orbax._job import Job, below, handler_path, process_index
-from shardkeep.orbax._leaf_args import ArrayRestoreArgs, args_like, layout_of
+from shardkeep.orbax._job import Job, below, handler_path
+from shardkeep.orbax._leaf_args import ArrayRestoreArgs, args_like, completed, layout_of
 from shardkeep.orbax._metadata import TreeMetadata, unwrapped
-from shardkeep.orbax._options import MultiprocessingOptions
+from shardkeep.orbax._multihost import writes_shared_files
+from shardkeep.orbax._options import MultiprocessingOptions, check_tree_metadata_options
 from shardkeep.orbax._registry import CheckpointArgs, register_with_handler
 from shardkeep.orbax._saving import Item
 from shardkeep.orbax._stored_tree import StoredTree
 from shardkeep.orbax._transforms import restore_transformed
+from shardkeep.orbax._type_handlers import GLOBAL_REGISTRY, checked_registry
+from shardkeep.orbax._typed_leaves import open_tree, with_type_handlers
 
 # Orbax's limits are in decimal gigabytes.
 _GB = 10**9
@@ -41,6 +44,9 @@ _GB = 10**9
 
 class _TreeHandler(BuiltInHandler):
     """What the handlers of trees share. Each takes the other's arguments too."""
+
+    _types: Any = GLOBAL_REGISTRY
+    _check_leaf: Any = None
 
     def _configure(
         self,
@@ -51,19 +57,9 @@ class _TreeHandler(BuiltInHandler):
         zarr3: bool | None,
         compression: bool | None,
     ) -> None:
-        limits = [limit for limit in limits_gb if limit not in (None, "auto")]
-        if any(not isinstance(limit, int | float | np.number) or not limit > 0 for limit in limits):
-            raise ArgumentError(f"a limit in GB must be a positive number, but they are {limits}")
-        self._memory_limit = int(min(limits) * _GB) if limits else None
+        self._memory_limit = memory_limit(limits_gb, unit=_GB)
         self._job = Job.of(processes)
-        chunk_files = ocdbt is not None and not ocdbt
-        self._style = ItemStyle(
-            self._own_class().typestr(),
-            # Whoever asks Orbax for plain folders gets Zarr v2, unless they say otherwise.
-            zarr2=chunk_files if zarr3 is None else not zarr3,
-            chunk_files=chunk_files,
-            compressed=bool(compression),
-        )
+        self._style = tree_style(self._own_class().typestr(), ocdbt, zarr3, compression)
 
     def _items(self, args: Any) -> dict[str, Item]:
         _check_args(self, args, "save", "save_args")
@@ -73,15 +69,17 @@ class _TreeHandler(BuiltInHandler):
             self._style,
             args.item,
             args.save_args,
+            self._check_leaf,
             memory_limit=self._memory_limit,
             metadata=getattr(args, "custom_metadata", None),
         )
-        return {"": item}
+        return {"": with_type_handlers(item, self._own_class().typestr(), self._types, self._job)}
 
     def _restore(self, items: Items, name: str, args: Any) -> Any:
         _check_args(self, args, "restore", "strict", "transforms")
         with collector_paused():
-            tree = StoredTree(items, name, getattr(args, "fallback_sharding", None))
+            fallback = getattr(args, "fallback_sharding", None)
+            tree = open_tree(items, name, self._types, self._once, fallback)
             item = unwrapped(args.item)
             if hasattr(args, "strict"):
                 how = {"strict": args.strict, "layouts": args.support_layout}
@@ -96,7 +94,30 @@ class _TreeHandler(BuiltInHandler):
             return restore_by_args(tree, item, args.restore_args, partial=args.partial_restore)
 
     def _metadata(self, items: Items, name: str) -> TreeMetadata:
-        return StoredTree(items, name).metadata(below(items.url, name))
+        return open_tree(items, name, self._types, self._once).metadata(below(items.url, name))
+
+
+def memory_limit(given: tuple[Any, ...], unit: int = 1) -> int | None:
+    """The least of the limits that are given, in bytes."""
+    limits = [limit for limit in given if limit not in (None, "auto")]
+    if any(not isinstance(limit, int | float | np.number) or not limit > 0 for limit in limits):
+        raise ArgumentError(f"a limit on memory must be a positive number, but they are {limits}")
+    return int(min(limits) * unit) if limits else None
+
+
+def tree_style(
+    typestr: str, ocdbt: bool | None, zarr3: bool | None, compression: bool | None, v1: bool = False
+) -> ItemStyle:
+    """An option that is None leaves shardkeep's own choice."""
+    chunk_files = ocdbt is not None and not ocdbt
+    return ItemStyle(
+        typestr,
+        # Whoever asks Orbax for plain folders gets Zarr v2, unless they say otherwise.
+        zarr2=chunk_files if zarr3 is None else not zarr3,
+        chunk_files=chunk_files,
+        v1=v1,
+        compressed=bool(compression),
+    )
 
 
 def _check_args(handler: _TreeHandler, args: Any, verb: str, *any_of: str) -> None:
@@ -110,7 +131,7 @@ def _check_args(handler: _TreeHandler, args: Any, verb: str, *any_of: str) -> No
 
 
 def restore_by_args(tree: StoredTree, item: Any, restore_args: Any, *, partial: bool) -> Any:
-    """The values in `item` say nothing: each leaf is as `restore_args` has it, or as saved."""
+    """Each leaf is as `restore_args` has it, or as saved. `item` only completes those."""
     given = args_by_keys(restore_args)
     if strays := given.keys() - tree.index.keys():
         strays -= to_flat_dict(item, keep_empty_nodes=True).keys()
@@ -119,7 +140,9 @@ def restore_by_args(tree: StoredTree, item: Any, restore_args: Any, *, partial: 
             f"`restore_args` has {printable('.'.join(min(strays))) or 'one value'}, where "
             "the tree has no leaf. Give it the same structure as the tree."
         )
-    return tree.restore(item, lambda name, _value, _leaf: given.get(name), partial=partial)
+    return tree.restore(
+        item, lambda name, value, _leaf: completed(given.get(name), value), partial=partial
+    )
 
 
 def args_for_target(value: Any, leaf: Leaf, *, strict: bool = True, layouts: bool = False) -> Any:
@@ -145,17 +168,28 @@ class PyTreeCheckpointHandler(_TreeHandler):
         save_concurrent_gb: float | None = None,
         restore_concurrent_gb: float | None = None,
         save_device_host_concurrent_gb: float | str | None = None,
+        memory_limit_options: Any = None,
         use_ocdbt: bool | None = None,
         use_zarr3: bool | None = None,
         use_compression: bool | None = None,
         multiprocessing_options: MultiprocessingOptions | None = None,
+        type_handler_registry: Any = None,
+        handler_impl: Any = None,
+        pytree_metadata_options: Any = None,
+        array_metadata_validator: Any = None,
         enable_pinned_host_transfer: bool | None = None,
         is_prioritized_key_fn: Any = None,
+        copy_device_arrays_for_async_transfer: bool = False,
         **others: Any,
     ) -> None:
         if aggregate_filename != "checkpoint":
             others["aggregate_filename"] = aggregate_filename
-        _refuse_others(self, others)
+        _refuse_others(self, {**others, "handler_impl": handler_impl})
+        check_tree_metadata_options(pytree_metadata_options)
+        if type_handler_registry is not None:
+            self._types = checked_registry(type_handler_registry)
+        if save_device_host_concurrent_gb == "auto" and memory_limit_options is not None:
+            save_device_host_concurrent_gb = memory_limit_options.max_transfer_concurrent_gb
         self._configure(
             (save_concurrent_gb, save_device_host_concurrent_gb),
             multiprocessing_options,
@@ -180,12 +214,14 @@ class StandardCheckpointHandler(_TreeHandler):
         save_concurrent_gb: float | None = None,
         restore_concurrent_gb: float | None = None,
         multiprocessing_options: MultiprocessingOptions | None = None,
+        pytree_metadata_options: Any = None,
         use_ocdbt: bool | None = None,
         use_zarr3: bool | None = None,
         use_compression: bool | None = None,
         **others: Any,
     ) -> None:
         _refuse_others(self, others)
+        check_tree_metadata_options(pytree_metadata_options)
         self._configure(
             (save_concurrent_gb,),
             multiprocessing_options,
@@ -204,8 +240,19 @@ class StandardCheckpointHandler(_TreeHandler):
             raise ArgumentError(
                 "StandardSave takes a tree. For one array or number, use ArraySave."
             )
-        items[""].check = _standard_leaf
         return items
+
+    @staticmethod
+    def _check_leaf(entry: Entry) -> Any:
+        value = entry.value
+        if isinstance(value, (jax.Array, np.ndarray, int, float)) or holds_nothing(entry):
+            return value
+        if hasattr(value, "__array__"):
+            return np.asarray(value)
+        raise ArgumentError(
+            f"{shown(entry.path)} is of type {printable(type(value).__qualname__)}, and "
+            "StandardSave takes only arrays and numbers. Use PyTreeSave."
+        )
 
 
 def _settings_of(real: Any) -> dict[str, Any]:
@@ -224,18 +271,6 @@ def _settings_of(real: Any) -> dict[str, Any]:
 def _refuse_others(handler: Any, others: dict[str, Any]) -> None:
     advice = "Leave it out: shardkeep has one way to store leaves and their metadata."
     refuse_given(type(handler).__name__, advice, **others)
-
-
-def _standard_leaf(entry: Entry) -> Any:
-    value = entry.value
-    if isinstance(value, (jax.Array, np.ndarray, int, float)) or holds_nothing(entry):
-        return value
-    if hasattr(value, "__array__"):
-        return np.asarray(value)
-    raise ArgumentError(
-        f"{shown(entry.path)} is of type {printable(type(value).__qualname__)}, and "
-        "StandardSave takes only arrays and numbers. Use PyTreeSave."
-    )
 
 
 class ArrayCheckpointHandler(_TreeHandler):
@@ -257,7 +292,7 @@ class ArrayCheckpointHandler(_TreeHandler):
         return {"": Item(self._style, {self._key: args.item}, {self._key: args.save_args})}
 
     def _restore(self, items: Items, name: str, args: Any) -> Any:
-        tree = StoredTree(items, name)
+        tree = StoredTree(items, name, self._once)
         if len(tree.leaves) != 1:
             where = printable(below(items.url, name))
             raise MismatchError(f"{where} holds a tree, and not one array. Use PyTreeRestore.")
@@ -298,7 +333,7 @@ class JsonCheckpointHandler(BuiltInHandler):
     def save(self, directory: Any, *args: Any, **kwargs: Any) -> None:
         """Writes just the file, so that several can share a folder."""
         text = self._items(as_args(JsonCheckpointHandler, args, kwargs, for_save=True))[""].json
-        if self._job.alone or self._job.private or process_index() == 0:
+        if writes_shared_files(self._job):
             (handler_path(str(directory)) / self._filename).write_text(text)
 
     async def async_save(self, directory: Any, *args: Any, **kwargs: Any) -> list[_futures.Future]:

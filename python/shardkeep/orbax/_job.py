@@ -2,17 +2,12 @@
 
 import dataclasses
 import importlib.util
-import logging
 import pathlib
-import time
-from collections.abc import Collection
 from typing import Any
 
 from shardkeep._backend import MissingExtraError, Processes, printable, rank_and_size
 from shardkeep.orbax._errors import refuse_given, unsupported
 from shardkeep.orbax._options import AsyncOptions, MultiprocessingOptions
-
-_log = logging.getLogger("shardkeep")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,35 +37,6 @@ class Job(Processes):
         if not alone and primary not in (0, None):
             unsupported(f"primary_host={primary}", "Process 0 commits; pass 0, or None.")
         return cls(alone, primary is None, waits.timeout_secs)
-
-
-def process_index() -> int:
-    """This process's index."""
-    return rank_and_size()[0]
-
-
-def process_count() -> int:
-    """The number of processes."""
-    return rank_and_size()[1]
-
-
-def is_primary_host(primary_host: int | None) -> bool:
-    """Whether this process has that index; None stands for every process."""
-    return primary_host in (None, process_index())
-
-
-def sync_global_processes(
-    name: str, *, timeout: float | None = None, processes: Collection[int] | None = None
-) -> None:
-    """Returns once every process has called it. Call it from the thread that saves."""
-    waits = AsyncOptions(timeout) if timeout else None
-    job = Job.of(MultiprocessingOptions(None, processes), waits)
-    job.meet(f"meeting at {printable(name)}")
-
-
-def record_saved_duration(checkpoint_start_time: float) -> None:
-    """Logs how long a save took. Flax calls it."""
-    _log.info("the checkpoint took %.2f s", time.time() - checkpoint_start_time)
 
 
 def as_path(url: str) -> Any:

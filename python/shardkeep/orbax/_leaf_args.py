@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from shardkeep._backend import ArgumentError, collector_paused, key_type
+from shardkeep._backend import ArgumentError, collector_paused, format_of, key_type
 from shardkeep.orbax._metadata import (
     ArrayMetadata,
     ScalarMetadata,
@@ -23,7 +26,7 @@ PLACEHOLDER = ...
 
 @dataclasses.dataclass
 class SaveArgs:
-    """`dtype` casts the leaf before it is saved. The rest are hints, and have no effect."""
+    """`dtype` casts the leaf, and `chunk_byte_size` bounds its chunks. The rest have no effect."""
 
     aggregate: bool = False
     dtype: Any = None
@@ -59,11 +62,38 @@ class ArrayRestoreArgs(RestoreArgs):
         self.shape = self.global_shape
 
 
+@dataclasses.dataclass
+class SingleReplicaArrayRestoreArgs(ArrayRestoreArgs):
+    """The same as `ArrayRestoreArgs`: each process reads what its devices need."""
+
+    single_replica_sharding: Any = None
+
+
 def layout_of(value: Any, *, with_format: bool = False) -> Any:
     """The sharding of a leaf of a target, if it has one."""
-    if with_format and getattr(getattr(value, "format", None), "layout", None) is not None:
-        return value.format
-    return getattr(value, "sharding", None)
+    return (with_format and format_of(value)) or getattr(value, "sharding", None)
+
+
+def is_array_like(value: Any, *more: str) -> bool:
+    """Whether a value, or each of a class, has a shape, a dtype and these other attributes."""
+    classes = value.__mro__ if isinstance(value, type) else ()
+    declared = {name for each in classes for name in getattr(each, "__annotations__", ())}
+    return all(hasattr(value, name) or name in declared for name in ("shape", "dtype", *more))
+
+
+def completed(args: Any, value: Any) -> Any:
+    """Gives strict `ArrayRestoreArgs` the shape and dtype of the target's leaf, if they lack them.
+
+    As in Orbax, a leaf with no axes says nothing.
+    """
+    if not getattr(args, "strict", False) or (args.global_shape and args.dtype is not None):
+        return args
+    shape, dtype = getattr(value, "shape", None), getattr(value, "dtype", None)
+    if isinstance(value, type) or not shape or dtype is None or key_type(dtype):
+        return args
+    shape = shape if args.global_shape is None else args.global_shape
+    dtype = dtype if args.dtype is None else args.dtype
+    return dataclasses.replace(args, global_shape=shape, shape=shape, dtype=dtype)
 
 
 def args_like(
@@ -86,6 +116,13 @@ def args_like(
         return RestoreArgs(str)
     if isinstance(value, int | float | complex | str | bytes | np.generic) or value is PLACEHOLDER:
         return RestoreArgs(type(value))
+    if is_array_like(value, "sharding"):
+        shape = value.shape if set_shape else None
+        return ArrayRestoreArgs(
+            dtype=value.dtype, sharding=sharding, global_shape=shape, strict=strict
+        )
+    if is_array_like(value):
+        return RestoreArgs(np.ndarray, value.dtype)
     raise ArgumentError(
         f"a leaf of type {type(value).__qualname__} cannot be part of a target. Use arrays, "
         "jax.ShapeDtypeStruct, numbers or strings."
@@ -115,7 +152,10 @@ def construct_restore_args(
 def to_shape_dtype_struct(
     arr: Any, dtype: Any = None, scalar_dtype: Any = None, support_format: bool = False
 ) -> Any:
-    """The shape, dtype and sharding of an array or of its metadata. A number stays a number."""
+    """The shape, dtype and sharding of an array or of its metadata. A number stays a number.
+
+    A saved sharding for which this machine has too few devices becomes None.
+    """
     if isinstance(arr, int | float | np.number):
         return arr if scalar_dtype is None else scalar_dtype(arr)
     if isinstance(arr, jax.Array) and key_type(arr.dtype):
@@ -124,6 +164,28 @@ def to_shape_dtype_struct(
         raise ArgumentError(f"a value of type {type(arr).__qualname__} has no shape")
     sharding = layout_of(arr, with_format=support_format)
     if isinstance(sharding, ShardingMetadata):
-        sharding = sharding.to_jax_sharding()
+        sharding = sharding._here()
     dtype = arr.dtype if dtype is None else dtype
     return jax.ShapeDtypeStruct(arr.shape, dtype, sharding=sharding)  # type: ignore[no-untyped-call]
+
+
+def construct_maximal_shardings(abstract_state: Any, devices: Sequence[Any] | None = None) -> Any:
+    """For each leaf, a sharding that cuts it into as many parts as the devices allow."""
+    grid = np.asarray(devices or jax.devices())
+
+    @functools.cache
+    def spread(shape: tuple[int, ...]) -> NamedSharding:
+        left = grid.size
+        sizes: list[int] = []
+        spec: list[str | None] = [None] * len(shape)
+        for axis in sorted(range(len(shape)), key=lambda each: (shape[each], each), reverse=True):
+            if shape[axis] >= left and (parts := math.gcd(shape[axis], left)) > 1:
+                spec[axis] = chr(ord("a") + len(sizes))
+                sizes.append(parts)
+                left //= parts
+        is_small = max(shape, default=0) < grid.size
+        sizes += [left] if left > 1 or not sizes else []
+        mesh = Mesh(grid.reshape(sizes), tuple(chr(ord("a") + i) for i in range(len(sizes))))
+        return NamedSharding(mesh, PartitionSpec(*([] if is_small else spec)))  # type: ignore[no-untyped-call]
+
+    return jax.tree.map(lambda leaf: spread(tuple(leaf.shape)), abstract_state)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, SupportsIndex
 
 from shardkeep._backend import (
@@ -22,16 +22,18 @@ from shardkeep._backend import (
 )
 from shardkeep.orbax import _built_in, _registry
 from shardkeep.orbax._composite import Composite, CompositeCheckpointHandler, is_composite
-from shardkeep.orbax._errors import Lacking, refuse_given
 from shardkeep.orbax._job import as_path, below
 from shardkeep.orbax._metadata import RootMetadata, StepMetadata
-from shardkeep.orbax._options import CheckpointManagerOptions
+from shardkeep.orbax._options import AsyncOptions, CheckpointManagerOptions
 from shardkeep.orbax._preservation import ranked
 from shardkeep.orbax._run import Run
 from shardkeep.orbax._saving import Request
-from shardkeep.orbax._steps import StoredStep
+from shardkeep.orbax._steps import StoredStep, step_from_checkpoint_name
 
 _log = logging.getLogger("shardkeep")
+
+DEFAULT_ITEM_NAME = DEFAULT_ITEM
+METRIC_ITEM_NAME = "metrics"
 
 
 class CheckpointManager:
@@ -44,7 +46,7 @@ class CheckpointManager:
         metadata: A dict that JSON can hold, for a run that has none yet.
         item_names: The only items that a step may have.
         item_handlers: The handler of the lone item, or one for each item.
-        logger: Not supported.
+        logger: Is given a record of each save and restore; see `ocp.logging`.
         handler_registry: Handlers by item and class of arguments.
 
     >>> import numpy as np, shardkeep.orbax as ocp, tempfile
@@ -67,15 +69,17 @@ class CheckpointManager:
         logger: Any = None,
         handler_registry: Any = None,
     ) -> None:
-        refuse_given(
-            "CheckpointManager", "Set the level of the logger `shardkeep` to INFO.", logger=logger
-        )
         self._options = options = options or CheckpointManagerOptions()
         self._background = options.enable_async_checkpointing
         if checkpointers is not None:
             if item_names or item_handlers or handler_registry is not None:
                 raise ArgumentError("`checkpointers` is the older form, and takes no handlers")
-            item_handlers, self._background = _handlers_of(checkpointers)
+            item_handlers, waits = _handlers_of(checkpointers)
+            self._background = bool(waits)
+            if waits and options.async_options is None:
+                longest = AsyncOptions(max(waits))
+                options = dataclasses.replace(options, async_options=longest)
+        self._waits = options.async_options or AsyncOptions()
         is_lone = item_handlers is not None and not isinstance(item_handlers, Mapping)
         if is_lone and item_names:
             raise ArgumentError("with `item_names`, `item_handlers` must be a dict")
@@ -85,12 +89,17 @@ class CheckpointManager:
         self._handler = CompositeCheckpointHandler(
             *(item_names or ()), handler_registry=handler_registry, **handlers
         )
-        self._run = Run(directory, options, metadata)
+        self._run = Run(directory, options, metadata, logger)
 
     @property
     def directory(self) -> Any:
         """The run's folder."""
         return as_path(self._run.url)
+
+    @property
+    def _checkpoints(self) -> list[Any]:
+        """Kauldron reads this by its name, as it does `_options`."""
+        return self._run.steps
 
     def all_steps(self, read: bool = False) -> list[int]:
         """The steps, with the one that is being saved. `read` lists the folder again first."""
@@ -159,6 +168,9 @@ class CheckpointManager:
             self._background,
             metadata=custom_metadata,
             metrics="" if stored is None else to_json(stored, "the metrics"),
+            files=self._run.files,
+            timeout=self._waits.timeout_secs if self._background else None,
+            then=self._waits.post_finalization_callback,
         )
         self._run.save(number, request, metrics)
         return True
@@ -172,8 +184,11 @@ class CheckpointManager:
         args: Any = None,
     ) -> Any:
         """Restores a step; None means the latest. Several items come as a `Composite`."""
+        events, folder = self._run.events.restoring(), ""
 
         def restore_items(stored: Items) -> Any:
+            nonlocal folder
+            folder = stored.url
             if "" in stored.handlers:
                 raise NotFoundError(
                     f"{printable(stored.url)} is a checkpoint with no items, as a checkpointer "
@@ -183,14 +198,18 @@ class CheckpointManager:
             restored = self._handler._restore(stored, "", given)
             return restored[DEFAULT_ITEM] if lone else restored
 
-        def read(folder: Location | str) -> Any:
-            return read_items(folder, restore_items)
+        restored = self._read(step, directory, lambda place: read_items(place, restore_items))
+        run, _, name = folder.rpartition("/")
+        source = None if directory is None else run
+        self._run.events.restored(events, step_from_checkpoint_name(name), restored, source)
+        return restored
 
+    def _read(self, step: Any, directory: Any, read: Callable[[Location | str], Any]) -> Any:
         names = self._run.names
         if step is not None and directory is not None:
             return read(below(url_of(directory), names.build_name(_stored_step(step))))
         if step is not None:
-            return read(self._run.where(_stored_step(step)))
+            return self._run.read_step(_stored_step(step), read)
         if directory is not None:
             find = functools.partial(newest_step, directory, names.step_prefix)
             return read_newest(find(), find, read)
@@ -202,7 +221,7 @@ class CheckpointManager:
         """Of a step, or else of the run."""
         if step is None:
             return RootMetadata(custom_metadata=self._run.metadata())
-        return read_items(self._run.where(_stored_step(step)), self._describe)
+        return self._run.read_step(_stored_step(step), lambda x: read_items(x, self._describe))
 
     def item_metadata(self, step: SupportsIndex) -> Any:
         """The `item_metadata` of a step's metadata."""
@@ -238,7 +257,9 @@ class CheckpointManager:
         self._run.close()
         self._handler.close()
 
-    cancel = Lacking()
+    def cancel(self) -> None:
+        """Gives up the save that is under way, unless it commits first."""
+        self._run.cancel()
 
     def __enter__(self) -> Self:
         return self
@@ -286,8 +307,8 @@ def _stored_step(step: Any) -> int:
     return int(step) if isinstance(step, str) and step.isdecimal() else step_number(step)
 
 
-def _handlers_of(checkpointers: Any) -> tuple[Any, bool]:
-    """The handler or handlers of the older form, and whether it saves in the background."""
+def _handlers_of(checkpointers: Any) -> tuple[Any, list[float]]:
+    """The handler or handlers of the older form, and the timeout of each asynchronous one."""
     several = isinstance(checkpointers, Mapping)
     each = list(checkpointers.values()) if several else [checkpointers]
     if not all(hasattr(one, "handler") for one in each):
@@ -296,4 +317,5 @@ def _handlers_of(checkpointers: Any) -> tuple[Any, bool]:
             "`options=`, and handlers as `item_handlers=`."
         )
     handlers = {k: v.handler for k, v in checkpointers.items()} if several else each[0].handler
-    return handlers, any(hasattr(one, "wait_until_finished") for one in each)
+    waits = (getattr(x, "_waits", AsyncOptions) for x in each if hasattr(x, "wait_until_finished"))
+    return handlers, [one.timeout_secs for one in waits]

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -28,12 +28,24 @@ class ShardingMetadata:
         """The same layout on this machine. Raises a ValueError if it lacks the devices."""
         raise NotImplementedError
 
+    def _here(self) -> jax.sharding.Sharding | None:
+        """The same, but None if this machine lacks the devices."""
+        try:
+            return self.to_jax_sharding()
+        except MismatchError:
+            return None
+
 
 @dataclasses.dataclass(frozen=True)
 class SingleDeviceShardingMetadata(ShardingMetadata):
     """An array on one device."""
 
     device_str: str
+
+    @classmethod
+    def from_jax_sharding(cls, jax_sharding: Any) -> Self:
+        """Describes a `SingleDeviceSharding`."""
+        return cls(str(next(iter(jax_sharding.device_set))))
 
     def to_jax_sharding(self) -> jax.sharding.Sharding:
         """On the device of that name, or else on the first one here."""
@@ -51,7 +63,28 @@ class NamedShardingMetadata(ShardingMetadata):
     axis_names: tuple[str, ...]
     partition_spec: tuple[Any, ...]
     axis_types: tuple[AxisType, ...] | None = None
+    device_mesh: dataclasses.InitVar[Any] = None
     device_ids: tuple[int, ...] = ()
+
+    def __post_init__(self, device_mesh: Any) -> None:
+        """`device_mesh` is Orbax's form of `device_ids`."""
+        for name in ("shape", "axis_names", "partition_spec"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        if device_mesh is not None:
+            devices = jax.tree.leaves(getattr(device_mesh, "mesh", device_mesh))
+            object.__setattr__(self, "device_ids", tuple(getattr(x, "id", x) for x in devices))
+
+    @classmethod
+    def from_jax_sharding(cls, jax_sharding: Any) -> Self:
+        """Describes a `NamedSharding`."""
+        mesh = jax_sharding.mesh
+        return cls(
+            mesh.devices.shape,
+            mesh.axis_names,
+            jax_sharding.spec,
+            tuple(mesh.axis_types),
+            device_ids=tuple(device.id for device in mesh.devices.flat),
+        )
 
     def to_jax_sharding(self) -> jax.sharding.Sharding:
         """On the devices that it had, or else on as many others."""
@@ -84,7 +117,7 @@ def sharding_of(leaf: Leaf) -> ShardingMetadata | None:
         tuple(saved.axis_names),
         tuple(axes[0] if len(axes) == 1 else tuple(axes) or None for axes in saved.spec),
         tuple(getattr(AxisType, name, AxisType.Auto) for name in saved.axis_types) or None,
-        tuple(saved.device_ids),
+        device_ids=tuple(saved.device_ids),
     )
 
 
@@ -94,14 +127,15 @@ class StorageMetadata:
 
     chunk_shape: tuple[int, ...] | None
     write_shape: tuple[int, ...] | None = None
+    zarr_metadata: Any = dataclasses.field(default=None, compare=False, repr=False)
 
 
 @dataclasses.dataclass
 class Metadata:
-    """One stored leaf."""
+    """One stored leaf. Where it lies does not count in a comparison."""
 
-    name: str
-    directory: Any
+    name: str = dataclasses.field(compare=False)
+    directory: Any = dataclasses.field(compare=False)
 
 
 @dataclasses.dataclass
@@ -118,10 +152,19 @@ class ArrayMetadata(Metadata):
     dtype: Any
     storage: StorageMetadata | None = None
 
+    @classmethod
+    def from_shape_dtype_struct(cls, s: Any, name: Any = None, directory: Any = None) -> Self:
+        """Describes an array that is like `s`."""
+        return cls(name, directory, s.shape, s.sharding, s.dtype)
+
 
 @dataclasses.dataclass
 class ScalarMetadata(ArrayMetadata):
     """A stored number."""
+
+    shape: tuple[int, ...] = ()
+    sharding: ShardingMetadata | None = None
+    dtype: Any = None
 
 
 def describe(leaf: Leaf, directory: Any) -> Metadata:
@@ -133,7 +176,8 @@ def describe(leaf: Leaf, directory: Any) -> Metadata:
     dtype = dtype_named(leaf.dtype)
     if leaf.form in (ArrayForm.NUMPY_SCALAR, ArrayForm.PYTHON_SCALAR):
         return ScalarMetadata(leaf.name, directory, (), None, dtype)
-    storage = StorageMetadata(tuple(leaf.chunk_shape))
+    chunk = tuple(leaf.chunk_shape)
+    storage = StorageMetadata(chunk, chunk if leaf.form is ArrayForm.JAX else None)
     return ArrayMetadata(leaf.name, directory, tuple(leaf.shape), sharding_of(leaf), dtype, storage)
 
 
@@ -176,6 +220,7 @@ class TreeMetadata(_LikeItsTree):
 
     tree: Any
     custom_metadata: Any = None
+    use_zarr3: bool | None = dataclasses.field(default=None, compare=False)
 
 
 @dataclasses.dataclass

@@ -2,16 +2,17 @@
 
 import dataclasses
 import datetime as dt
+import enum
 from collections.abc import Callable, Collection, Container
 from typing import Any
 
-from shardkeep._backend import ArgumentError, check_choice
-from shardkeep.orbax._errors import refuse_given, unsupported
+from shardkeep._backend import ArgumentError, Files, check_choice
+from shardkeep.orbax._errors import unsupported
 
 
 @dataclasses.dataclass
 class AsyncOptions:
-    """How long to wait for another process, and what to call after each commit."""
+    """How long a save may take, or a wait for another process, and what to call after a commit."""
 
     timeout_secs: float = 1200
     barrier_sync_fn: Any = None
@@ -30,10 +31,40 @@ class MultiprocessingOptions:
 
 @dataclasses.dataclass(frozen=True)
 class FileOptions:
-    """Only its defaults are supported."""
+    """`path_permission_mode` is for the folders of a checkpoint. The umask applies to it."""
 
     path_permission_mode: int | None = None
     skip_sync_file_validations: bool = False
+
+
+class AtomicityMode(enum.StrEnum):
+    """How a save commits. Without COMMIT_FILE, it goes by what the storage can do."""
+
+    AUTO = "auto"
+    COMMIT_FILE = "commit_file"
+    ATOMIC_RENAME = "atomic_rename"
+
+
+@dataclasses.dataclass(frozen=True)
+class AtomicityOptions:
+    """With `allow_legacy_atomic_rename`, a checkpoint with no commit file counts as finished."""
+
+    mode: AtomicityMode = AtomicityMode.AUTO
+    allow_legacy_atomic_rename: bool = False
+
+
+@dataclasses.dataclass
+class MemoryLimitOptions:
+    """The limit that `save_device_host_concurrent_gb="auto"` stands for."""
+
+    max_transfer_concurrent_gb: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class PyTreeMetadataOptions:
+    """Only its default is supported."""
+
+    support_rich_types: bool = False
 
 
 @dataclasses.dataclass
@@ -92,19 +123,43 @@ class CheckpointManagerOptions:
         check_choice("best_mode", self.best_mode, ("min", "max"))
         if self.max_to_keep is not None and self.max_to_keep < 0:
             raise ArgumentError(f"max_to_keep cannot be negative, as {self.max_to_keep} is")
+        if self.todelete_subdir is not None and self.todelete_full_path is not None:
+            raise ArgumentError("give either `todelete_subdir` or `todelete_full_path`")
 
 
-def check_storage_options(
-    owner: str, file_options: FileOptions | None, atomicity_options: Any, **others: Any
-) -> None:
-    """Refuses what would change how a save commits, or the permissions of its files."""
-    refuse_given(
-        owner,
-        "Leave it out: shardkeep chooses a safe way to commit for each kind of storage.",
-        atomicity_options=None
-        if getattr(atomicity_options, "mode", None) == "auto"
-        else atomicity_options,
-        **others,
-    )
-    if file_options is not None and file_options.path_permission_mode is not None:
-        unsupported("`path_permission_mode`", "Set the process's umask instead.")
+def uses_commit_file(atomicity_options: Any, temporary_path_class: Any) -> bool:
+    """Whether the program wants no folder renamed. The class may be the real Orbax's."""
+    if temporary_path_class is None:
+        mode = getattr(atomicity_options, "mode", "auto")
+        check_choice("the mode of atomicity", mode, tuple(each.value for each in AtomicityMode))
+        return bool(mode == "commit_file")
+    name = getattr(temporary_path_class, "__name__", "")
+    if name not in ("AtomicRenameTemporaryPath", "CommitFileTemporaryPath"):
+        unsupported(
+            "a `temporary_path_class` of its own kind",
+            "Leave it out, or use AtomicRenameTemporaryPath or CommitFileTemporaryPath.",
+        )
+    return name == "CommitFileTemporaryPath"
+
+
+def needs_commit_file(atomicity_options: Any, temporary_path_class: Any) -> bool:
+    """Whether a checkpoint with no commit file counts as unfinished."""
+    is_lenient = getattr(atomicity_options, "allow_legacy_atomic_rename", False)
+    return uses_commit_file(atomicity_options, temporary_path_class) and not is_lenient
+
+
+def files_of(file_options: Any, atomicity_options: Any, temporary_path_class: Any = None) -> Files:
+    """What these options mean for a save's folder."""
+    mode = getattr(file_options, "path_permission_mode", None)
+    if mode is not None and not (isinstance(mode, int) and 0o700 <= mode & 0o777 <= mode < 0o10000):
+        raise ArgumentError(
+            f"path_permission_mode is {mode!r}. It must be a mode that leaves a folder's owner all "
+            "rights, written in octal, such as 0o770."
+        )
+    return Files(mode, uses_commit_file(atomicity_options, temporary_path_class))
+
+
+def check_tree_metadata_options(options: Any) -> None:
+    """Refuses the metadata that names the classes of containers."""
+    if getattr(options, "support_rich_types", False):
+        unsupported("`support_rich_types`", "Restore with a target, or use shardkeep.load.")

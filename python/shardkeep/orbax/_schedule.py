@@ -23,7 +23,7 @@ Steps = Sequence[PolicyCheckpointInfo]
 
 @dataclasses.dataclass(kw_only=True)
 class DecisionContext:
-    """What is going on. A save that has started is never cancelled, but waited for."""
+    """What is going on. A policy may have the running save cancelled, if its own is to follow."""
 
     is_saving_in_progress: bool
     reached_preemption: bool
@@ -173,3 +173,9 @@ def steady_rules(policy: Any) -> list[Callable[[int, Steps, bool], bool]] | None
         return None if None in parts else [rule for part in parts for rule in part or ()]
     is_steady = isinstance(policy, _Steady) and type(policy).should_save is _Steady.should_save
     return [policy._holds] if is_steady else None
+
+
+def is_continuous(policy: Any) -> bool:
+    """Whether it is, or has among its own, a `ContinuousCheckpointingPolicy` of either library."""
+    name, others = type(policy).__name__, getattr(policy, "policies", ())
+    return name == "ContinuousCheckpointingPolicy" or any(map(is_continuous, others))

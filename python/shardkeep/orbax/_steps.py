@@ -7,9 +7,8 @@ import datetime as dt
 import os
 import re
 import shutil
-import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
 
 import jax
 
@@ -19,32 +18,94 @@ from shardkeep._backend import (
     NotFoundError,
     cached_property,
     from_json,
+    locate,
     on_host,
+    printable,
     read_items,
     read_only_run,
     step_urls,
     url_of,
 )
-from shardkeep.orbax._errors import Lacking, refuse_given, unsupported
-from shardkeep.orbax._job import Job, as_path, below
+from shardkeep.orbax._errors import InvalidLayoutError, unsupported
+from shardkeep.orbax._job import as_path, below
+from shardkeep.orbax._paths import TMP_DIR_SUFFIX, is_path_finalized
 
-TMP_DIR_SUFFIX = ".orbax-checkpoint-tmp"
+_M = TypeVar("_M")
 
 
 @dataclasses.dataclass(frozen=True)
-class NameFormat:
+class Metadata:
+    """A step's folder. Its times are read when they are asked for."""
+
+    step: int
+    path: Any
+
+    @property
+    def init_timestamp_nsecs(self) -> int | None:
+        """When its save began."""
+        return read_items(self.path, lambda items: items.started_ns) or None
+
+    @property
+    def commit_timestamp_nsecs(self) -> int | None:
+        """When it was committed."""
+        return read_items(self.path, lambda items: items.committed_ns) or None
+
+    @property
+    def commit_timestamp(self) -> dt.datetime:
+        """The same, or else the time of its folder."""
+        return StoredStep(self.step, locate(self.path)).time
+
+
+@dataclasses.dataclass(frozen=True)
+class NameFormat(Generic[_M]):
     """Steps are called `<step_prefix>_<step>`, padded with zeros to a fixed length."""
 
     step_prefix: str | None = None
     step_format_fixed_length: int | None = None
     single_host_load_and_broadcast: bool = False
+    temporary_path_cls: Any = None
+    atomicity_options: Any = None
 
     def build_name(self, step: int) -> str:
         """The name of a step's folder."""
         number = f"{step:0{self.step_format_fixed_length or 1}d}"
         return f"{self.step_prefix}_{number}" if self.step_prefix else number
 
-    find_step, find_all = Lacking(), Lacking()
+    def find_all(self, base_path: Any) -> Iterator[Metadata]:
+        """The committed steps of a run that have such names."""
+        with read_only_run(base_path, self.step_prefix or "") as run:
+            steps = run.steps()
+        return filter(None, (self._found(base_path, step) for step in steps))
+
+    def find_step(self, base_path: Any, step: int) -> Metadata:
+        """Raises a ValueError if the run has no such step."""
+        if found := self._found(base_path, step):
+            return found
+        raise InvalidLayoutError(f"{printable(url_of(base_path))} has no step {step}")
+
+    def _found(self, base_path: Any, step: int) -> Metadata | None:
+        path = build_step_path(base_path, self, step)
+        is_there = is_path_finalized(
+            path,
+            temporary_path_cls=self.temporary_path_cls,
+            atomicity_options=self.atomicity_options,
+        )
+        return Metadata(step, path) if is_there else None
+
+
+@dataclasses.dataclass(frozen=True)
+class _CompositeNameFormat(NameFormat[Metadata]):
+    """Its own fields are those of the format that it writes."""
+
+    read_name_formats: tuple[NameFormat[Any], ...] = ()
+
+    def find_all(self, base_path: Any) -> Iterator[Metadata]:
+        found = (step for each in self.read_name_formats for step in each.find_all(base_path))
+        return iter(dict.fromkeys(found))
+
+    def _found(self, base_path: Any, step: int) -> Metadata | None:
+        found = (each._found(base_path, step) for each in self.read_name_formats)
+        return next(filter(None, found), None)
 
 
 def standard_name_format(
@@ -52,18 +113,53 @@ def standard_name_format(
     step_prefix: str | None = None,
     step_format_fixed_length: int | None = None,
     single_host_load_and_broadcast: bool = False,
-) -> NameFormat:
-    """The only kind of names that there is."""
-    return NameFormat(step_prefix, step_format_fixed_length, single_host_load_and_broadcast)
+    temporary_path_cls: Any = None,
+    atomicity_options: Any = None,
+) -> NameFormat[Metadata]:
+    """The usual kind of names."""
+    return NameFormat(
+        step_prefix,
+        step_format_fixed_length,
+        single_host_load_and_broadcast,
+        temporary_path_cls,
+        atomicity_options,
+    )
 
 
-def names_of(given: Any, prefix: str | None, length: int | None) -> NameFormat:
+def composite_name_format(
+    write_name_format: Any, read_name_formats: Sequence[Any]
+) -> NameFormat[Metadata]:
+    """Finds steps of several standard formats. For a manager, all must have the same prefix."""
+    if write_name_format not in read_name_formats:
+        raise ArgumentError("`write_name_format` must be one of `read_name_formats`")
+    formats = tuple(names_of(each, None, None) for each in read_name_formats)
+    return _CompositeNameFormat(
+        **vars(names_of(write_name_format, None, None)), read_name_formats=formats
+    )
+
+
+def names_of(given: Any, prefix: str | None, length: int | None) -> NameFormat[Metadata]:
     """The format that a `step_name_format`, or else the two older options, come to."""
     if given is None:
         return NameFormat(prefix, length)
-    if type(given).__name__ not in ("NameFormat", "_StandardNameFormat"):
+    if isinstance(given, _CompositeNameFormat):
+        if any(each.step_prefix != given.step_prefix for each in given.read_name_formats):
+            unsupported("steps with several prefixes in one run", "Rename their folders.")
+    elif type(given).__name__ not in ("NameFormat", "_StandardNameFormat"):
         unsupported("a `step_name_format` of its own kind", "Use step.standard_name_format.")
-    return NameFormat(given.step_prefix, given.step_format_fixed_length)
+    given = getattr(given, "_delegate", given)  # That of the real Orbax's v1 API wraps another.
+    fields = (field.name for field in dataclasses.fields(NameFormat))
+    return NameFormat(**{name: getattr(given, name) for name in fields if hasattr(given, name)})
+
+
+def build_step_path(base_path: Any, name_format: Any, step: int) -> Any:
+    """The folder of a step, whether or not it is there."""
+    return as_path(below(os.fspath(base_path), name_format.build_name(step)))
+
+
+def latest_step_metadata(root_path: Any, name_format: Any) -> Any:
+    """The run's newest step, or None."""
+    return max(name_format.find_all(root_path), key=lambda each: each.step, default=None)
 
 
 class StoredStep:
@@ -156,61 +252,6 @@ def get_save_directory(
     names = names_of(step_name_format, step_prefix, step_format_fixed_length)
     folder = override_directory or below(os.fspath(directory), names.build_name(step))
     return as_path(below(os.fspath(folder), name or ""))
-
-
-def is_checkpoint_finalized(path: Any) -> bool:
-    """Whether the save of the checkpoint at `path`, which must exist, has committed."""
-    url, committed_ns = read_items(path, lambda items: (items.url, items.committed_ns))
-    if TMP_DIR_SUFFIX in url.rpartition("/")[2]:
-        return False
-    return "://" not in url or committed_ns != 0
-
-
-def checkpoints_iterator(
-    checkpoint_dir: Any,
-    *,
-    min_interval_secs: float = 0,
-    seconds_to_sleep: float = 1,
-    timeout: float | None = None,
-    timeout_fn: Callable[[], bool] | None = None,
-    step_prefix: str | None = None,
-    step_format_fixed_length: int | None = None,
-    step_name_format: Any = None,
-    snapshot_dir: Any = None,
-    set_immutable: bool | None = None,
-    ignore_snapshot_errors: bool = True,
-) -> Iterator[int]:
-    """Yields the newest step each time that there is a new one, the same on all processes.
-
-    It ends once none has come for `timeout` seconds, unless `timeout_fn` then returns False.
-    """
-    refuse_given(
-        "checkpoints_iterator",
-        "It copies no step: let the trainer keep enough of them.",
-        snapshot_dir=snapshot_dir,
-        set_immutable=set_immutable or None,
-    )
-    names = names_of(step_name_format, step_prefix, step_format_fixed_length)
-    job, last, waiting_since = Job(), -1, time.monotonic()
-    prefix = (names.step_prefix or "") if step_prefix or step_name_format else None
-    with read_only_run(checkpoint_dir, prefix) as run:
-
-        def look() -> tuple[list[int], bool]:
-            left = float("inf") if timeout is None else waiting_since + timeout - time.monotonic()
-            # In short rounds, so that the other processes do not give up on this one.
-            patience = min(max(seconds_to_sleep, 1), job.timeout / 2)
-            return run.wait_for_steps(last, min(left, patience)), left <= patience
-
-        while True:
-            steps, is_over = job.decide("waiting for a step", look)
-            if steps:
-                last, found_at = steps[-1], time.monotonic()
-                yield last
-                time.sleep(max(found_at + min_interval_secs - time.monotonic(), 0))
-            elif is_over and (timeout_fn is None or timeout_fn()):
-                return
-            if steps or is_over:
-                waiting_since = time.monotonic()
 
 
 def erase_and_create_empty(directory: Any) -> Any:

@@ -5,13 +5,13 @@ A target gives only the containers. The class, dtype and sharding of each leaf c
 """
 
 import logging
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.experimental.layout import Format
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 from shardkeep._backend import (
     ArrayForm,
@@ -21,6 +21,7 @@ from shardkeep._backend import (
     Leaf,
     LeafKind,
     MismatchError,
+    NotFoundError,
     TreeReader,
     cached_property,
     dtype_named,
@@ -28,17 +29,20 @@ from shardkeep._backend import (
     key_type,
     printable,
     shown,
+    split_format,
 )
 from shardkeep.orbax import _metadata
 from shardkeep.orbax._errors import unsupported
 from shardkeep.orbax._flat import Texts, holds_nothing, plain_tree, texts_of
-from shardkeep.orbax._job import as_path, process_index
+from shardkeep.orbax._job import as_path
 from shardkeep.orbax._leaf_args import PLACEHOLDER, RestoreArgs
+from shardkeep.orbax._multihost import everywhere, process_index
+from shardkeep.orbax._warnings import Once, listed
 
 _log = logging.getLogger("shardkeep")
 
-# As many names as the core's own message about a mismatch lists.
-_MOST_LISTED = 6
+TREE_INDEX = "_METADATA"
+STANDARD_TYPESTRS = ("jax.Array", "np.ndarray", "scalar", "string")
 _WITHOUT_DATA = (LeafKind.NONE, LeafKind.EMPTY, LeafKind.STATIC)
 _EMPTY: dict[ContainerKind, Callable[[], Any]] = {
     ContainerKind.DICT: dict,
@@ -55,28 +59,54 @@ ArgsFor: TypeAlias = Callable[[Texts, Any, Leaf], Any]
 class StoredTree:
     """One opened tree."""
 
-    def __init__(self, items: Items, name: str, fallback_sharding: Any = None) -> None:
+    def __init__(
+        self, items: Items, name: str, once: Once | None = None, fallback_sharding: Any = None
+    ) -> None:
+        self._items, self._name, self._once = items, name, once or Once()
         self._reader = TreeReader(items, name)
         self.leaves = self._reader.leaves
         self._fallback_sharding = fallback_sharding
         self._shardings: dict[_metadata.ShardingMetadata, Any] = {}
         self._planned: list[int] = []
         self._moved = False
+        self._misshapen: list[str] = []
 
     @cached_property
     def index(self) -> dict[Texts, int]:
         """The stored leaves by the texts of their keys."""
         return {texts_of(leaf.path): i for i, leaf in enumerate(self.leaves)}
 
+    @cached_property
+    def _orbax_index(self) -> str:
+        """The file in which Orbax lists the leaves; old checkpoints and models have none."""
+        try:
+            return self._items.read_json(self._name, TREE_INDEX)
+        except NotFoundError:
+            return ""
+
+    @cached_property
+    def typestrs(self) -> dict[Texts, str]:
+        """For each leaf that a program's own type handler saved, the name of that handler."""
+        entries = from_json(self._orbax_index or "{}", TREE_INDEX).get("tree_metadata", {})
+        return {
+            keys_of_entry(entry): value["value_type"]
+            for entry in entries.values()
+            if not (value := entry["value_metadata"]).get("skip_deserialize")
+            and value["value_type"] not in STANDARD_TYPESTRS
+        }
+
     def metadata(self, url: str) -> _metadata.TreeMetadata:
         """Describes each leaf, reading none."""
-        directory = as_path(url)
-        tree = self.plain(
+        custom = from_json(self._reader.metadata, "the metadata")
+        zarr3 = re.search(r'"use_zarr3":\s*true', self._orbax_index) is not None
+        return _metadata.TreeMetadata(self.plain(self.describe(as_path(url))), custom, zarr3)
+
+    def describe(self, directory: Any) -> list[Any]:
+        """The metadata of each leaf."""
+        return [
             _metadata.describe(leaf, directory) if has_data(leaf) else _nothing(leaf)
             for leaf in self.leaves
-        )
-        custom = from_json(self._reader.metadata, "the metadata")
-        return _metadata.TreeMetadata(tree, custom)
+        ]
 
     def plain(self, values: Iterable[Any]) -> Any:
         """Lists and dicts around a value for each stored leaf."""
@@ -105,14 +135,37 @@ class StoredTree:
     def read(self, plan: Iterable[Any]) -> list[Any]:
         """Replaces the results of `plan` by their values."""
         values = self._reader.read(list(plan), self._planned)
+        self.warn_of_faults()
+        where, leaves = printable(self._reader.url), self.leaves
+        self._once.warn_of(
+            "%s has other shapes than the target for these, which keep the stored ones: %s",
+            self._misshapen,
+            where,
+        )
+        self._once.warn_of(
+            "%s has values that the types asked for may not hold, and they are cast: %s",
+            [
+                f"{shown(leaves[index].path)} ({leaves[index].dtype} to {dtype})"
+                for index, dtype in sorted(self._reader.lossy.items())
+            ],
+            where,
+        )
         if self._moved:
             _log.warning(
                 "%s was saved from other devices than are here, so arrays that were given no "
                 "sharding are whole on %s. Give shardings to lay them out.",
-                printable(self._reader.url),
+                where,
                 "the default device" if jax.process_count() == 1 else "every device",
             )
         return values
+
+    def warn_of_faults(self) -> None:
+        """Of damage that cost none of the values that were asked for."""
+        lost = (leaf for leaf in self.leaves if leaf.lost)
+        first = next(lost, None)
+        # The core takes a leaf for lost if a type handler has stored it in files of its own.
+        if first is None or any(texts_of(x.path) not in self.typestrs for x in (first, *lost)):
+            self._reader.warn_of_faults()
 
     def plan(self, index: int, args: Any, like: Any = None) -> Any:
         """The value of a stored leaf, or the read that makes it."""
@@ -129,11 +182,17 @@ class StoredTree:
         if leaf.kind is not LeafKind.ARRAY:
             return self._reader.plan_text(index) if has_data(leaf) else _nothing(leaf)
         if leaf.lost:
+            if typestr := self.typestrs.get(texts_of(leaf.path)):
+                raise MismatchError(
+                    f"{shown(leaf.path)} of {printable(self._reader.url)} was saved by the type "
+                    f"handler {printable(typestr)}. Register it with register_type_handler."
+                )
             return None
         if kind is None:
             kind = {ArrayForm.JAX: jax.Array, ArrayForm.NUMPY: np.ndarray}.get(leaf.form)
         if kind is jax.Array or (isinstance(kind, type) and issubclass(kind, jax.Array)):
             return self._plan_jax(index, leaf, args, like)
+        self._note_shape(leaf, like)
         return self._plan_host(index, leaf, kind, args.dtype)
 
     def warn_of_kept(self, names: list[Texts]) -> None:
@@ -141,6 +200,15 @@ class StoredTree:
         if names:
             where = printable(self._reader.url)
             _log.warning("%s did not fill these, kept from the target: %s", where, _listed(names))
+
+    def _note_shape(self, leaf: Leaf, like: Any) -> None:
+        """For a leaf that keeps its stored shape, whatever its target has."""
+        shape, stored = getattr(like, "shape", None), tuple(leaf.shape)
+        if not isinstance(shape, tuple | list) or tuple(shape) == stored:
+            return
+        is_key = leaf.key_impl or key_type(getattr(like, "dtype", np.dtype(int)))
+        if not (is_key and tuple(shape) == stored[:-1]):
+            self._misshapen.append(f"{shown(leaf.path)} {stored} and not {tuple(shape)}")
 
     def _match(self, flat: FlatTree, partial: bool) -> list[tuple[Texts, int | None]]:
         matches: list[tuple[Texts, int | None]] = []
@@ -187,8 +255,16 @@ class StoredTree:
                 f"{shown(leaf.path)} is an array of shape {tuple(leaf.shape)} in "
                 f"{printable(self._reader.url)}, and not a scalar or a string"
             )
-        convert = kind or (lambda number: number)
-        return self._reader.plan_numpy(index, dtype, lambda array: convert(array.item()))
+
+        def convert(array: Any) -> Any:
+            number = array.item()
+            result = kind(number) if kind else number
+            plain = result.item() if isinstance(result, np.generic) else result
+            if plain != number and (plain == plain or number == number):
+                self._reader.lossy[index] = kind.__name__
+            return result
+
+        return self._reader.plan_numpy(index, dtype, convert)
 
     def _plan_jax(self, index: int, leaf: Leaf, args: Any, like: Any) -> Any:
         dtype = dtype_named(leaf.dtype) if args.dtype is None else _as_dtype(args.dtype)
@@ -196,6 +272,8 @@ class StoredTree:
         shape = stored = tuple(leaf.shape)
         if (wanted := getattr(args, "global_shape", None)) is not None:
             shape = tuple(wanted)
+        else:
+            self._note_shape(leaf, like)
         if key := key_type(dtype):
             dtype, key_impl = np.dtype("uint32"), key.impl
         if key_impl and shape == stored[:-1]:
@@ -206,9 +284,7 @@ class StoredTree:
                 f"{printable(self._reader.url)}, and {shape} was asked for. With "
                 "strict=False, an array of the same rank is padded with zeros or cut."
             )
-        sharding, layout = self._sharding(leaf, args, like), None
-        if isinstance(sharding, Format):
-            layout, sharding = sharding.layout, sharding.sharding
+        layout, sharding = split_format(self._sharding(leaf, args, like))
         return self._reader.plan_jax(index, shape, dtype, sharding, key_impl, layout)
 
     def _sharding(self, leaf: Leaf, args: Any, like: Any) -> Any:
@@ -230,7 +306,12 @@ class StoredTree:
         if (chosen := found or given or self._fallback_sharding) is not None:
             return chosen
         self._moved |= saved is not None
-        return _everywhere() if jax.process_count() > 1 else None
+        return everywhere() if jax.process_count() > 1 else None
+
+
+def keys_of_entry(entry: Any) -> Texts:
+    """Of a leaf in Orbax's index of a tree."""
+    return tuple(str(key["key"]) for key in entry["key_metadata"])
 
 
 def has_data(leaf: Leaf) -> bool:
@@ -245,18 +326,11 @@ def _nothing(leaf: Leaf) -> Any:
 
 def _here(saved: _metadata.ShardingMetadata) -> Any:
     """None if there are too few devices, or if it would leave some process without a part."""
-    try:
-        sharding = saved.to_jax_sharding()
-    except MismatchError:
-        return None
+    sharding = saved._here()
     if isinstance(sharding, NamedSharding):
         processes = {device.process_index for device in sharding.mesh.devices.flat}
         return sharding if len(processes) == jax.process_count() else None
     return sharding
-
-
-def _everywhere() -> NamedSharding:
-    return NamedSharding(Mesh(np.array(jax.devices()), ("devices",)), PartitionSpec())  # type: ignore[no-untyped-call]
 
 
 def _as_dtype(dtype: Any) -> Any:
@@ -265,6 +339,4 @@ def _as_dtype(dtype: Any) -> Any:
 
 
 def _listed(names: list[Texts]) -> str:
-    shown = ", ".join(printable(".".join(name)) for name in names[:_MOST_LISTED])
-    more = len(names) - _MOST_LISTED
-    return f"{shown} and {more} more" if more > 0 else shown
+    return listed([printable(".".join(name)) for name in names])

@@ -2,11 +2,13 @@
 
 import dataclasses
 import re
+import types
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from shardkeep._backend import ArgumentError, MismatchError
 from shardkeep.orbax._flat import flatten, holds_nothing, texts_of, to_flat_dict
+from shardkeep.orbax._metadata import Metadata
 from shardkeep.orbax._stored_tree import StoredTree, has_data
 
 
@@ -102,7 +104,7 @@ def restore_transformed(tree: StoredTree, item: Any, args: Any) -> Any:
     plan = [
         entry.value
         if source.name is None
-        else tree.plan(stored[source.name], leaf_args.get(name), entry.value)
+        else tree.plan(stored[source.name], leaf_args.get(name), _like(entry.value, source))
         for entry, name, source in zip(flat.entries, names, sources, strict=True)
     ]
     inputs = _plan_inputs(tree, stored, [each.combine for each in sources if each.combine])
@@ -115,6 +117,14 @@ def restore_transformed(tree: StoredTree, item: Any, args: Any) -> Any:
         else source.convert(value)
         for name, source, value in zip(names, sources, values, strict=False)
     )
+
+
+def _like(value: Any, source: _Source) -> Any:
+    """A `value_fn` may change the shape, so the target then gives only its sharding."""
+    if source.convert is _Source.convert:
+        return value
+    sharding = None if isinstance(value, Metadata) else getattr(value, "sharding", None)
+    return types.SimpleNamespace(sharding=sharding)
 
 
 def _plan_inputs(tree: StoredTree, stored: dict[str, int], rules: list[Any]) -> list[Any]:

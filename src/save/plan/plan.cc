@@ -16,9 +16,6 @@
 namespace shardkeep {
 namespace {
 
-// A chunk is checked, and compared by an incremental save, as a whole. This bounds what is read or
-// written again for the sake of a small part of one. Four fill a block of the usual 8 MiB.
-constexpr uint64_t kMaxChunkBytes = 2 * kMiB;
 // Fifteen blocks of 8 MiB, of which Divide stages 12. That is half as many again as a disk's 8
 // writers hold, so one that finishes several writes at once never waits for the next to be copied.
 constexpr uint64_t kDefaultMemoryLimit = 120 * kMiB;
@@ -132,7 +129,7 @@ WritePlan PlanWrites(Contents& contents, const Placements& placements, const Pla
   Placement everywhere{{}, {std::vector<int>(options.processes)}};
   std::iota(everywhere.holders[0].begin(), everywhere.holders[0].end(), 0);
   Placement here{{}, {{options.rank}}};
-  std::map<std::tuple<const Placement*, Dims, size_t>, Dims> chunk_shapes;
+  std::map<std::tuple<const Placement*, Dims, size_t, uint64_t>, Dims> chunk_shapes;
 
   const std::vector<size_t> originals = OriginalsOf(contents);
   ChunkAssigner assigner(options.rank, options.processes);
@@ -161,10 +158,12 @@ WritePlan PlanWrites(Contents& contents, const Placements& placements, const Pla
     ZarrArray zarr{.dtype = leaf.array.zarr.dtype, .shape = leaf.array.zarr.shape};
     const Placement& placement = placement_of(i);
     const size_t item_size = ItemSize(zarr.dtype);
-    const auto [known, added] = chunk_shapes.try_emplace({&placement, zarr.shape, item_size});
-    if (added) {
-      known->second = ChooseChunkShape(zarr.shape, item_size, placement, memory.chunk_bytes);
+    uint64_t most = memory.chunk_bytes;
+    if (options.chunk_bytes != nullptr && options.chunk_bytes->contains(i)) {
+      most = std::clamp<uint64_t>(options.chunk_bytes->at(i), item_size, most);
     }
+    const auto [known, added] = chunk_shapes.try_emplace({&placement, zarr.shape, item_size, most});
+    if (added) known->second = ChooseChunkShape(zarr.shape, item_size, placement, most);
     zarr.chunk_shape = known->second;
     zarr.codecs = CodecsFor(options.compression, zarr.dtype);
     assigner_of(zarr).Count(zarr, placement);

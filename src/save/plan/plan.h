@@ -7,6 +7,7 @@
 #include <climits>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -17,6 +18,10 @@
 #include "tree/contents.h"
 
 namespace shardkeep {
+
+// A chunk is checked, and compared by an incremental save, as a whole. This bounds what is read or
+// written again for the sake of a small part of one. Four fill a block of the usual 8 MiB.
+inline constexpr uint64_t kMaxChunkBytes = 2 * kMiB;
 
 // A floor for `memory_limit`. Blocks are a fraction of the limit, and are tens of KiB at this one.
 inline constexpr uint64_t kMinMemoryLimit = kMiB;
@@ -75,6 +80,8 @@ struct PlanOptions {
   int processes = 1;
   Compression compression = Compression::kNone;
   TransferPlan* transfers = nullptr;  // Gets the arrays whose placement has a residence.
+  // A smaller limit on the size of a chunk, for the leaves with these indices.
+  const std::map<size_t, uint64_t>* chunk_bytes = nullptr;
 };
 
 // Gives each array of `contents` its chunk shape and codecs, shares the chunks out among their

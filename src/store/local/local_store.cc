@@ -198,6 +198,16 @@ class FileSystem final : public Store {
     return OpenLocalWriter(Url(path), expected_bytes);
   }
 
+  void RestrictAccess(const std::string& path, int mode) override {
+    const std::string url = Url(path);
+    struct stat status {};
+    if (stat(url.c_str(), &status) != 0) FailErrno("look at", url);
+    const mode_t unwanted = status.st_mode & ACCESSPERMS & ~static_cast<mode_t>(mode);
+    if (unwanted != 0 && chmod(url.c_str(), status.st_mode & ALLPERMS & ~unwanted) != 0) {
+      FailErrno("set the permissions of", url);
+    }
+  }
+
   bool Link(const std::string& from, const std::string& to) override {
     const std::string source = Url(from);
     const std::string target = Url(to);

@@ -11,7 +11,7 @@ import shardkeep as sk
 import shardkeep.orbax as ocp
 from orbax_facade.both import plain, stock
 from orbax_facade.handlers import Annotated, Note, Notes, SlowNote
-from support.helpers import assert_same, file_size_limit, flip_bit, snapshot
+from support.helpers import assert_same, file_size_limit, flip_bit, needs_new_orbax, snapshot
 
 TREE = {"w": np.arange(3.0)}
 
@@ -135,6 +135,7 @@ def test_inside_an_event_loop(tmp_path):
     assert asyncio.run(notebook_cell()) == "hello"
 
 
+@needs_new_orbax
 def test_objects_of_the_real_orbax(tmp_path):
     from flax.training import orbax_utils
 
@@ -151,6 +152,7 @@ def test_objects_of_the_real_orbax(tmp_path):
     assert sk.inspect(tmp_path).format == "shardkeep 1"
 
 
+@needs_new_orbax
 def test_the_settings_of_a_real_handler_are_followed(tmp_path):
     handlers = {
         "standard": stock.StandardCheckpointHandler(use_ocdbt=False),

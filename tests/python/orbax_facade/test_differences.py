@@ -204,11 +204,11 @@ def test_without_ocdbt_a_name_never_leaves_the_checkpoint(tmp_path, name):
 @pytest.mark.parametrize(
     ("use", "advice"),
     [
-        (lambda _: ocp.ProtoCheckpointHandler, "CheckpointHandler"),
-        (lambda _: ocp.type_handlers.register_type_handler, "Convert"),
-        (lambda _: exec("from shardkeep.orbax.args import ProtoSave"), "CheckpointHandler"),
-        (lambda _: ocp.StandardCheckpointer().cancel(), "Let the save finish"),
-        (lambda _: ocp.step.standard_name_format().find_step, "build_name"),
+        (lambda _: ocp.BasePyTreeCheckpointHandler, "PyTreeCheckpointHandler"),
+        (
+            lambda _: exec("from shardkeep.orbax.serialization import async_serialize"),
+            "TensorStore",
+        ),
         (
             lambda path: ocp.PyTreeCheckpointer().save(
                 path, ocp.args.PyTreeSave({"a": 1}, None, None, {"b": 1}), custom_metadata={"c": 1}
@@ -216,14 +216,11 @@ def test_without_ocdbt_a_name_never_leaves_the_checkpoint(tmp_path, name):
             "Give one dict",
         ),
         (lambda _: ocp.PyTreeCheckpointer().structure, "metadata"),
-        (lambda _: ocp.v1.Context, "shardkeep.save"),
         (lambda _: ocp.utils.no_such_thing, "migration.md"),
         (lambda _: ocp.PyTreeCheckpointHandler(type_handler_registry=1), "Leave it out"),
         (lambda _: ocp.PyTreeCheckpointer(primary_host=1), "Process 0"),
-        (lambda path: manager(path, todelete_full_path="x"), "todelete_subdir"),
         (lambda path: manager(path, temporary_path_class=object), "Leave it out"),
         (lambda path: manager(path, step_name_format=object()), "standard_name_format"),
-        (lambda path: manager(path, file_options=ocp.options.FileOptions(0o700)), "umask"),
     ],
 )
 def test_what_is_not_supported_says_what_to_use(tmp_path, use, advice):
@@ -301,7 +298,7 @@ def test_v1_takes_the_whole_metadata_as_a_target(tmp_path):
 
 def test_the_examples_in_the_docstrings(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    names = [found.name for found in pkgutil.iter_modules(ocp.__path__, "shardkeep.orbax.")]
+    names = [found.name for found in pkgutil.walk_packages(ocp.__path__, "shardkeep.orbax.")]
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
     assert sum(result.failed for result in results) == 0
     assert sum(result.attempted for result in results) > 10

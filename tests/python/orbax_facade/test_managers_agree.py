@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from orbax_facade.both import LIBRARIES, assert_agree, facade, outcome, plain, stock
-from support.helpers import assert_same, make_mesh, pick, shard
+from support.helpers import assert_same, make_mesh, needs_new_orbax, pick, shard
 
 
 def score(metrics):
@@ -90,6 +90,7 @@ class Driver:
 
 
 @pytest.mark.parametrize("seed", range(16))
+@needs_new_orbax
 def test_random_options_and_operations(tmp_path, seed):
     rng = np.random.default_rng(seed)
     options = draw_options(rng)
@@ -106,6 +107,7 @@ def test_random_options_and_operations(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@needs_new_orbax
 def test_preservation_policies(seed):
     rng = np.random.default_rng(seed)
     steps = np.cumsum(rng.integers(1, 6, 12)).tolist()
@@ -139,6 +141,7 @@ def test_preservation_policies(seed):
 
 
 @pytest.mark.parametrize("order", [("stock", "facade", "stock"), ("facade", "stock", "facade")])
+@needs_new_orbax
 def test_a_run_goes_on_under_the_other(tmp_path, order):
     def state(step):
         return {"w": shard(np.full((8, 2), step, "float32"), make_mesh(x=4), "x"), "step": step}
@@ -264,5 +267,6 @@ def waiting_for_steps(ocp, folder):
         waiting_for_steps,
     ],
 )
+@needs_new_orbax
 def test_a_program_gives_the_same(tmp_path, program):
     assert_agree(program(facade, tmp_path / "ours"), program(stock, tmp_path / "theirs"))

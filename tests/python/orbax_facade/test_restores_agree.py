@@ -11,7 +11,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 import shardkeep as sk
 from orbax_facade.both import LIBRARIES, assert_agree, facade, outcome, plain, stock
-from support.helpers import assert_same, flip_bit, make_mesh, shard
+from support.helpers import assert_same, flip_bit, make_mesh, needs_new_orbax, shard
 
 Pair = collections.namedtuple("Pair", "a b")
 
@@ -143,6 +143,7 @@ def written(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", RESTORES)
+@needs_new_orbax
 def test_a_restore_gives_the_same(written, name):
     theirs = outcome(lambda: RESTORES[name](stock, written / "stock"))
     for ocp, writer in ((facade, "stock"), (facade, "facade"), (stock, "facade")):
@@ -177,6 +178,7 @@ def test_a_layout_that_is_asked_for_is_written_and_checked(tmp_path, ocdbt, zarr
 
 
 @pytest.mark.parametrize(("writer", "reader"), [("stock", "facade"), ("facade", "stock")])
+@needs_new_orbax
 def test_arrays_json_and_random_keys_cross_over(tmp_path, writer, reader):
     values = {
         "Array": jnp.arange(3),
@@ -238,6 +240,7 @@ def v1_saves(ocp, folder):
         return results, taken >= {"FileExistsError", "StepAlreadyExistsError"}, run.latest.step
 
 
+@needs_new_orbax
 def test_the_v1_api(tmp_path):
     assert_agree(v1_saves(facade, tmp_path / "facade"), v1_saves(stock, tmp_path / "stock"))
     theirs = v1_loads(stock, tmp_path / "stock")

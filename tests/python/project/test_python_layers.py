@@ -33,7 +33,7 @@ ROOMS = [
     ],
     ["_backend"],
     ["orbax"],
-    ["_doctor"],
+    ["_doctor", "_launch"],
     ["__main__"],
 ]
 LEVELS = {name: level for level, room in enumerate(ROOMS) for name in room}
@@ -93,7 +93,7 @@ def test_saving_and_loading_are_apart():
 
 def test_the_facade_imports_one_interface():
     used_by_facade = {used for user, used in EDGES if top(user) == "orbax" != top(used)}
-    assert used_by_facade == {"_backend"}
+    assert used_by_facade == {"_backend", "_backend.folders"}  # Which `_backend` offers whole.
 
 
 def test_every_module_says_what_it_is_for():
