@@ -16,6 +16,10 @@ def _check_devices(scratch: _core.Location, size_bytes: int) -> Iterator[_core.D
 
 def main() -> int:
     """Runs the command in `sys.argv`, and returns its exit status."""
+    if sys.argv[1:2] == ["run"]:
+        from shardkeep._launch import run
+
+        return run(sys.argv[2:])
     arguments = [os.fsencode(word) for word in sys.argv[1:]]
     return _core.run_command_line(arguments, locate, _check_devices)
 

@@ -66,6 +66,7 @@ std::unique_ptr<Command> ConvertCommand();
 std::unique_ptr<Command> AverageCommand();
 std::unique_ptr<Command> DoctorCommand();
 std::unique_ptr<Command> CopyCommand();
+std::unique_ptr<Command> LaunchCommand();
 std::unique_ptr<Command> CompletionCommand();
 
 // For a command that reads one checkpoint; see Console::Open.
