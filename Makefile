@@ -14,7 +14,7 @@ export PYTHONPATH := $(CURDIR)/python
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
-.PHONY: scale soak test-file-by-file test-heavy test-threads test-versions
+.PHONY: scale soak test-clients test-file-by-file test-heavy test-threads test-versions
 .PHONY: build setup test test-cpp test-python test-packaging fuzz lint format demo bench wheel clean
 
 CONFIGURE := cmake --log-level=WARNING --preset
@@ -56,9 +56,14 @@ test-heavy: build
 test-packaging: build
 	$(PYTHON) -m pytest --numprocesses $(JOBS) --maxschedchunk 1 -m "not heavy" tests/packaging
 
+# The checkpointing code of MaxText, Tunix, Keras, Kauldron and Gemma, as they are on PyPI.
+# With MODEL=some.safetensors it times them on that model instead.
+test-clients: setup
+	scripts/test_clients.sh $(if $(MODEL),--time $(MODEL),$(ARGS))
+
 # The oldest Python and JAX that pyproject.toml declares, and the newest that can be installed.
 test-versions: build
-	scripts/test_versions.sh oldest python=3.11 jax==0.7.2 $(ARGS)
+	scripts/test_versions.sh oldest python=3.11 jax==0.5.3 $(ARGS)
 	scripts/test_versions.sh newest python jax $(ARGS)
 
 # make fuzz FUZZ="msgpack record" FUZZ_SECONDS=600. An input that fails is left in build/fuzz.
