@@ -70,6 +70,22 @@ bool Contains(const Box& outer, const Box& inner) {
   return true;
 }
 
+Box Hull(const Box& a, const Box& b) {
+  Box hull = a;
+  for (size_t axis = 0; axis < a.shape.size(); ++axis) {
+    hull.origin[axis] = std::min(a.origin[axis], b.origin[axis]);
+    hull.shape[axis] = std::max(a.origin[axis] + a.shape[axis], b.origin[axis] + b.shape[axis]) -
+                       hull.origin[axis];
+  }
+  return hull;
+}
+
+Dims LastElement(const Box& box) {
+  Dims last = box.origin;
+  for (size_t axis = 0; axis < last.size(); ++axis) last[axis] += box.shape[axis] - 1;
+  return last;
+}
+
 Grid::Grid(Dims shape, Dims cell_shape)
     : shape_(std::move(shape)), cell_shape_(std::move(cell_shape)), counts_(shape_.size()) {
   SK_CHECK(cell_shape_.size() == shape_.size());

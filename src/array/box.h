@@ -43,6 +43,10 @@ struct Box {
 // Nothing if they share no element.
 std::optional<Box> Intersect(const Box& a, const Box& b);
 bool Contains(const Box& outer, const Box& inner);
+// The smallest box that covers both.
+Box Hull(const Box& a, const Box& b);
+// Positions compare as they are ordered in memory.
+Dims LastElement(const Box& box);
 
 // An array cut into equal cells, numbered in C order. Cells at the edge overhang the array.
 class Grid {

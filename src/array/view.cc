@@ -3,21 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
+#include <utility>
+#include <vector>
 
 #include "array/cast.h"
+#include "array/transpose.h"
 #include "base/error.h"
 
 namespace shardkeep {
 namespace {
-
-template <typename Byte>
-Byte* AddressOf(const BasicView<Byte>& view, const Dims& position) {
-  int64_t offset = 0;
-  for (size_t axis = 0; axis < position.size(); ++axis) {
-    offset += (position[axis] - view.box.origin[axis]) * view.strides[axis];
-  }
-  return view.data + offset;
-}
 
 template <typename Byte>
 Byte* RunIn(const BasicView<Byte>& view, const Box& region, size_t item_size) {
@@ -35,6 +30,12 @@ struct Loop {
   int64_t count;
   int64_t from_stride;
   int64_t to_stride;
+};
+
+// The arguments of Transpose.
+struct Matrix {
+  std::vector<int64_t> from_rows = {0};
+  std::vector<int64_t> to_rows = {0};
 };
 
 // The loops that walk a region of two views together, innermost first. Axes that continue one
@@ -59,6 +60,29 @@ class LoopNest {
   // Takes the innermost loop out, for the caller to run. With none left, it is a single step.
   Loop TakeInnermost() { return inner_ < end_ ? loops_[inner_++] : Loop{1, 0, 0}; }
 
+  // Takes out the loops that are dense in one view and those that are dense in the other, if both
+  // are long enough for Transpose.
+  std::optional<Matrix> TakeMatrix(size_t item_size) {
+    const size_t least = MinTransposedExtent(item_size);
+    if (least == 0 || end_ - inner_ < 2) return std::nullopt;
+    LoopNest rest = *this;
+    Matrix matrix;
+    // Both sides may want one loop, so the shorter has the first choice.
+    for (bool grew = true; grew;) {
+      const auto widen = [&] {
+        return rest.Extend(matrix.to_rows, &Loop::from_stride, &Loop::to_stride, item_size);
+      };
+      const auto heighten = [&] {
+        return rest.Extend(matrix.from_rows, &Loop::to_stride, &Loop::from_stride, item_size);
+      };
+      grew = matrix.to_rows.size() < matrix.from_rows.size() ? widen() || heighten()
+                                                             : heighten() || widen();
+    }
+    if (std::min(matrix.from_rows.size(), matrix.to_rows.size()) < least) return std::nullopt;
+    *this = rest;
+    return matrix;
+  }
+
   // Calls `body(from, to)` at each step of the loops that remain.
   template <typename Body>
   void Run(const Body& body) const {
@@ -66,6 +90,27 @@ class LoopNest {
   }
 
  private:
+  // Takes out the loop that continues a dense run of as many elements as there are `offsets`, by
+  // the stride `dense`, and adds its steps to those, by the `other` stride.
+  bool Extend(std::vector<int64_t>& offsets, int64_t Loop::*dense, int64_t Loop::*other,
+              size_t item_size) {
+    // Several of Transpose's blocks. Longer runs gain nothing.
+    constexpr size_t kLongEnough = 512;
+    const size_t size = offsets.size();
+    Loop* const end = loops_.data() + end_;
+    Loop* const next = std::find_if(loops_.data() + inner_, end, [&](const Loop& loop) {
+      return std::cmp_equal(loop.*dense, size * item_size);
+    });
+    if (size >= kLongEnough || next == end) return false;
+    offsets.reserve(size * next->count);
+    for (int64_t step = 1; step < next->count; ++step) {
+      for (size_t i = 0; i < size; ++i) offsets.push_back(offsets[i] + step * (next->*other));
+    }
+    std::copy(next + 1, end, next);
+    --end_;
+    return true;
+  }
+
   void Add(const Loop& outer) {
     if (end_ > 0) {
       Loop& inner = loops_[end_ - 1];
@@ -152,11 +197,30 @@ const std::byte* ContiguousRun(const ConstView& view, const Box& region, size_t 
   return RunIn(view, region, item_size);
 }
 
+void ZeroOutside(const View& view, const Dims& shape, size_t item_size) {
+  static constexpr std::array<std::byte, 16> kZero{};  // The largest element, complex128.
+  Box rest = view.box;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t inside =
+        std::clamp<int64_t>(shape[axis] - rest.origin[axis], 0, rest.shape[axis]);
+    Box beyond = rest;
+    beyond.origin[axis] += inside;
+    beyond.shape[axis] -= inside;
+    CopyRegion(beyond, {beyond, kZero.data(), Dims(shape.size(), 0)}, view, item_size);
+    rest.shape[axis] = inside;
+  }
+}
+
 void CopyRegion(const Box& region, const ConstView& from, const View& to, size_t item_size) {
   if (Volume(region.shape) == 0) return;
   LoopNest nest(region, from, to);
   size_t run_bytes = item_size;
   if (nest.InnermostIsDense(item_size, item_size)) run_bytes *= nest.TakeInnermost().count;
+  if (const std::optional<Matrix> matrix = nest.TakeMatrix(run_bytes)) {
+    return nest.Run([&](const std::byte* in, std::byte* out) {
+      Transpose(in, matrix->from_rows, out, matrix->to_rows, run_bytes);
+    });
+  }
   const Loop runs = nest.TakeInnermost();
   nest.Run([&](const std::byte* in, std::byte* out) { CopyRuns(run_bytes, runs, in, out); });
 }

@@ -28,12 +28,25 @@ BasicView<Byte> DenseView(const Box& box, Byte* data, size_t item_size) {
   return {box, data, DenseStrides(box.shape, item_size)};
 }
 
+template <typename Byte>
+Byte* AddressOf(const BasicView<Byte>& view, const Dims& position) {
+  int64_t offset = 0;
+  for (size_t axis = 0; axis < position.size(); ++axis) {
+    offset += (position[axis] - view.box.origin[axis]) * view.strides[axis];
+  }
+  return view.data + offset;
+}
+
 // The start of `region` in `view`, if the view holds all of it as one run of bytes in C order.
 // Otherwise null.
 std::byte* ContiguousRun(const View& view, const Box& region, size_t item_size);
 const std::byte* ContiguousRun(const ConstView& view, const Box& region, size_t item_size);
 
-// Copies `region`, which both views contain, in the longest runs that their strides allow.
+// Clears what `view` has beyond the end of an array of this shape.
+void ZeroOutside(const View& view, const Dims& shape, size_t item_size);
+
+// Copies `region`, which both views contain, in the longest runs that their strides allow. Views
+// that are dense along different axes are transposed in blocks.
 void CopyRegion(const Box& region, const ConstView& from, const View& to, size_t item_size);
 
 // CopyRegion with a Cast of each element; a plain copy if the types are the same.
