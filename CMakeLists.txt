@@ -35,8 +35,8 @@ include(cmake/Ccache.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Unity.cmake)
 
-# Optimising CLI11 would take longer than all the parsing that it will ever do.
-set_source_files_properties(src/cli/parse.cc PROPERTIES COMPILE_OPTIONS -O0)
+# Optimising CLI11 and toml++ would take longer than all the parsing that they will ever do.
+set_source_files_properties(src/cli/parse.cc src/rules/rule_file.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 # Chosen at run time.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -30,6 +30,7 @@ shardkeep_require(libfmt-dev fmt/core.h fmt)
 shardkeep_require(libxxhash-dev xxhash.h "")
 shardkeep_require(nlohmann-json3-dev nlohmann/json.hpp "")
 shardkeep_require(libcli11-dev CLI/CLI.hpp "")
+shardkeep_require(libtomlplusplus-dev toml++/toml.h "")
 
 if(missing_packages)
   list(JOIN missing_packages " " missing_packages)

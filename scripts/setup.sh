@@ -10,7 +10,7 @@ packages=(
   g++ cmake ninja-build ccache git clang-format clang-tidy clang libclang-rt-dev strace
   bindfs rclone s3fs
   libzstd-dev zlib1g-dev libblosc-dev libisal-dev libfmt-dev nlohmann-json3-dev
-  libcli11-dev libxxhash-dev libgtest-dev libgmock-dev xfsprogs btrfs-progs
+  libcli11-dev libtomlplusplus-dev libxxhash-dev libgtest-dev libgmock-dev xfsprogs btrfs-progs
 )
 
 python_is_usable() {

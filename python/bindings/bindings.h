@@ -61,6 +61,7 @@ void BindRuntime(nb::module_& module);
 void BindTree(nb::module_& module);
 void BindStore(nb::module_& module);
 void BindGroup(nb::module_& module);
+void BindRules(nb::module_& module);
 void BindSave(nb::module_& module);
 void BindLoad(nb::module_& module);
 void BindItems(nb::module_& module);

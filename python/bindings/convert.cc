@@ -1,11 +1,15 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+
+#include <memory>
 
 #include "base/units.h"
 #include "bindings.h"
 #include "terminal/reports.h"
 #include "tools/convert/average.h"
+#include "tools/convert/export_model.h"
 
 namespace shardkeep::python {
 namespace {
@@ -30,6 +34,42 @@ ConvertReport RunWithMeter(AverageOptions options, ProgressMeter& meter, Tool to
   return tool(options);
 }
 
+// `fetch` yields where each piece starts, and a NumPy array. The result holds the two functions, so
+// it may be copied and destroyed only under the GIL.
+void InitTree(TreeToExport* self, std::vector<Leaf> leaves, std::vector<size_t> spread,
+              const nb::object& fetch, const nb::object& stage) {
+  const auto fetch_box = [fetch](size_t array, const Box& box, const auto& use) {
+    const nb::gil_scoped_acquire gil;
+    for (const nb::handle piece : fetch(array, box.origin, box.shape)) {
+      Py_buffer buffer;
+      // Without a format, which NumPy cannot give for the types of ml_dtypes.
+      if (PyObject_GetBuffer(piece[1].ptr(), &buffer, PyBUF_STRIDES) != 0) throw nb::python_error();
+      const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> held(&buffer, PyBuffer_Release);
+      const ConstView view{
+          {nb::cast<Dims>(piece[0]), Dims(buffer.shape, buffer.shape + buffer.ndim)},
+          static_cast<const std::byte*>(buffer.buf),
+          Dims(buffer.strides, buffer.strides + buffer.ndim)};
+      const nb::gil_scoped_release release;
+      use(view);
+    }
+  };
+  const auto stage_arrays = [stage](const Location& folder, const std::vector<size_t>& arrays) {
+    const nb::gil_scoped_acquire gil;
+    stage(Location(folder), arrays);
+  };
+  new (self) TreeToExport{std::move(leaves), std::move(spread), fetch_box, stage_arrays};
+}
+
+ConvertReport ExportWithMeter(const std::variant<Location, TreeToExport>& source,
+                              const Location& out, const ConvertOptions& common,
+                              const std::optional<Location>& like, bool keep_missing,
+                              bool ignore_extra, Group& group, ProgressMeter& meter) {
+  ModelOptions options{common, like, {keep_missing, ignore_extra}};
+  options.on_progress = meter.AsProgress();
+  const Unlocked unlocked;
+  return ExportModel(source, out, options, group);
+}
+
 template <typename Item, typename Text>
 std::vector<nb::str> Texts(const std::vector<Item>& items, Text text_of) {
   std::vector<nb::str> texts;
@@ -44,7 +84,12 @@ void BindConvert(nb::module_& module) {
   using Report = const ConvertReport&;
   nb::class_<ConvertOptions>(module, "ConvertOptions")
       .def("__init__", InitOptions, "selection"_a, "dtype"_a.none(), "compression"_a.none(),
-           "max_shard_size"_a.none(), "overwrite"_a);
+           "max_shard_size"_a.none(), "overwrite"_a)
+      .def_rw("rules", &ConvertOptions::rules)
+      .def_rw("metadata", &ConvertOptions::metadata)
+      .def_rw("dry_run", &ConvertOptions::dry_run);
+  nb::class_<TreeToExport>(module, "TreeToExport")
+      .def("__init__", InitTree, "leaves"_a, "spread"_a, "fetch"_a, "stage"_a);
   nb::class_<ConvertReport>(module, "ConvertReport")
       .def_prop_ro("sources", [](Report self) { return Texts(self.sources, &Location::Url); })
       .def_prop_ro("url", [](Report self) { return ToPython(self.out.Url()); })
@@ -55,6 +100,7 @@ void BindConvert(nb::module_& module) {
       .def_prop_ro("other_items",
                    [](Report self) { return Texts(self.other_items, std::identity()); })
       .def_prop_ro("omissions", [](Report self) { return Texts(Omissions(self), std::identity()); })
+      .def_prop_ro("plan", [](Report self) { return ToPython(self.plan.value_or("")); })
       .def_prop_ro("text", [](Report self) { return ToPython(ConvertText(self)); });
   module.def(
       "convert",
@@ -64,6 +110,8 @@ void BindConvert(nb::module_& module) {
                             [&](const auto& all) { return Convert(source, out, all); });
       },
       "source"_a, "out"_a, "options"_a, "meter"_a);
+  module.def("export_model", ExportWithMeter, "source"_a, "out"_a, "options"_a, "template"_a.none(),
+             "keep_missing"_a, "ignore_extra"_a, "group"_a, "meter"_a);
   module.def(
       "average",
       [](const std::vector<Location>& sources, const Location& out, const ConvertOptions& options,

@@ -14,6 +14,8 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "load/array_loader.h"
+#include "rules/apply.h"
+#include "rules/derivation.h"
 #include "run/added_metrics.h"
 #include "tools/inspect/comparison.h"
 #include "tree/match.h"
@@ -54,7 +56,8 @@ std::shared_ptr<ArrayLoader> StartLoading(const Checkpoint& checkpoint,
 
 void BindLoader(nb::module_& module) {
   nb::class_<Shards>(module, "Shards")
-      .def(nb::init<Dims, std::vector<Dims>>(), "shape"_a, "origins"_a);
+      .def(nb::init<Dims, std::vector<Dims>>(), "shape"_a, "origins"_a)
+      .def_ro("origins", &Shards::origins);
   nb::class_<LoadedPart>(module, "LoadedPart")
       .def_ro("array", &LoadedPart::array)
       .def_ro("shards", &LoadedPart::shards)
@@ -69,14 +72,18 @@ void BindLoader(nb::module_& module) {
       .def("next", &ArrayLoader::Next, nb::call_guard<Unlocked>());
 }
 
-std::vector<std::optional<size_t>> Match(const Checkpoint& checkpoint, std::vector<Leaf> leaves,
+// It applies the rules first, which changes the checkpoint's leaves.
+std::vector<std::optional<size_t>> Match(Checkpoint& checkpoint, std::vector<Leaf> leaves,
                                          const std::vector<size_t>& any_arrays, bool keep_missing,
-                                         bool ignore_extra) {
+                                         bool ignore_extra, bool resizes,
+                                         const std::vector<Rule>& rules) {
   std::vector<Target> targets;
   targets.reserve(leaves.size());
   for (Leaf& leaf : leaves) targets.push_back({std::move(leaf)});
   for (const size_t index : any_arrays) targets.at(index).any_array = true;
-  return MatchTargets(checkpoint, targets, {keep_missing, ignore_extra});
+  const MatchOptions options{keep_missing, ignore_extra, resizes};
+  ApplyRules(rules, {.wanted = &targets, .match = options}, checkpoint);
+  return MatchTargets(checkpoint, targets, options);
 }
 
 // For a caller with rules of its own on what a target needs, as shardkeep.orbax has.
@@ -191,7 +198,18 @@ void BindLoad(nb::module_& module) {
                    [](const Checkpoint& self) -> const std::vector<Leaf>& { return self.leaves; })
       .def("apply",
            [](Checkpoint& self, const Selection& selection) { ApplySelection(selection, self); })
-      .def("match", Match, "targets"_a, "any_arrays"_a, "keep_missing"_a, "ignore_extra"_a)
+      .def("match", Match, "targets"_a, "any_arrays"_a, "keep_missing"_a, "ignore_extra"_a,
+           "resizes"_a = false, "rules"_a = nb::list())
+      .def("apply_rules",
+           [](Checkpoint& self, const std::vector<Rule>& rules) { ApplyRules(rules, {}, self); })
+      .def("resize", [](Checkpoint& self, size_t leaf,
+                        const Dims& shape) { Resize(self.leaves.at(leaf), shape); })
+      .def(
+          "plan_entry",
+          [](const Checkpoint& self, const Leaf& result, std::optional<size_t> leaf) {
+            return ToPython(PlanEntry(result, leaf ? &self.leaves.at(*leaf) : nullptr));
+          },
+          "result"_a, "leaf"_a.none())
       .def("have_same_values", HaveSameValues, nb::call_guard<Unlocked>())
       .def(
           "include_added_metrics", [](Checkpoint& self) { self.metrics = AllMetricsOf(self); },

@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::BindTree(module);
   python::BindStore(module);
   python::BindGroup(module);
+  python::BindRules(module);
   python::BindSave(module);
   python::BindLoad(module);
   python::BindItems(module);

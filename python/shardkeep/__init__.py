@@ -29,11 +29,13 @@ if _typing.TYPE_CHECKING or "numpy" in _sys.modules:
     from shardkeep import ray as ray
     from shardkeep._convert import ConvertReport, average, convert
     from shardkeep._copy import CopyReport, Difference, DiffReport, copy, diff
+    from shardkeep._export import export
     from shardkeep._inspect import CheckpointInfo, LeafInfo, ShardingInfo, inspect
     from shardkeep._items import Json
     from shardkeep._load import load
     from shardkeep._manager import Manager
     from shardkeep._per_process import PerProcess
+    from shardkeep._rules import Rule
     from shardkeep._run_results import Cost, Preempted
     from shardkeep._save import PendingSave, SaveStats, save, save_async
     from shardkeep._verify import Problem, RepairReport, VerifyReport, repair, verify
@@ -41,12 +43,14 @@ else:
     _HOMES = {
         "_convert": ("ConvertReport", "average", "convert"),
         "_copy": ("CopyReport", "Difference", "DiffReport", "copy", "diff"),
+        "_export": ("export",),
         "_inspect": ("CheckpointInfo", "LeafInfo", "ShardingInfo", "inspect"),
         "_load": ("load",),
         "_items": ("Json",),
         "_manager": ("Manager",),
         "_run_results": ("Cost", "Preempted"),
         "_per_process": ("PerProcess",),
+        "_rules": ("Rule",),
         "_save": ("PendingSave", "SaveStats", "save", "save_async"),
         "_verify": ("Problem", "RepairReport", "VerifyReport", "repair", "verify"),
     }
@@ -86,6 +90,7 @@ __all__ = [
     "Preempted",
     "Problem",
     "RepairReport",
+    "Rule",
     "SaveStats",
     "ShardingInfo",
     "StorageError",
@@ -94,6 +99,7 @@ __all__ = [
     "convert",
     "copy",
     "diff",
+    "export",
     "inspect",
     "load",
     "repair",

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 
 from shardkeep import _core
-from shardkeep._storage.locations import locate
+from shardkeep._storage.locations import locate_source
 
 
 def _check_devices(scratch: _core.Location, size_bytes: int) -> Iterator[_core.DoctorCheck | None]:
@@ -21,7 +21,7 @@ def main() -> int:
 
         return run(sys.argv[2:])
     arguments = [os.fsencode(word) for word in sys.argv[1:]]
-    return _core.run_command_line(arguments, locate, _check_devices)
+    return _core.run_command_line(arguments, locate_source, _check_devices)
 
 
 if __name__ == "__main__":

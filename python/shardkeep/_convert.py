@@ -9,10 +9,19 @@ from typing import Any, SupportsFloat
 
 from shardkeep import _core
 from shardkeep._arguments import leaf_selection
-from shardkeep._arguments.checks import Step, Steps, at_step, compression_name, count, step_choices
+from shardkeep._arguments.checks import (
+    Step,
+    Steps,
+    at_step,
+    compression_name,
+    count,
+    json_object,
+    step_choices,
+)
 from shardkeep._arguments.leaf_selection import Rename, Select
 from shardkeep._errors import ArgumentError
 from shardkeep._progress import progress_bar
+from shardkeep._rules import Rules, rules_for_core
 from shardkeep._save import Compression
 from shardkeep._storage.locations import PathArg, RayCheckpoint, StorageOptions, locate_each
 
@@ -21,7 +30,7 @@ _log = logging.getLogger("shardkeep")
 
 @dataclasses.dataclass(frozen=True)
 class ConvertReport:
-    """What `convert` or `average` wrote. It prints as the command does.
+    """What `convert`, `export` or `average` wrote. It prints as the command does.
 
     Attributes:
         sources: The checkpoints that were read; for a run, its steps.
@@ -29,7 +38,7 @@ class ConvertReport:
         files: The names of the files of a safetensors model, with any index last.
         leaves: How many were written.
         bytes: The size of their arrays in memory.
-        left_out: The keys of each value that safetensors cannot hold, such as a string.
+        left_out: The keys of each leaf that is not in the model, such as a string.
         other_items: The folders of a step that are in another format, and were not read.
     """
 
@@ -53,10 +62,13 @@ def convert(
     step: Step | None = None,
     select: Select = None,
     rename: Rename = None,
+    rules: Rules = None,
     dtype: Any = None,
     compression: Compression = None,
+    metadata: dict[str, Any] | None = None,
     max_shard_size: int | str | None = None,
     overwrite: bool = False,
+    dry_run: bool = False,
     storage_options: StorageOptions = None,
 ) -> ConvertReport:
     """Writes a checkpoint, or a part of it, as a new checkpoint or as safetensors.
@@ -70,11 +82,14 @@ def convert(
         step: As for `load`.
         select: As for `load`.
         rename: As for `load`.
+        rules: As for `load`. To run them backward, use `export`.
         dtype: As for `load`.
         compression: As for `save`. Not for safetensors.
+        metadata: Entries to add to the source's. A safetensors file always gets a "format".
         max_shard_size: Bytes, or a text such as "5GB" or "500MiB". Writes safetensors as shards and
             an index, with no file larger unless one tensor is.
         overwrite: Replace the checkpoint or model at `out`.
+        dry_run: Make the checks and print the plan, but read no array and write nothing.
         storage_options: As for `save`, for those of the paths that are in a bucket.
 
     Raises:
@@ -89,10 +104,11 @@ def convert(
     >>> sk.load(report.path)
     {'params.w': array([1., 1.])}
     """
-    options = _options(select, rename, dtype, compression, max_shard_size, overwrite)
+    options = output_options(select, rename, dtype, compression, max_shard_size, overwrite)
+    add_rules(options, rules, metadata, dry_run)
     destination, (origin,) = _locate(out, [source], storage_options)
     with progress_bar("converting") as meter:
-        return _report(_core.convert(at_step(origin, step), destination, options, meter))
+        return report_of(_core.convert(at_step(origin, step), destination, options, meter))
 
 
 def average(
@@ -132,7 +148,7 @@ def average(
     >>> sk.load(sk.average([a, b], mean, weights=[1, 3]).path)
     {'w': array([0.75, 0.75]), 'step': 2}
     """
-    options = _options(select, rename, dtype, compression, max_shard_size, overwrite)
+    options = output_options(select, rename, dtype, compression, max_shard_size, overwrite)
     if isinstance(sources, str | bytes | os.PathLike | RayCheckpoint):
         sources = [sources]
     if isinstance(sources, Mapping) or (
@@ -148,7 +164,7 @@ def average(
     destination, origins = _locate(out, list(sources), storage_options)
     chosen = (last, _weights(weights), step_choices(steps))
     with progress_bar("averaging") as meter:
-        return _report(_core.average(origins, destination, options, *chosen, meter))
+        return report_of(_core.average(origins, destination, options, *chosen, meter))
 
 
 def _locate(
@@ -173,7 +189,7 @@ def _weights(weights: Iterable[SupportsFloat] | None) -> list[float]:
     return numbers
 
 
-def _options(
+def output_options(
     select: Select,
     rename: Rename,
     dtype: Any,
@@ -181,6 +197,7 @@ def _options(
     max_shard_size: int | str | None,
     overwrite: bool,
 ) -> _core.ConvertOptions:
+    """Those that `convert`, `average` and `export` share."""
     return _core.ConvertOptions(
         leaf_selection.selection(select, rename),
         leaf_selection.floating_dtype(dtype),
@@ -190,7 +207,19 @@ def _options(
     )
 
 
-def _report(written: _core.ConvertReport) -> ConvertReport:
+def add_rules(
+    options: _core.ConvertOptions, rules: Rules, metadata: dict[str, Any] | None, dry_run: bool
+) -> None:
+    """Adds those that an average does not have."""
+    options.rules = rules_for_core(rules)
+    options.metadata = json_object(metadata, "metadata")
+    options.dry_run = operator.truth(dry_run)
+
+
+def report_of(written: _core.ConvertReport) -> ConvertReport:
+    """It also logs what was left out, and prints the plan of a dry run."""
+    if written.plan:
+        print(written.plan, end="")
     for omission in written.omissions:
         _log.warning("%s: %s", _core.printable(written.url), omission)
     return ConvertReport(

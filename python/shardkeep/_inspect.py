@@ -9,7 +9,7 @@ import numpy as np
 
 from shardkeep import _core
 from shardkeep._arguments.checks import Step, at_step
-from shardkeep._storage.locations import PathArg, StorageOptions, locate
+from shardkeep._storage.locations import PathArg, StorageOptions, locate_source
 from shardkeep._trees import containers, leaf_values
 
 # Where a large tree is cut short, so that an echo at the prompt or in a cell stays readable.
@@ -121,7 +121,7 @@ def inspect(
     >>> info["layer.w"].shape, info.metadata
     ((2, 3), {'epoch': 2})
     """
-    checkpoint = _core.Checkpoint.open(at_step(locate(path, storage_options), step))
+    checkpoint = _core.Checkpoint.open(at_step(locate_source(path, storage_options), step))
     checkpoint.include_added_metrics()
     seconds = checkpoint.committed_ns / 1e9
     return CheckpointInfo(

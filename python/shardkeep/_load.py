@@ -14,7 +14,8 @@ from shardkeep._arguments.leaf_selection import Rename, Select
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
 from shardkeep._loading.donation import Donation
 from shardkeep._loading.tree_loader import TreeLoader
-from shardkeep._storage.locations import PathArg, StorageOptions, locate
+from shardkeep._rules import Rules, rules_for_core
+from shardkeep._storage.locations import PathArg, StorageOptions, locate_source
 from shardkeep._trees.collector import collector_paused
 
 
@@ -26,17 +27,20 @@ def load(
     mesh: Any = None,
     select: Select = None,
     rename: Rename = None,
+    rules: Rules = None,
     dtype: Any = None,
     missing: Literal["error", "keep"] = "error",
     extra: Literal["error", "ignore"] = "error",
+    resize: Literal["error", "keep"] = "error",
     donate: bool = False,
+    dry_run: bool = False,
     storage_options: StorageOptions = None,
 ) -> Any:
     """Loads a checkpoint that shardkeep, Orbax or Flax wrote, checking every checksum that it has.
 
     Args:
         path: A checkpoint, a step, an item of a step, or a run, which means its newest step.
-            Also a `Checkpoint` of Ray, which is read where it is.
+            Also a `Checkpoint` of Ray, which is read where it is, or "hf://org/name[@revision]".
         like: A tree of arrays, scalars or `ShapeDtypeStruct`s, whose containers, dtypes and
             shardings the result has. Without it the result has NumPy arrays, in the containers that
             were saved.
@@ -49,13 +53,19 @@ def load(
         rename: A dict from prefixes of the stored names to new ones, of which a leaf takes the
             longest, or a function from a leaf's name to its new one. It comes after `select`, and
             before the comparison with `like`.
+        rules: A list of `Rule`s, or a TOML file of them, which stack, transpose and join stored
+            tensors into leaves. They come after `rename`.
         dtype: The type for every floating array, whatever is stored and whatever `like` has.
             Short names such as "bf16" will do.
         missing: "keep" gives the value in `like` for a leaf that the checkpoint lacks.
         extra: "ignore" skips the stored leaves that `like` lacks.
+        resize: "keep" loads the overlap of an array that has other extents in `like`, and keeps
+            the rest of the values there.
         donate: Free the `jax.Array`s of `like` that are replaced, so that a device never holds the
             state twice. That happens once the checkpoint is known to fit, and before it is read: if
             it then proves damaged, they are gone.
+        dry_run: Make the checks and print where each leaf would come from, but read no array.
+            The result is then `like`.
         storage_options: For a bucket: credentials and settings that override the environment.
 
     Raises:
@@ -72,9 +82,10 @@ def load(
     >>> sk.load(path, select="w", rename={"w": "dense.kernel"}, dtype="float32")
     {'dense': {'kernel': array([1., 1.], dtype=float32)}}
     """
-    location = locate(path, storage_options)
+    location = locate_source(path, storage_options)
     wanted: dict[str, Any] = {"select": select, "rename": rename, "dtype": dtype, "donate": donate}
-    wanted |= {"mesh": mesh, "missing": missing, "extra": extra}
+    wanted |= {"mesh": mesh, "missing": missing, "extra": extra, "resize": resize}
+    wanted |= {"rules": rules_for_core(rules), "dry_run": dry_run}
     if step is None:
         return load_from(location, like, **wanted)
     return load_newest(lambda: at_step(location, step), like, **wanted)
@@ -87,13 +98,17 @@ def load_from(
     mesh: Any = None,
     select: Select = None,
     rename: Rename = None,
+    rules: Rules | list[_core.Rule] = None,
     dtype: Any = None,
     missing: str = "error",
     extra: str = "error",
+    resize: str = "error",
     donate: bool | Donation = False,
+    dry_run: bool = False,
 ) -> Any:
     """`load`, for a path that is already resolved."""
-    for name, value, other in (("missing", missing, "keep"), ("extra", extra, "ignore")):
+    choices = (("missing", missing, "keep"), ("extra", extra, "ignore"), ("resize", resize, "keep"))
+    for name, value, other in choices:
         check_choice(name, value, ("error", other))
         if like is None and value != "error":
             raise ArgumentError(f'{name}="{value}" compares with `like`, but none was given')
@@ -102,16 +117,19 @@ def load_from(
     donation = donate if isinstance(donate, Donation) else Donation() if donate else None
     selection = leaf_selection.selection(select, rename)
     floating = leaf_selection.floating_dtype(dtype)
+    core_rules = rules_for_core(rules)
 
     def read(checkpoint: _core.Checkpoint) -> Any:
         checkpoint.apply(selection)
         with collector_paused():
-            loader = TreeLoader(checkpoint, mesh, floating, donation)
+            loader = TreeLoader(checkpoint, mesh, floating, donation, core_rules, dry_run=dry_run)
             if like is None:
                 tree = loader.as_saved()
             else:
                 keep, ignore = missing == "keep", extra == "ignore"
-                tree = loader.like(like, keep_missing=keep, ignore_extra=ignore)
+                tree = loader.like(
+                    like, keep_missing=keep, ignore_extra=ignore, resizes=resize == "keep"
+                )
         checkpoint.warn_of_faults()
         if select is None and extra != "ignore":
             checkpoint.warn_of_custom_items()
@@ -134,11 +152,17 @@ class ResumeLoader:
     The core calls `load` for each, and has the processes agree. `result` then gives the tree.
     """
 
-    def __init__(self, like: Any, options: dict[str, Any]) -> None:
+    def __init__(self, like: Any, options: dict[str, Any], own_run: str | None = None) -> None:
+        """With `own_run`, `rules` and `resize` are for `start_from`, and not for steps in there."""
         # A misspelt option must fail now, and not at the first restart that finds a checkpoint.
         inspect.signature(load_from).bind("", like, **options)
+        if options.get("dry_run"):
+            raise ArgumentError(
+                "a resume has no dry run, since it may set steps aside. Use `load`."
+            )
+        self._own_run = own_run
         self._like = self._tree = like
-        self._options = options
+        self._options = options = options | {"rules": rules_for_core(options.get("rules"))}
         self._donation = None
         if options.get("donate"):
             _check_has_target(like)
@@ -150,8 +174,11 @@ class ResumeLoader:
     def load(self, location: _core.Location) -> str | None:
         """Returns what is wrong with a damaged checkpoint."""
         self._tree = None
+        options = self._options
+        if location.url.rpartition("/")[0] == self._own_run:
+            options = options | {"rules": None, "resize": "error"}
         try:
-            self._tree = load_from(location, self._like, **self._options)
+            self._tree = load_from(location, self._like, **options)
         except (CorruptError, NotFoundError) as error:
             return _core.printable(str(error).partition("\n")[0])
         return None

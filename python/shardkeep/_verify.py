@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from shardkeep import _core
 from shardkeep._arguments.checks import Step, at_step
 from shardkeep._progress import progress_bar
-from shardkeep._storage.locations import PathArg, StorageOptions, locate, locate_each
+from shardkeep._storage.locations import PathArg, StorageOptions, locate_each, locate_source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,7 +123,7 @@ def verify(
     >>> report.state, report.lost, report.non_finite
     ('healthy', [], {('w',): 1})
     """
-    location = at_step(locate(path, storage_options), step)
+    location = at_step(locate_source(path, storage_options), step)
     with progress_bar("verifying") as meter:
         return _verify_report(_core.verify(location, quick, nan, meter))
 
@@ -163,7 +163,8 @@ def repair(
     >>> sk.repair(path, in_place=True).state, sk.verify(path).state
     ('recoverable', 'healthy')
     """
-    source, (copy, donor) = locate_each(path, [out, fill_from], storage_options)
+    written = (0, 1) if in_place else (1,)
+    source, (copy, donor) = locate_each(path, [out, fill_from], storage_options, written=written)
     with progress_bar("repairing") as meter:
         report = _core.repair(at_step(source, step), copy, in_place, dry_run, donor, meter)
     return RepairReport(

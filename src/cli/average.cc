@@ -36,7 +36,8 @@ class AverageImpl final : public Command {
                  {"--last N", "The newest N committed steps of the run", &last_},
                  {"--step STEP", "These steps of the run: numbers, best, latest or all; repeatable",
                   &steps_},
-                 {"--weights W,W,...", "One for each, oldest step first; any sum", &weights_}}),
+                 {"--weights W,W,...", "One for each, oldest step first; any sum", &weights_}},
+                {}),
             "Floating and complex leaves are summed in float64 or wider. All others come from the\n"
             "newest checkpoint. A leaf that one lacks, or that differs in shape, is an error.",
             "  shardkeep average runs/a --last 5 --out mean\n"
@@ -50,7 +51,8 @@ class AverageImpl final : public Command {
     std::vector<Location> sources;
     sources.reserve(sources_.size());
     for (const std::string& source : sources_) sources.push_back(console.Open(source));
-    return RunAndReport([&] { return Average(sources, console.Open(out_), options); }, console);
+    return RunAndReport([&] { return Average(sources, console.OpenToWrite(out_), options); },
+                        console);
   }
 
  private:

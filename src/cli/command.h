@@ -63,6 +63,7 @@ std::unique_ptr<Command> VerifyCommand();
 std::unique_ptr<Command> RepairCommand();
 std::unique_ptr<Command> DiffCommand();
 std::unique_ptr<Command> ConvertCommand();
+std::unique_ptr<Command> ExportCommand();
 std::unique_ptr<Command> AverageCommand();
 std::unique_ptr<Command> DoctorCommand();
 std::unique_ptr<Command> CopyCommand();

@@ -28,6 +28,11 @@ class Console {
   Location Open(const std::string& path) const { return opener_(path); }
   // With the value of --step, if there is one, that step of the run at `path`.
   Location Open(const std::string& path, const std::optional<std::string>& step) const;
+  // For a place that the command may change.
+  Location OpenToWrite(const std::string& path) const {
+    CheckWritable(path);
+    return Open(path);
+  }
   const DeviceChecks& device_checks() const { return device_checks_; }
 
   // Whether the command is to print one JSON object instead of text.

@@ -24,7 +24,8 @@ class CopyImpl final : public Command {
 
   Status Run(Console& console) override {
     options_.on_progress = console.progress();
-    const CopyReport report = CopyRun(console.Open(source_), console.Open(destination_), options_);
+    const CopyReport report =
+        CopyRun(console.Open(source_), console.OpenToWrite(destination_), options_);
     console.json() ? console.Print(CopyFields(report)) : console.Print(CopyText(report));
     return Status::kSuccess;
   }

@@ -55,7 +55,7 @@ class DoctorImpl final : public Command {
   Status Run(Console& console) override {
     DoctorOptions options{.device_checks = console.device_checks()};
     if (size_) options.size_bytes = Size();
-    const Location folder = console.Open(path_.value_or("."));
+    const Location folder = console.OpenToWrite(path_.value_or("."));
     const auto print_text = [&](const std::string& text) {
       if (!console.json()) console.Print(text);
     };

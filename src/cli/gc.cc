@@ -52,7 +52,7 @@ class GcImpl final : public Command {
     options.steps = steps_;
     options.dry_run = dry_run_;
     options.on_progress = console.progress();
-    const GcReport report = CollectGarbage(console.Open(path_), options);
+    const GcReport report = CollectGarbage(console.OpenToWrite(path_), options);
     console.json() ? console.Print(Fields(report)) : console.Print(Text(report));
     for (const std::string& failure : report.failures) console.PrintError(failure);
     return report.failures.empty() ? Status::kSuccess : Status::kTrouble;

@@ -10,6 +10,7 @@
 #include "terminal/tree_text.h"
 #include "tools/inspect/listing.h"
 #include "tools/verify/other_items.h"
+#include "tree/regroup.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -140,6 +141,7 @@ class LsImpl final : public Command {
     } else {
       Checkpoint checkpoint = OpenCheckpoint(location);
       checkpoint.metrics = AllMetricsOf(checkpoint);
+      if (depth_) NestDottedNames(checkpoint.leaves);
       const size_t depth = depth_.value_or(kMaxTreeDepth);
       console.json() ? console.Print(TreeFields(checkpoint, depth))
                      : console.Print(TreeText(checkpoint, {.depth = depth}, console.theme()) +

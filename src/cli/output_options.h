@@ -1,5 +1,5 @@
-// The part of the command line that `convert` and `average` share. Each holds an OutputOptions,
-// adds its arguments to its Usage, and calls Parsed when it runs.
+// The part of the command line that `convert`, `export` and `average` share. Each holds an
+// OutputOptions, adds its arguments to its Usage, and calls Parsed when it runs.
 
 #pragma once
 
@@ -13,11 +13,17 @@
 
 namespace shardkeep::cli {
 
-// The options that say what `convert` and `average` write.
+// The options that say what these commands write.
 class OutputOptions {
  public:
+  // Those that only some commands have. `rules` stands for --metadata and --dry-run too.
+  struct Offered {
+    bool compression = true;
+    bool rules = false;
+  };
+
   // `arguments`, and then these. They point into this object.
-  std::vector<Argument> After(std::vector<Argument> arguments);
+  std::vector<Argument> After(std::vector<Argument> arguments, const Offered& offered);
 
   // Once they are filled in. A bad one is kInvalid.
   ConvertOptions Parsed(Console& console) const;
@@ -29,9 +35,12 @@ class OutputOptions {
   std::optional<std::string> compression_;
   std::optional<std::string> max_shard_size_;
   bool overwrite_ = false;
+  std::optional<std::string> rules_;
+  std::vector<std::string> metadata_;
+  bool dry_run_ = false;
 };
 
-// Runs either tool, and prints what it wrote.
+// Runs one of the tools, and prints what it wrote.
 Status RunAndReport(const std::function<ConvertReport()>& tool, Console& console);
 
 }  // namespace shardkeep::cli

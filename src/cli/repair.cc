@@ -48,7 +48,8 @@ class RepairImpl final : public Command {
   }
 
   Status Run(Console& console) override {
-    if (out_) options_.out = console.Open(*out_);
+    if (options_.in_place) CheckWritable(path_);
+    if (out_) options_.out = console.OpenToWrite(*out_);
     if (fill_from_) options_.fill_from = console.Open(*fill_from_);
     options_.on_progress = console.progress();
     const RepairReport report = Repair(console.Open(path_, step_), options_);

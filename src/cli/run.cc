@@ -13,9 +13,10 @@
 namespace shardkeep::cli {
 namespace {
 
-constexpr std::array kCommands = {LsCommand,   ShowCommand,    VerifyCommand,  RepairCommand,
-                                  DiffCommand, ConvertCommand, AverageCommand, CopyCommand,
-                                  GcCommand,   DoctorCommand,  LaunchCommand,  CompletionCommand};
+constexpr std::array kCommands = {LsCommand,        ShowCommand,    VerifyCommand, RepairCommand,
+                                  DiffCommand,      ConvertCommand, ExportCommand, AverageCommand,
+                                  CopyCommand,      GcCommand,      DoctorCommand, LaunchCommand,
+                                  CompletionCommand};
 
 // Plus the signal's number, this is the status that shells give a process that a signal ended.
 constexpr int kSignalStatus = 128;

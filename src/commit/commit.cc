@@ -265,6 +265,16 @@ std::optional<Location> MissingOwnFile(const Location& directory,
   return directory / own->path;
 }
 
+void WarnOfMisleadingName(const Location& folder, std::string_view what) {
+  const std::string_view format = WeightFormatOf(BaseName(folder.path));
+  if (format.empty()) return;
+  Log(LogLevel::kWarning,
+      fmt::format("{} is named like a file of {}, but will be {}. The one such format that "
+                  "shardkeep writes is safetensors: export or convert to a name that ends in "
+                  ".safetensors.",
+                  folder.Shown(), format, what));
+}
+
 void TryCleanUp(const Location& where, const std::function<void()>& clean_up) noexcept {
   try {
     const InterruptScope shield(nullptr);

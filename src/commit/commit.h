@@ -101,6 +101,9 @@ void RemoveStaging(const Location& folder);
 std::optional<Location> MissingOwnFile(const Location& directory,
                                        const std::vector<DataFile>& files);
 
+// Logs a warning if the name of `folder`, which is to be `what`, promises a file of some format.
+void WarnOfMisleadingName(const Location& folder, std::string_view what);
+
 // Runs clean-up that must not fail the work it follows: a failure is logged as a warning.
 void TryCleanUp(const Location& where, const std::function<void()>& clean_up) noexcept;
 

@@ -28,7 +28,7 @@ namespace {
 // A holder only renames or puts a few files, which even a slow bucket does well within this.
 constexpr int64_t kLongestLeaseSeconds = 120;
 // A store cannot say when a file goes, so a waiting writer tries again about this often.
-constexpr double kPollSeconds = 0.05;
+constexpr double kLeasePollSeconds = 0.05;
 
 }  // namespace
 
@@ -93,7 +93,7 @@ void Lease::Take() {
   if (std::exchange(is_asked_, true)) return;
   Clock& clock = folder_.store->clock();
   std::minstd_rand random(Crc32c(id_));
-  std::uniform_real_distribution<double> pause_s(0, 2 * kPollSeconds);
+  std::uniform_real_distribution<double> pause_s(0, 2 * kLeasePollSeconds);
   for (const Stopwatch waited(clock); HasOthers(waited.Seconds()) || !TryToTake();
        clock.Sleep(pause_s(random))) {
     if (waited.Seconds() > 2 * kLongestLeaseSeconds) {

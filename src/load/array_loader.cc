@@ -222,6 +222,7 @@ std::vector<LoadedPart> ArrayLoader::Next() {
 
 void ArrayLoader::Read(const std::vector<Planned>& parts, const Buffer& memory) {
   std::vector<ReadRequest> requests;
+  std::vector<WindowPart> derived;
   std::vector<WindowPart> splitting;
   const uint64_t earlier_bytes = delivered_bytes_;
   for (const Planned& part : parts) {
@@ -246,12 +247,15 @@ void ArrayLoader::Read(const std::vector<Planned>& parts, const Buffer& memory) 
       }
       if (part.splits_chunks) {
         splitting.push_back({{&checkpoint_, &leaf}, std::move(view), wanted.dtype});
+      } else if (leaf.array.derivation) {
+        derived.push_back({{&checkpoint_, &leaf}, std::move(view), wanted.dtype});
       } else {
         request.into.push_back(std::move(view));
       }
     }
-    requests.push_back(std::move(request));
+    if (!leaf.array.derivation) requests.push_back(std::move(request));
   }
+  std::ranges::move(RequestsFor(StoredParts(derived)), std::back_inserter(requests));
   ReadOptions options{.fresh_memory = &memory};
   if (options_.meter) {
     options.on_progress = [&](uint64_t done, uint64_t total) {

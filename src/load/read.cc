@@ -2,18 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <mutex>
+#include <semaphore>
 
 #include "array/cast.h"
 #include "array/chunk_decoder.h"
 #include "base/buffer.h"
 #include "base/crc32c.h"
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
-#include <semaphore>
-#include <memory>
-#include "base/interrupt.h"
 
 namespace shardkeep {
 namespace {
@@ -39,14 +39,14 @@ class Scatter final : public ChunkOutput {
 
   bool Wants(const Box& slab) override {
     return request_.visit || std::ranges::any_of(views_, [&](uint32_t view) {
-             return Intersect(slab, request_.into[view].box).has_value();
+             return NeededOf(slab, request_.into[view].box, request_.transform).has_value();
            });
   }
 
   std::byte* Place(const Box& slab) override {
     if (request_.dtype != zarr_.dtype) return nullptr;
     for (const uint32_t view : views_) {
-      if (std::byte* place = ContiguousRun(request_.into[view], slab, item_size())) return place;
+      if (std::byte* place = RunOf(slab, request_.into[view])) return place;
     }
     return nullptr;
   }
@@ -59,14 +59,24 @@ class Scatter final : public ChunkOutput {
     }
     for (const uint32_t view : views_) {
       const View& to = request_.into[view];
-      const std::optional<Box> region = Intersect(slab, to.box);
-      if (!region || ContiguousRun(to, slab, item_size()) == from.data) continue;
-      CastRegion(*region, from, zarr_.dtype, to, request_.dtype);
+      if (RunOf(slab, to) == from.data) continue;
+      CopyInto(to, request_.dtype, from, zarr_.dtype, request_.transform);
     }
   }
 
  private:
   size_t item_size() const { return ItemSize(zarr_.dtype); }
+
+  // Where `view` holds all of the slab, unchanged, as one run of bytes. Otherwise null.
+  std::byte* RunOf(const Box& slab, const View& view) const {
+    const Transform* transform = request_.transform;
+    if (transform == nullptr) return ContiguousRun(view, slab, item_size());
+    const std::vector<Box> pieces = transform->frame.Split(slab);
+    const bool is_whole = pieces.size() == 1 && Volume(pieces[0].shape) == Volume(slab.shape);
+    return is_whole && !transform->affine.changes_values()
+               ? ContiguousRun(view, pieces[0], item_size())
+               : nullptr;
+  }
 
   const ReadRequest& request_;
   const ZarrArray& zarr_;
@@ -178,10 +188,24 @@ class Worker {
       const size_t item_size = ItemSize(RequestOf(chunk).dtype);
       for (const uint32_t view : chunk.views) {
         const View& into = RequestOf(chunk).into[view];
+        if (const Transform* transform = RequestOf(chunk).transform) {
+          FaultInScattered(transform->frame.Split(cell), into, item_size);
+          continue;
+        }
         const Box part = Intersect(cell, into.box).value();
         job_.options.fresh_memory->FaultIn(
             {ContiguousRun(into, part, item_size), Volume(part.shape) * item_size});
       }
+    }
+  }
+
+  // All from the first byte that these boxes have in `into` to the last.
+  void FaultInScattered(const std::vector<Box>& boxes, const View& into, size_t item_size) const {
+    for (const Box& box : boxes) {
+      const std::optional<Box> part = Intersect(box, into.box);
+      if (!part) continue;
+      job_.options.fresh_memory->FaultIn(
+          {AddressOf(into, part->origin), AddressOf(into, LastElement(*part)) + item_size});
     }
   }
 
@@ -304,6 +328,7 @@ class Worker {
     const Bytes stored = fetched.rest.first(fetched.rest.size() - chunk.stored->padding);
     CheckPadding(fetched.rest.last(chunk.stored->padding));
     Scatter output(RequestOf(chunk), chunk);
+    if (chunk.part != nullptr) return output.Deliver(*chunk.part, stored);
     if (fetched.place == nullptr) {
       if (const std::optional<uint32_t> crc = FileOf(chunk).crc; crc && *crc != Crc32c(stored)) {
         Fail(ErrorCode::kCorrupt, "its checksum does not match");
@@ -336,11 +361,12 @@ uint64_t ReadArrays(const Checkpoint& checkpoint, std::span<const ReadRequest> r
   const int in_flight = traits.abilities.answers_quickly ? threads : traits.parallelism;
   Job job{checkpoint, requests, options, std::counting_semaphore<>(in_flight)};
   for (size_t i = 0; i < requests.size(); ++i) {
+    SK_CHECK(!requests[i].leaf->array.derivation);
     const std::string& lost = requests[i].leaf->lost;
     if (!lost.empty()) job.Report(i, Error(ErrorCode::kCorrupt, lost));
   }
 
-  const ReadPlan plan = PlanReads(requests, traits);
+  const ReadPlan plan = PlanReads(requests, traits, checkpoint.files);
   std::vector<std::unique_ptr<Worker>> workers(threads);
   ParallelFor(plan.reads.size(), threads, [&](size_t run, int worker) {
     if (!workers[worker]) workers[worker] = std::make_unique<Worker>(job);

@@ -6,10 +6,13 @@
 
 #include <climits>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
+#include "array/transform.h"
 #include "array/view.h"
 #include "base/buffer.h"
 #include "shardkeep/error.h"
@@ -17,7 +20,7 @@
 
 namespace shardkeep {
 
-// What is wanted of one array leaf.
+// What is wanted of one stored array leaf. For one that a rule makes, see window_part.h.
 struct ReadRequest {
   const Leaf* leaf = nullptr;
   // The boxes to fill, which may overlap, and their element type: the leaf's, or one to Cast to.
@@ -26,6 +29,7 @@ struct ReadRequest {
   // If set, the whole array is read instead, and passed here piece by piece in the leaf's own
   // dtype, from several threads and in any order. The pieces do not overlap or overhang.
   std::function<void(const ConstView& piece)> visit;
+  const Transform* transform = nullptr;  // If set, the boxes of `into` are of its factors.
 };
 
 struct ReadOptions {
@@ -53,6 +57,8 @@ struct ChunkRead {
   int64_t index = 0;
   const ChunkRef* stored = nullptr;  // Null for a chunk that reads as the fill value.
   std::vector<uint32_t> views;
+  // If set, `stored` is only this part of the chunk, as plain elements.
+  const Box* part = nullptr;
 };
 
 // Chunks that lie close together in one file, in order, and are fetched with one read; or a single
@@ -64,9 +70,12 @@ struct ReadPlan {
   std::vector<ChunkRead> chunks;
   std::vector<MergedRead> reads;
   uint64_t stored_bytes = 0;
+  std::deque<std::pair<ChunkRef, Box>> parts;  // What the chunks that are read in part point to.
 };
 
-// Leaves that are lost are left out.
-ReadPlan PlanReads(std::span<const ReadRequest> requests, const StoreTraits& traits);
+// Leaves that are lost are left out. A chunk with no checksum or compression, as in safetensors, is
+// read only from the first row that is wanted to the last, if `files` shows that to be safe.
+ReadPlan PlanReads(std::span<const ReadRequest> requests, const StoreTraits& traits,
+                   std::span<const DataFile> files = {});
 
 }  // namespace shardkeep

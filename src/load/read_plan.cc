@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <optional>
 #include <tuple>
 #include <utility>
 
+#include "array/cast.h"
+#include "array/chunk_decoder.h"
 #include "base/interrupt.h"
 #include "load/read.h"
 
@@ -24,8 +27,14 @@ void AddChunks(size_t number, const ReadRequest& request, std::vector<ChunkRead>
   }
   std::vector<std::pair<int64_t, uint32_t>> touches;
   for (uint32_t view = 0; view < request.into.size(); ++view) {
-    grid.ForEachOverlap(request.into[view].box,
-                        [&](int64_t index) { touches.emplace_back(index, view); });
+    const Box& box = request.into[view].box;
+    if (request.transform == nullptr) {
+      grid.ForEachOverlap(box, [&](int64_t index) { touches.emplace_back(index, view); });
+    } else if (const auto cover = NeededOf(Box::Whole(array.zarr.shape), box, request.transform)) {
+      grid.ForEachOverlap(*cover, [&](int64_t index) {
+        if (NeededOf(grid.Cell(index), box, request.transform)) touches.emplace_back(index, view);
+      });
+    }
   }
   std::ranges::sort(touches);
   int64_t last = -1;
@@ -35,6 +44,41 @@ void AddChunks(size_t number, const ReadRequest& request, std::vector<ChunkRead>
     }
     chunks.back().views.push_back(view);
   }
+}
+
+bool CanReadInPart(const ZarrArray& zarr, const ChunkRef& stored, std::span<const DataFile> files) {
+  return zarr.codecs.empty() && !zarr.inner && !HasUnusedBits(zarr.dtype) && !files.empty() &&
+         !files[stored.file].crc && !files[stored.file].in_memory && stored.padding == 0 &&
+         stored.length == zarr.chunk_bytes() && stored.length > kPageBytes;
+}
+
+// Has `chunk` read only the run of its bytes that holds what its views want.
+void Narrow(ChunkRead& chunk, const ReadRequest& request, ReadPlan& plan) {
+  const ZarrArray& zarr = request.leaf->array.zarr;
+  const Box cell = zarr.grid().Cell(chunk.index);
+  std::optional<Box> run;
+  for (const uint32_t view : chunk.views) {
+    const Box wanted = NeededOf(cell, request.into[view].box, request.transform).value();
+    run = Hull(run.value_or(wanted), wanted);
+  }
+  if (!run) return;
+  ChunkRef stored = *chunk.stored;
+  const Dims strides = DenseStrides(cell.shape, ItemSize(zarr.dtype));
+  bool spans_rows = false;
+  for (size_t axis = 0; axis < cell.shape.size(); ++axis) {
+    if (spans_rows) {
+      run->origin[axis] = cell.origin[axis];
+      run->shape[axis] = cell.shape[axis];
+    }
+    spans_rows |= run->shape[axis] > 1;
+    stored.offset += (run->origin[axis] - cell.origin[axis]) * strides[axis];
+  }
+  stored.length = Volume(run->shape) * ItemSize(zarr.dtype);
+  // The decoder skips what is not wanted of a long one.
+  if (*run == cell || stored.length > ChunkDecoder::kWholeChunkBytes) return;
+  const auto& [part, box] = plan.parts.emplace_back(stored, std::move(*run));
+  chunk.stored = &part;
+  chunk.part = &box;
 }
 
 // Whether `next` is best fetched in one read with the chunks from `first` to `last`.
@@ -50,12 +94,19 @@ bool Joins(const ChunkRef* first, const ChunkRef* last, const ChunkRef* next,
 
 }  // namespace
 
-ReadPlan PlanReads(std::span<const ReadRequest> requests, const StoreTraits& traits) {
+ReadPlan PlanReads(std::span<const ReadRequest> requests, const StoreTraits& traits,
+                   std::span<const DataFile> files) {
   ReadPlan plan;
   std::vector<ChunkRead>& chunks = plan.chunks;
   for (size_t i = 0; i < requests.size(); ++i) {
     if (i % 1024 == 0) CheckInterrupt();
     if (requests[i].leaf->lost.empty()) AddChunks(i, requests[i], chunks);
+  }
+  for (ChunkRead& chunk : chunks) {
+    const ReadRequest& request = requests[chunk.request];
+    if (chunk.stored != nullptr && CanReadInPart(request.leaf->array.zarr, *chunk.stored, files)) {
+      Narrow(chunk, request, plan);
+    }
   }
   std::ranges::sort(chunks, {}, [](const ChunkRead& chunk) {
     const ChunkRef* stored = chunk.stored;

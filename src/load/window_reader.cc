@@ -17,17 +17,6 @@ namespace {
 // Each holds a chunk or two, so memory must not follow the number of cores.
 constexpr int kMaxReadThreads = 8;
 
-DType DTypeOf(const WindowPart& part) {
-  return part.dtype.value_or(part.source.leaf->array.zarr.dtype);
-}
-
-// Positions compare as they are ordered in memory.
-Dims LastElement(const Box& box) {
-  Dims last = box.origin;
-  for (size_t axis = 0; axis < last.size(); ++axis) last[axis] += box.shape[axis] - 1;
-  return last;
-}
-
 }  // namespace
 
 // Decodes one chunk on a thread of its own, which hands over a slab and waits for it to be used up.
@@ -58,9 +47,7 @@ class WindowReader::PausedChunk {
     for (const WindowPart* part : parts) last = std::max(last, LastElement(WantedBy(*part)));
     while (const std::optional<ConstView> slab = Current()) {
       for (const WindowPart* part : parts) {
-        if (const std::optional<Box> common = Intersect(slab->box, part->into.box)) {
-          CastRegion(*common, *slab, leaf_.array.zarr.dtype, part->into, DTypeOf(*part));
-        }
+        CopyInto(part->into, DTypeOf(*part), *slab, leaf_.array.zarr.dtype, part->transform);
       }
       if (LastElement(slab->box) >= last) break;
       Advance();
@@ -74,7 +61,9 @@ class WindowReader::PausedChunk {
   }
 
  private:
-  Box WantedBy(const WindowPart& part) const { return Intersect(cell_, part.into.box).value(); }
+  Box WantedBy(const WindowPart& part) const {
+    return NeededOf(cell_, part.into.box, part.transform).value();
+  }
 
   void Decode(const Checkpoint& checkpoint) {
     const ReadRequest request{.leaf = &leaf_,
@@ -156,7 +145,9 @@ WindowReader::PartsByChunk WindowReader::ChunksToPause(std::span<const WindowPar
   for (const WindowPart& part : parts) {
     const Leaf* leaf = part.source.leaf;
     if (!IsWorthPausing(*leaf)) continue;
-    leaf->array.zarr.grid().ForEachOverlap(part.into.box, [&](int64_t index) {
+    const Grid grid = leaf->array.zarr.grid();
+    grid.ForEachOverlap(StoredBoxOf(part), [&](int64_t index) {
+      if (!NeededOf(grid.ClippedCell(index), part.into.box, part.transform)) return;
       chunks[{leaf, index}].push_back(&part);
     });
   }
@@ -172,30 +163,29 @@ void WindowReader::ReadPausing(const PartsByChunk& chunks) {
     std::unique_ptr<PausedChunk>& chunk = *work[i].second;
     if (chunk && chunk->HasPassed(parts)) std::exchange(chunk, nullptr)->Finish();
     if (!chunk) chunk = std::make_unique<PausedChunk>(parts[0]->source, place.second);
-    if (chunk->Fill(parts)) std::exchange(chunk, nullptr)->Finish();
+    // A window of a stack may cross the chunks of every layer.
+    const bool is_one_of_many = parts[0]->transform != nullptr && work.size() > max_paused_;
+    if (chunk->Fill(parts) || is_one_of_many) std::exchange(chunk, nullptr)->Finish();
   });
   std::erase_if(paused_, [](const auto& each) { return !each.second; });
 }
 
 void WindowReader::Read(std::span<const WindowPart> parts) {
-  ReadPausing(ChunksToPause(parts));
-  std::map<const Checkpoint*, std::vector<ReadRequest>> at_once;
-  for (const WindowPart& part : parts) {
-    const Leaf& leaf = *part.source.leaf;
-    if (IsWorthPausing(leaf)) continue;
-    std::vector<ReadRequest>& requests = at_once[part.source.checkpoint];
-    if (requests.empty() || requests.back().leaf != &leaf) {
-      requests.push_back({.leaf = &leaf, .dtype = DTypeOf(part)});
-    }
-    requests.back().into.push_back(part.into);
+  std::vector<WindowPart> stored = StoredParts(parts);
+  ReadPausing(ChunksToPause(stored));
+  std::map<const Checkpoint*, std::vector<WindowPart>> at_once;
+  for (WindowPart& part : stored) {
+    if (!IsWorthPausing(*part.source.leaf))
+      at_once[part.source.checkpoint].push_back(std::move(part));
   }
-  for (const auto& [checkpoint, requests] : at_once) {
-    ReadArrays(*checkpoint, requests, {.max_threads = kMaxReadThreads});
+  for (const auto& [checkpoint, its_parts] : at_once) {
+    ReadArrays(*checkpoint, RequestsFor(its_parts), {.max_threads = kMaxReadThreads});
   }
 }
 
 void WindowReader::Finish(std::span<const WindowPart> still_to_come) {
-  const PartsByChunk needed = ChunksToPause(still_to_come);
+  const std::vector<WindowPart> stored = StoredParts(still_to_come);
+  const PartsByChunk needed = ChunksToPause(stored);
   std::vector<std::unique_ptr<PausedChunk>> ending;
   for (auto& [place, chunk] : paused_) {
     if (chunk && !needed.contains(place)) ending.push_back(std::move(chunk));

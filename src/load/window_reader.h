@@ -7,27 +7,14 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "array/view.h"
+#include "load/window_part.h"
 #include "tree/contents.h"
 
 namespace shardkeep {
-
-// An array leaf of an opened checkpoint.
-struct ArraySource {
-  const Checkpoint* checkpoint = nullptr;
-  const Leaf* leaf = nullptr;
-};
-
-struct WindowPart {
-  ArraySource source;
-  View into;
-  std::optional<DType> dtype;  // Of `into`, if that is not the leaf's own.
-};
 
 // Reads arrays that do not fit in memory, a window at a time.
 //

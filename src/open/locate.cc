@@ -15,6 +15,7 @@
 #include "open/attempt.h"
 #include "open/folder.h"
 #include "open/live_writers.h"
+#include "open/model_files.h"
 #include "open/passed_over.h"
 #include "open/steps.h"
 #include "record/bad_file.h"
@@ -36,11 +37,12 @@ constexpr size_t kCandidatesShown = 10;
 bool Exists(const Location& location) { return location.store->Stat(location.path).has_value(); }
 
 bool IsNamedLikeMsgpack(std::string_view name) {
-  return name.ends_with(".msgpack") || (name.starts_with("checkpoint_") && ParseStepName(name));
+  return name.ends_with(kFlaxSuffix) || (name.starts_with("checkpoint_") && ParseStepName(name));
 }
 
 PlaceKind IdentifyFile(const Location& file, uint64_t size) {
-  if (safetensors::IsModel(file, size)) return PlaceKind::kModel;
+  if (IsModelIndexName(BaseName(file.path)) || safetensors::IsModel(file, size))
+    return PlaceKind::kModel;
   const bool is_msgpack = IsNamedLikeMsgpack(BaseName(file.path)) || LooksLikeMsgpack(file, size);
   return is_msgpack ? PlaceKind::kFile : PlaceKind::kNothing;
 }
@@ -137,35 +139,19 @@ std::optional<Place> StepOrRunAround(const Folder& part) {
        location.Shown(), Abridged(names, kCandidatesShown, "\n  "));
 }
 
-bool IsWholeModel(std::string_view name) {
-  return safetensors::IsIndexName(name) ||
-         (name.ends_with(safetensors::kSuffix) && !safetensors::IsShardName(name));
-}
-
-// Nothing says whether they are all there, so they are never taken for a model.
-void RefuseLooseShards(const Folder& folder) {
-  for (const FileInfo& entry : folder.entries()) {
-    if (!safetensors::IsShardName(entry.name)) continue;
-    Fail(ErrorCode::kNotFound,
-         "{} has shards of a safetensors model, such as {}, but no index. Fetch or write the model "
-         "again, or name one shard to read only that",
-         folder.location().Shown(), Printable(entry.name));
-  }
-}
-
 // The only checkpoint just below `top`, or below the chain of lone folders that archives make.
 std::optional<Place> OnlyOneBelow(const Folder& top, int levels) {
   const auto folders = std::ranges::count_if(top.entries(), &FileInfo::is_directory);
   std::vector<Place> found;
+  for (const std::string& name : ModelsIn(top)) {
+    const PlaceKind kind = name.ends_with(kFlaxSuffix) ? PlaceKind::kFile : PlaceKind::kModel;
+    found.push_back({top.location() / name, kind});
+  }
   ptrdiff_t searched_folders = 0;
   size_t searched_entries = 0;
   for (const FileInfo& entry : top.entries()) {
     const Location child = top.location() / entry.name;
-    if (!entry.is_directory) {
-      if (entry.name.ends_with(".msgpack")) found.push_back({child, PlaceKind::kFile});
-      if (IsWholeModel(entry.name)) found.push_back({child, PlaceKind::kModel});
-      continue;
-    }
+    if (!entry.is_directory) continue;
     if (searched_folders == kMaxSearchedFolders || searched_entries > kMaxSearchedEntries) continue;
     ++searched_folders;
     if (IsTemporaryName(entry.name)) continue;
@@ -221,9 +207,14 @@ Place LocateOnce(const Location& location) {
   const std::optional<FileInfo> info = location.store->Stat(location.path);
   if (info && !info->is_directory) return LocateFile(location, info->size);
   // A sharded model goes by the name that it would have as one file.
-  if (!info && location.path.ends_with(safetensors::kSuffix)) {
+  if (!info &&
+      (location.path.ends_with(safetensors::kSuffix) || location.path.ends_with(kFlaxSuffix))) {
     const Location index{location.store, location.path + std::string(safetensors::kIndexSuffix)};
     if (Exists(index)) return {index, PlaceKind::kModel};
+  }
+  if (!info && location.store->BrokenLinkAt(location.path)) {
+    Fail(ErrorCode::kNotFound, "there is no checkpoint at {}. {}", location.Shown(),
+         ExplainBadFile(location, std::nullopt));
   }
   const Folder folder(location);
   if (folder.entries().empty()) {
@@ -245,7 +236,7 @@ Place LocateOnce(const Location& location) {
     const bool is_item = place->kind == PlaceKind::kTree && Folder(location).HasRecord();
     return is_item ? Place{location, PlaceKind::kStep} : *place;
   }
-  RefuseLooseShards(folder);
+  RefuseBrokenModelLinks(location);
   Fail(ErrorCode::kNotFound,
        "there is no checkpoint at {} or just below it. Name the folder of a run, a step or a tree",
        location.Shown());

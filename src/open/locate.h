@@ -19,7 +19,7 @@ enum class PlaceKind : uint8_t {
   kTree,      // An item of a step, or a tree that was saved on its own, even under a step's name.
   kJsonItem,  // Only Locate tells these, because it takes the step above to know one.
   kFile,      // A checkpoint in a single file of msgpack.
-  kModel,     // A safetensors file, or the index of several.
+  kModel,     // A safetensors file, or the index of shards, which may be Flax's.
 };
 
 // What `location` itself is. Looks at a bounded number of folders and walks none.

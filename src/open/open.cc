@@ -19,6 +19,7 @@
 #include "open/folder.h"
 #include "open/live_writers.h"
 #include "open/locate.h"
+#include "open/model_files.h"
 #include "open/steps.h"
 #include "open/unfinished.h"
 #include "open/version.h"
@@ -364,7 +365,10 @@ Checkpoint OpenPlace(const Place& place, const OpenOptions& options) {
   const Location& location = place.location;
   try {
     if (place.kind == PlaceKind::kFile) return orbax::OpenMsgpackFile(location);
-    if (place.kind == PlaceKind::kModel) return safetensors::OpenModel(location);
+    if (place.kind == PlaceKind::kModel) {
+      const bool is_flax = safetensors::IsIndexName(BaseName(location.path), kFlaxSuffix);
+      return is_flax ? OpenFlaxShards(location) : safetensors::OpenModel(location);
+    }
     if (place.kind == PlaceKind::kJsonItem) {
       return OpenJsonItem(location, JsonFileOf(Folder(location), ""));
     }
@@ -409,7 +413,7 @@ Checkpoint OpenWatched(const Place& place, StoredVersion version, const OpenOpti
   } else if (opened.id.empty() || !opened.problems.empty()) {
     attempt.Require(version);
   }
-  if (place.kind == PlaceKind::kModel && safetensors::IsIndexName(BaseName(place.location.path))) {
+  if (place.kind == PlaceKind::kModel && IsModelIndexName(BaseName(place.location.path))) {
     std::vector<std::string> shards;
     for (const DataFile& file : opened.files) {
       if (StaysInside(file.path)) shards.push_back(file.path);

@@ -66,6 +66,12 @@ std::string ExplainBadFile(const Location& file, std::optional<uint64_t> size_on
       return "It is a web page that a failed download saved in its place: download it again.";
     }
   }
+  if (const std::optional<std::string> target = file.store->BrokenLinkAt(file.path)) {
+    return fmt::format(
+        "It is a broken link to {}. Copy what the links lead to as well, as `cp -rL` does, or "
+        "download it again.",
+        Printable(*target));
+  }
   if (const std::string other = DownloadBeside(file); !other.empty()) {
     return fmt::format("{} lies beside it, so its download is half-finished: download it again.",
                        Printable(other));

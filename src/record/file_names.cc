@@ -2,6 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <utility>
+
 #include "array/zarr.h"
 #include "store/bucket/bucket_writer.h"
 #include "store/location.h"
@@ -68,6 +73,33 @@ std::string PartMarkerPath(std::string_view id, int rank) {
 }
 
 bool IsPartMarker(std::string_view path) { return path.ends_with(kPartSuffix); }
+
+std::string_view WeightFormatOf(std::string_view name) {
+  using Format = std::pair<std::string_view, std::string_view>;
+  constexpr auto kFormats = std::to_array<Format>({{".safetensors", "safetensors"},
+                                                   {".safetensor", "safetensors"},
+                                                   {".msgpack", "Flax"},
+                                                   {".pt", "PyTorch"},
+                                                   {".pth", "PyTorch"},
+                                                   {".bin", "PyTorch"},
+                                                   {".pkl", "pickle"},
+                                                   {".pickle", "pickle"},
+                                                   {".npy", "NumPy"},
+                                                   {".npz", "NumPy"},
+                                                   {".h5", "HDF5"},
+                                                   {".hdf5", "HDF5"},
+                                                   {".keras", "Keras"},
+                                                   {".onnx", "ONNX"},
+                                                   {".gguf", "GGUF"},
+                                                   {".tflite", "LiteRT"},
+                                                   {".ot", "tch"},
+                                                   {".mlmodel", "Core ML"},
+                                                   {".eqx", "Equinox"}});
+  std::string suffix(name.substr(std::min(name.rfind('.'), name.size())));
+  std::ranges::transform(suffix, suffix.begin(), [](unsigned char c) { return std::tolower(c); });
+  const auto* found = std::ranges::find(kFormats, suffix, &Format::first);
+  return found != kFormats.end() ? found->second : "";
+}
 
 std::string ClaimPath(std::string_view id) { return fmt::format("{}{}", kClaimPrefix, id); }
 

@@ -93,6 +93,9 @@ inline constexpr std::string_view kClaimPrefix = ".shardkeep-probe-";
 inline constexpr std::string_view kClaimOfNew = "new\n";
 std::string ClaimPath(std::string_view id);
 
+// The format of weights that the end of a name stands for, such as "GGUF", or "" for none.
+std::string_view WeightFormatOf(std::string_view name);
+
 // Stands in place of an id in the name of the folder by which writers take turns.
 inline constexpr std::string_view kLeaseId = "turn";
 

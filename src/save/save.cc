@@ -97,6 +97,7 @@ Save::Save(Location location, SaveInput input, const SaveOptions& options, Group
   if (!options_.meter) options_.meter = std::make_shared<ProgressMeter>();
   options_.meter->done = options_.meter->total = 0;
   OrAbort([&] {
+    if (group_.rank() == 0) WarnOfMisleadingName(location_, "a checkpoint's folder");
     Plan(input.placements);
     WaitForRoom(location_, staging_bytes());
     Join(AgreeAndClaim(input));

@@ -31,7 +31,7 @@ bool StaysInside(std::string_view path) {
   }
 }
 
-std::string Location::Shown() const { return Printable(Url()); }
+std::string Location::Shown() const { return Printable(store ? Url() : path); }
 
 std::string ShellWord(const Location& location) {
   std::string url = location.Shown();
@@ -39,6 +39,12 @@ std::string ShellWord(const Location& location) {
   std::string word = "'";
   for (const char c : url) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
   return word + "'";
+}
+
+void CheckWritable(std::string_view url) {
+  if (!url.starts_with("hf:/")) return;
+  Fail(ErrorCode::kInvalid,
+       "{} can only be read. Write to a folder, and publish that with `hf upload`", Printable(url));
 }
 
 void MakeDirectories(const Location& directory) {

@@ -42,6 +42,9 @@ std::string ShellWord(const Location& location);
 // Turns what a user typed into a Location.
 using StoreOpener = std::function<Location(const std::string& url)>;
 
+// kInvalid for an hf:// path, which would lead into the cache of what was downloaded.
+void CheckWritable(std::string_view url);
+
 // Creates `directory` and its missing parents. They are durable after SyncAncestors.
 void MakeDirectories(const Location& directory);
 

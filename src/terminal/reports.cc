@@ -251,11 +251,17 @@ std::string RepairText(const RepairReport& report, const Theme& theme) {
 
 std::string ConvertText(const ConvertReport& report) {
   std::string text;
-  for (const Location& source : report.sources) text += fmt::format("read {}\n", source.Shown());
-  text += fmt::format("wrote {} ({}) to {}", Counted(report.leaves, "leaf", "leaves"),
-                      HumanBytes(report.bytes), report.out.Shown());
-  if (report.files.size() > 1)
-    text += " and " + Counted(report.files.size() - 1, "shard", "shards");
+  for (const Location& source : report.sources)
+    text += fmt::format("{} {}\n", report.plan ? "would read" : "read", source.Shown());
+  text += fmt::format("{} {} ({}) to {}", report.plan ? "would write" : "wrote",
+                      Counted(report.leaves, "leaf", "leaves"), HumanBytes(report.bytes),
+                      report.out.Shown());
+  if (report.files.size() > report.side_files + 1) {
+    text += " and " + Counted(report.files.size() - report.side_files - 1, "shard", "shards");
+  }
+  if (report.side_files > 0) {
+    text += fmt::format(", with {} of the template", Counted(report.side_files, "file", "files"));
+  }
   for (const std::string& sentence : Omissions(report)) text += "\n" + sentence;
   return text + "\n";
 }

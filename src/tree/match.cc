@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "tree/advice.h"
 #include "tree/paths.h"
 
 namespace shardkeep {
@@ -28,7 +29,7 @@ bool IsScalarInteger(const Leaf& leaf) {
                                              ClassOf(zarr.dtype) == DTypeClass::kInteger);
 }
 
-bool Fits(const Leaf& stored, const Target& target) {
+bool Fits(const Leaf& stored, const Target& target, bool resizes) {
   // Reading it will say what happened to it.
   if (!stored.lost.empty()) return true;
   if (target.any_array) return stored.kind == LeafKind::kArray;
@@ -43,7 +44,9 @@ bool Fits(const Leaf& stored, const Target& target) {
   if (to.form == ArrayForm::kBytes) {
     return from.zarr.dtype == DType::kUint8 && from.zarr.shape.size() == 1;
   }
-  if (from.zarr.shape != to.zarr.shape) return false;
+  if (resizes ? from.zarr.shape.size() != to.zarr.shape.size() : from.zarr.shape != to.zarr.shape) {
+    return false;
+  }
   if (from.zarr.dtype != to.zarr.dtype) {
     return from.key_impl.empty() && to.key_impl.empty() && CanCast(from.zarr.dtype, to.zarr.dtype);
   }
@@ -62,10 +65,21 @@ std::string NearMiss(const std::string& name, const std::vector<std::string>& ca
   return near.empty() ? "" : candidates[near[0]];
 }
 
+std::string AdviceOn(const Leaf& stored, const Target& target) {
+  if (stored.kind != LeafKind::kArray || target.kind != LeafKind::kArray ||
+      !stored.array.key_impl.empty() || !target.array.key_impl.empty()) {
+    return "";
+  }
+  const std::string advice = ShapeAdvice(NameOf(target.path), NameOf(stored.path),
+                                         stored.array.zarr.shape, target.array.zarr.shape);
+  return advice.empty() ? "" : "; " + advice;
+}
+
 struct Mismatches {
   std::vector<std::string> unfit;  // Whole lines.
   std::vector<std::string> missing;
   std::vector<std::string> extra;
+  bool loads_nothing = false;
 };
 
 void AddSection(std::string& message, const std::vector<std::string>& lines,
@@ -92,6 +106,13 @@ void ReportMismatches(const Checkpoint& checkpoint, Mismatches found, const Matc
   if (!message.empty())
     Fail(ErrorCode::kMismatch, "{} does not match the target.{}", where, message);
   if (found.missing.empty()) return;
+  if (found.loads_nothing) {
+    return Log(
+        LogLevel::kWarning,
+        fmt::format("nothing was loaded from {}: no leaf of it has the name of one of the "
+                    "target, so all keep their values: {}. Use `rename` or `rules` to pair them.",
+                    where, Abridged(found.missing, kMostListed)));
+  }
   Log(LogLevel::kWarning, fmt::format("{} lacks {}, kept from the target: {}", where,
                                       Counted(found.missing.size(), "leaf", "leaves"),
                                       Abridged(found.missing, kMostListed)));
@@ -107,15 +128,6 @@ std::unordered_set<std::string> PerProcessPlaces(const std::vector<Leaf>& leaves
     }
   }
   return places;
-}
-
-// Whether the targets spell out the name of the step's only item, which its leaves leave out.
-bool NamesSoleItem(const Checkpoint& checkpoint, const std::vector<Target>& targets) {
-  const auto under_item = [&](const Leaf& leaf) {
-    return !leaf.path.empty() && leaf.path[0].text() == checkpoint.sole_item;
-  };
-  return !checkpoint.sole_item.empty() && std::ranges::none_of(checkpoint.leaves, under_item) &&
-         std::ranges::any_of(targets, under_item);
 }
 
 // Flax keeps a parameter in a box, whose one child is called `value`: an NNX variable, or Linen's
@@ -161,6 +173,14 @@ std::unordered_set<std::string> StaticPlaces(const std::vector<Leaf>& leaves) {
 }
 
 }  // namespace
+
+bool NamesSoleItem(const Checkpoint& checkpoint, const std::vector<Target>& targets) {
+  const auto under_item = [&](const Leaf& leaf) {
+    return !leaf.path.empty() && leaf.path[0].text() == checkpoint.sole_item;
+  };
+  return !checkpoint.sole_item.empty() && std::ranges::none_of(checkpoint.leaves, under_item) &&
+         std::ranges::any_of(targets, under_item);
+}
 
 std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
                                                 const std::vector<Target>& targets,
@@ -212,9 +232,10 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
     }
     const Leaf& leaf = checkpoint.leaves[*sources[i]];
     loaded_ties.insert(leaf.array.tie);
-    if (!Fits(leaf, target)) {
+    if (!Fits(leaf, target, options.resizes)) {
       found.unfit.push_back(fmt::format("{}: {} in the checkpoint, {} in the target",
                                         Shown(target.path), Describe(leaf), Describe(target)));
+      if (found.unfit.size() <= kMostListed) found.unfit.back() += AdviceOn(leaf, target);
     }
   }
 
@@ -227,6 +248,7 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
       continue;
     found.extra.push_back(Shown(checkpoint.leaves[index].path));
   }
+  found.loads_nothing = found.missing.size() == wanting.size();
   ReportMismatches(checkpoint, std::move(found), options);
   return sources;
 }

@@ -20,7 +20,11 @@ struct Target : Leaf {
 struct MatchOptions {
   bool keep_missing = false;  // A target that the checkpoint lacks keeps its own value.
   bool ignore_extra = false;  // A stored leaf that has no target is skipped.
+  bool resizes = false;       // An array may have other extents. The caller deals with that.
 };
+
+// Whether the targets spell out the name of the step's only item, which its leaves leave out.
+bool NamesSoleItem(const Checkpoint& checkpoint, const std::vector<Target>& targets);
 
 // For each target, the index of the stored leaf that fills it, or nothing if it keeps its value.
 //

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <utility>
 
@@ -198,6 +199,33 @@ std::vector<Leaf> Regrouped(std::vector<Leaf> leaves, const std::vector<Move>& m
   Regrouper regrouper(std::move(leaves));
   for (const Move& move : moves) regrouper.Place(move);
   return regrouper.Finish();
+}
+
+void NestDottedNames(std::vector<Leaf>& leaves) {
+  std::set<std::string> names;
+  for (const Leaf& leaf : leaves) {
+    if (leaf.path.size() != 1 || !names.insert(leaf.path[0].text()).second) return;
+  }
+  // Each leaf is ranked by when each of its containers first appears.
+  std::map<std::string, size_t> appearances;
+  std::map<std::vector<size_t>, Leaf> ranked;
+  for (Leaf& leaf : leaves) {
+    const Key whole = leaf.path[0];
+    const std::string& name = whole.text();
+    if (HasDot(whole)) leaf.path.clear();
+    std::vector<size_t> rank;
+    for (size_t start = 0, end = 0; start <= name.size(); start = end + 1) {
+      end = std::min(name.find('.', start), name.size());
+      if (names.contains(name.substr(0, end)) || rank.size() + 1 == kMaxTreeDepth)
+        end = name.size();
+      rank.push_back(
+          appearances.try_emplace(name.substr(0, end), appearances.size()).first->second);
+      if (HasDot(whole)) leaf.path.emplace_back(name.substr(start, end - start));
+    }
+    ranked.emplace(std::move(rank), std::move(leaf));
+  }
+  leaves.clear();
+  for (auto& [rank, leaf] : ranked) leaves.push_back(std::move(leaf));
 }
 
 }  // namespace shardkeep

@@ -24,4 +24,9 @@ struct Move {
 // if its kind would need them all. kMismatch if a name is taken, or leads through another leaf.
 std::vector<Leaf> Regrouped(std::vector<Leaf> leaves, const std::vector<Move>& moves);
 
+// For showing a tree to some depth: cuts the keys of a flat dict at their dots, as safetensors'
+// names are meant. What would be inside another leaf stays beside it. Any other tree is left as it
+// is.
+void NestDottedNames(std::vector<Leaf>& leaves);
+
 }  // namespace shardkeep

@@ -120,6 +120,8 @@ inline uint64_t EndOf(const ChunkRef& chunk) { return chunk.offset + chunk.lengt
 // What an array was before it was saved.
 enum class ArrayForm : uint8_t { kNumpy, kJax, kNumpyScalar, kPythonScalar, kBytes };
 
+struct Derivation;
+
 struct Array {
   ZarrArray zarr;
   ArrayForm form = ArrayForm::kNumpy;
@@ -130,6 +132,8 @@ struct Array {
   std::vector<ChunkRef> chunks;
   // Leaves with the same number, unless it is 0, are one array under several names; see ties.h.
   uint64_t tie = 0;
+  // In place of chunks, if a rule makes this array of others; see rules/derivation.h. Never stored.
+  std::shared_ptr<const Derivation> derivation;
 };
 
 enum class LeafKind : uint8_t {

@@ -44,6 +44,8 @@ class Read:
     assemble: Callable[[], "ArrayAssembler"] | None = None
     copies_on_cpu: bool = False  # It is transferred, although JAX could adopt the memory.
     convert_to: np.dtype[Any] | None = None  # A cast that NumPy makes after the read.
+    # Adds what is not stored to a shard or a piece, given where that starts.
+    complete: Callable[[HostArray, list[int]], None] | None = None
 
 
 @dataclasses.dataclass(slots=True)
@@ -133,4 +135,8 @@ def _arrays_in(part: _core.LoadedPart, read: Read) -> list[HostArray]:
     shape, dtype = part.piece_shape or read.shard_shape, leaf_values.dtype_named(read.dtype)
     memory, stride = part.take_memory(), part.stride
     arrays = [np.ndarray(shape, dtype, memory, i * stride) for i in range(len(part.shards))]
+    if read.complete is not None:
+        origins = read.shards.origins if read.shards else [[0] * len(shape)]
+        for array, shard in zip(arrays, part.shards, strict=True):
+            read.complete(array, np.add(origins[shard], part.piece_start or 0).tolist())
     return arrays if read.convert_to is None else [each.astype(read.convert_to) for each in arrays]

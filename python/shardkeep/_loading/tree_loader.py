@@ -2,7 +2,8 @@
 
 With a target, which the public calls name `like`:
 
-1. The target is flattened, and the core pairs each of its leaves with a stored one, or raises.
+1. The target is flattened, and the core applies any rules, and pairs each of its leaves with a
+   stored one, or raises.
 2. Each pair becomes a `Read`, with the target's dtype and sharding.
 3. With `donate=True`, the target's arrays are freed.
 4. The reads run, and their values go into the target's containers.
@@ -14,6 +15,7 @@ import collections
 import functools
 import logging
 import sys
+from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +27,7 @@ from shardkeep._forks import cached_property
 from shardkeep._jax import distributed, private_api
 from shardkeep._loading import reading
 from shardkeep._loading.donation import Donation
+from shardkeep._loading.resizing import KeptRest
 from shardkeep._trees import containers, leaf_values, statics
 from shardkeep._trees.flatten import Entry, FlatTree, Path, is_ref
 
@@ -32,6 +35,8 @@ if TYPE_CHECKING:
     from shardkeep._loading.placing import Placer
 
 _log = logging.getLogger("shardkeep")
+
+_MOST_LISTED = 6  # In a warning, as in the core's.
 
 
 class TreeLoader:
@@ -43,10 +48,15 @@ class TreeLoader:
         mesh: Any,
         floating: str | None,
         donation: Donation | None,
+        rules: Sequence[_core.Rule] = (),
+        *,
+        dry_run: bool = False,
     ) -> None:
         """`floating` is the dtype that floating arrays get, in place of any other."""
         self._floating = floating
         self._donation = donation
+        self._rules = rules
+        self._dry_run = dry_run
         self._checkpoint = checkpoint
         self._leaves = checkpoint.leaves
         self._mesh = mesh
@@ -63,29 +73,48 @@ class TreeLoader:
         """The tree in the containers that were saved."""
         if self._mesh is not None:
             _ = self._placer  # Checks the mesh, even if no leaf needs it.
+        if self._rules:
+            self._checkpoint.apply_rules(self._rules)
+            self._leaves = self._checkpoint.leaves
+        if self._dry_run:
+            self._print_plan(self._leaves, range(len(self._leaves)))
+            return None
         self._warn_of_other_counts()
         return self._subtree(list(range(len(self._leaves))), depth=0)
 
-    def like(self, like: Any, *, keep_missing: bool, ignore_extra: bool) -> Any:
+    def like(
+        self, like: Any, *, keep_missing: bool, ignore_extra: bool, resizes: bool = False
+    ) -> Any:
         """The tree with the containers, dtypes and shardings of `like`."""
         flat = FlatTree(like, self._rank, self._json_items(), self._saved_by_others)
         entries = flat.entries
         targets, any_arrays = _describe_targets(entries)
-        sources = self._checkpoint.match(targets, any_arrays, keep_missing, ignore_extra)
+        sources = self._checkpoint.match(
+            targets, any_arrays, keep_missing, ignore_extra, resizes, self._rules
+        )
+        if self._rules:
+            self._leaves = self._checkpoint.leaves
         self._checkpoint.check_not_lost([index for index in sources if index is not None])
+        rests = self._resize(entries, targets, sources, any_arrays) if resizes else {}
         plan = self._plan_targets(entries, targets, sources)
+        for position, rest in rests.items():
+            if isinstance(plan[position], reading.Read):
+                plan[position].complete = rest.fill
+        if self._dry_run:
+            self._print_plan(targets, sources, set(any_arrays))
+            return like
         self._warn_of_other_counts()
         if (donation := self._donation) is None:
             return self._fill(flat, plan)
 
         kept: list[Entry] = []
         replaced: list[Entry] = []
-        for entry, target, index in zip(entries, targets, sources, strict=True):
+        for i, (entry, target, index) in enumerate(zip(entries, targets, sources, strict=True)):
             depth = target.per_process_depth
             if depth is not None:
                 self._saved_by_others(entry.path[:depth])  # Damage there must show now.
             # An older step may have been saved by fewer processes, and lack this one's value.
-            (kept if index is None or depth is not None else replaced).append(entry)
+            (kept if index is None or depth is not None or i in rests else replaced).append(entry)
         donation.check_can_keep(kept, self._checkpoint.url)
 
         def finish() -> Any:
@@ -99,6 +128,44 @@ class TreeLoader:
         reading.check_all(self._checkpoint, plan)
         donation.finish = functools.partial(self._checkpoint.read_later, finish)
         return None
+
+    def _resize(
+        self,
+        entries: list[Entry],
+        targets: list[_core.Leaf],
+        sources: list[int | None],
+        any_arrays: list[int],
+    ) -> dict[int, KeptRest]:
+        """Gives stored arrays their targets' shapes, and returns what completes those that grow."""
+        rests, changes, shapeless = {}, {}, set(any_arrays)
+        for i, (entry, target, index) in enumerate(zip(entries, targets, sources, strict=True)):
+            if index is None or i in shapeless or target.form is ArrayForm.BYTES:
+                continue
+            old, new = tuple(self._leaves[index].shape), tuple(target.shape)
+            if old != new:
+                changes[index] = new, f"{_core.shown(entry.path)} from {old} to {new}"
+            if any(a < b for a, b in zip(old, new, strict=True)):
+                rests[i] = KeptRest(entry.path, _array_or_itself(entry.value), old, new)
+        for index, (shape, _) in changes.items():
+            self._checkpoint.resize(index, shape)
+        if changes:
+            self._leaves = self._checkpoint.leaves
+            lines = [line for _, line in changes.values()]
+            more = f" and {len(lines) - _MOST_LISTED} more" if lines[_MOST_LISTED:] else ""
+            _log.warning("resized %s%s", ", ".join(lines[:_MOST_LISTED]), more)
+        return rests
+
+    def _print_plan(
+        self,
+        results: list[_core.Leaf],
+        sources: Iterable[int | None],
+        shapeless: Container[int] = (),
+    ) -> None:
+        for i, (result, index) in enumerate(zip(results, sources, strict=True)):
+            shown = self._leaves[index] if i in shapeless and index is not None else result
+            if cast := self._cast(shown):
+                shown = _core.Leaf.of_array(result.path, cast, shown.shape, shown.form)
+            print(self._checkpoint.plan_entry(shown, index), end="")
 
     def _plan_targets(
         self, entries: list[Entry], targets: list[_core.Leaf], sources: list[int | None]

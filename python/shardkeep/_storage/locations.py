@@ -1,6 +1,7 @@
 """From what a user calls a path to a location in a store.
 
-Every public call passes its paths through `locate`, and the command line hands it to the core.
+Every public call passes its paths through `locate`, or `locate_source` if it only reads them.
+The command line hands the latter to the core.
 """
 
 import importlib.util
@@ -10,7 +11,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from shardkeep import _core
 from shardkeep._errors import ArgumentError, MissingExtraError, PathTypeError, how_to_use
-from shardkeep._storage import arrow_client
+from shardkeep._storage import arrow_client, hub
 
 
 @runtime_checkable
@@ -38,6 +39,7 @@ def locate(
     if isinstance(path, RayCheckpoint):
         return locate_on(path.filesystem, path.path, storage_options, writable=False)
     encoded = _encoded(path)
+    _core.check_writable(os.fsdecode(encoded))
     url = _core.parse_bucket_url(encoded)
     if url is None:
         location = _core.open_local(encoded)
@@ -55,6 +57,15 @@ def locate(
     from shardkeep._storage.cloud import open_bucket
 
     return open_bucket(url, {} if storage_options is None else storage_options)
+
+
+def locate_source(
+    path: PathArg | _core.Location, storage_options: StorageOptions = None
+) -> _core.Location:
+    """`locate`, for a path that is only read, and so may be on the Hugging Face hub."""
+    if isinstance(path, str | bytes | os.PathLike) and hub.is_hub_url(url := os.fsdecode(path)):
+        path = hub.download(url)
+    return locate(path, storage_options)
 
 
 def _encoded(path: Any) -> bytes:
@@ -85,17 +96,26 @@ def locate_on(
 
 
 def locate_each(
-    path: PathArg, others: Sequence[PathArg | None], storage_options: StorageOptions
+    path: PathArg,
+    others: Sequence[PathArg | None],
+    storage_options: StorageOptions,
+    *,
+    written: Sequence[int] = (0,),
 ) -> tuple[_core.Location, list[_core.Location | None]]:
-    """For a call with several paths. The options are for those in buckets, if there are any."""
+    """For a call with several paths, of which it may change those at the positions `written`.
+
+    The options are for those in buckets, if there are any.
+    """
 
     def is_remote(each: PathArg | None) -> bool:
         if isinstance(each, RayCheckpoint):
             return not locate(each).is_local
         return each is not None and _core.parse_bucket_url(_encoded(each)) is not None
 
-    def resolve(each: PathArg) -> _core.Location:
+    def resolve(position: int, each: PathArg) -> _core.Location:
         applies = is_remote(each) or not any(map(is_remote, (path, *others)))
-        return locate(each, storage_options if applies else None)
+        find = locate if position in written else locate_source
+        return find(each, storage_options if applies else None)
 
-    return resolve(path), [None if each is None else resolve(each) for each in others]
+    first = resolve(0, path)
+    return first, [None if each is None else resolve(i, each) for i, each in enumerate(others, 1)]

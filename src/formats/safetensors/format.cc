@@ -107,18 +107,23 @@ bool IsStrictString(std::string_view json) {
   return json.starts_with('"') && IsUtf8(JsonCursor(json).String());
 }
 
+// Each key, and its value as JSON.
+using Members = std::vector<std::pair<std::string, std::string>>;
+
+Members MembersOf(const std::string& metadata) {
+  Members members;
+  if (metadata.empty()) return members;
+  JsonCursor in(metadata);
+  if (in.Peek() != '{') return {{"metadata", JsonQuoted(metadata)}};
+  in.Object([&](std::string_view key) { members.emplace_back(key, in.Skip()); });
+  return members;
+}
+
 JsonText AsStrings(const std::string& metadata) {
   JsonText fields;
-  if (metadata.empty()) return fields;
-  JsonCursor in(metadata);
-  if (in.Peek() != '{') {
-    fields.Add("metadata", JsonQuoted(metadata));
-    return fields;
+  for (const auto& [key, value] : MembersOf(metadata)) {
+    fields.Add(key, IsStrictString(value) ? value : JsonQuoted(value));
   }
-  in.Object([&](std::string_view key) {
-    const std::string_view value = in.Skip();
-    fields.Add(key, IsStrictString(value) ? std::string(value) : JsonQuoted(value));
-  });
   return fields;
 }
 
@@ -174,6 +179,30 @@ std::string EncodeHeader(const Header& header) {
   return out.Take();
 }
 
+std::string MergedMetadata(const std::string& base, const std::string& over) {
+  if (over.empty()) return base;
+  const Members newer = MembersOf(over);
+  JsonText fields;
+  for (const auto& [key, value] : MembersOf(base)) {
+    if (std::ranges::count(newer, key, &Members::value_type::first) == 0) fields.Add(key, value);
+  }
+  for (const auto& [key, value] : newer) fields.Add(key, value);
+  return fields.Object();
+}
+
+std::string WithFormatEntry(const std::string& metadata) {
+  JsonText entries;
+  entries.Add("format", JsonQuoted("pt"));
+  for (const auto& [key, value] : MembersOf(metadata)) {
+    if (key != "format") continue;
+    for (const std::string_view known : {"pt", "flax", "tf", "mlx", "np"}) {
+      if (value == JsonQuoted(known)) return metadata;
+    }
+    entries.Add("source_format", value);
+  }
+  return MergedMetadata(metadata, entries.Object());
+}
+
 WeightMap ParseIndex(std::string_view json) {
   WeightMap weights;
   std::unordered_set<std::string> names;
@@ -204,24 +233,24 @@ std::string EncodeIndex(const WeightMap& weights, uint64_t tensor_bytes) {
       tensor_bytes, lines);
 }
 
-bool IsIndexName(std::string_view name) {
-  // A variant goes in between, as in model.safetensors.index.fp16.json.
-  return name.ends_with(".json") && name.find(".safetensors.index.") != std::string_view::npos;
+bool IsIndexName(std::string_view name, std::string_view suffix) {
+  const size_t at = name.find(fmt::format("{}.", suffix));
+  return name.ends_with(".json") && name.find(".index.", at) != std::string_view::npos;
 }
 
 std::string ShardName(std::string_view stem, size_t number, size_t count) {
   return fmt::format("{}-{:05}-of-{:05}{}", stem, number + 1, count, kSuffix);
 }
 
-bool IsShardName(std::string_view name) {
-  if (!name.ends_with(kSuffix)) return false;
-  name.remove_suffix(kSuffix.size());
-  for (const std::string_view before : {"-of-", "-"}) {
-    const size_t kept = name.find_last_not_of("0123456789") + 1;
-    if (kept == name.size() || !name.substr(0, kept).ends_with(before)) return false;
-    name = name.substr(0, kept - before.size());
-  }
-  return true;
+bool IsShardName(std::string_view name, std::string_view suffix) {
+  constexpr std::string_view kDigits = "0123456789";
+  constexpr std::string_view kOf = "-of-";
+  const size_t of = name.rfind(kOf);
+  if (!name.ends_with(suffix) || of == 0 || of == std::string_view::npos) return false;
+  const size_t before = name.find_last_not_of(kDigits, of - 1);
+  const size_t after = name.find_first_not_of(kDigits, of + kOf.size());
+  return before != std::string_view::npos && before + 1 < of && after > of + kOf.size() &&
+         name[after] == '.' && std::string_view("-_.").find(name[before]) != std::string_view::npos;
 }
 
 bool StartsLikeFile(std::string_view start, uint64_t size) {

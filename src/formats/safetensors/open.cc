@@ -18,11 +18,9 @@
 namespace shardkeep::safetensors {
 namespace {
 
-// Tensors are presented in chunks of about this size, so that they are read in parallel and in
-// part.
-constexpr uint64_t kChunkBytes = kMiB;
-// For the requests that a shard takes even if it is missing. It allows an index some 30,000.
-constexpr uint64_t kShardCost = 16 * kKiB;
+// Tensors are presented in chunks of about this size, so that they are read in parallel. It is one
+// read's worth, and has rows enough to be transposed quickly. A reader may take part of one.
+constexpr uint64_t kChunkBytes = 4 * kMiB;
 
 struct File {
   std::string name;

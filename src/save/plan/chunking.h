@@ -27,6 +27,8 @@ struct Placement {
   // If set, the save asks for the shards a few at a time; see TransferPlan.
   std::optional<Residence> residence;
   int local_replicas = 1;  // At least so many devices of this process have each of its shards.
+  // Its chunks are written shard by shard, and not in C order. For an array with no residence.
+  bool goes_by_shard = false;
 
   // The shards that the process with this rank holds, ascending.
   std::vector<int64_t> HeldBy(int rank) const;

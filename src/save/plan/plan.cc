@@ -1,6 +1,7 @@
 #include "save/plan/plan.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <tuple>
@@ -47,6 +48,18 @@ void AddRegion(std::vector<Region>& regions, Region region) {
     regions.pop_back();
   }
   regions.push_back(std::move(region));
+}
+
+void SortByShard(std::vector<int64_t>& chunks, const ZarrArray& zarr, const Dims& shard_shape) {
+  const Grid grid = zarr.grid();
+  std::vector<std::pair<Dims, int64_t>> ranked;
+  for (const int64_t index : chunks) {
+    Dims shard = grid.Cell(index).origin;
+    std::ranges::transform(shard, shard_shape, shard.begin(), std::divides());
+    ranked.emplace_back(std::move(shard), index);
+  }
+  std::ranges::sort(ranked);
+  for (size_t i = 0; i < ranked.size(); ++i) chunks[i] = ranked[i].second;
 }
 
 // Divides a save's memory. `usual` is as much as it has use for, other than to stage its blocks.
@@ -177,7 +190,8 @@ WritePlan PlanWrites(Contents& contents, const Placements& placements, const Pla
     if (leaf.kind != LeafKind::kArray || originals[i] != i) continue;
     const ZarrArray& zarr = leaf.array.zarr;
     const std::string item = contents.has_items ? leaf.path[0].text() : "";
-    const std::vector<int64_t> own = assigner_of(zarr).Assign(zarr, placement_of(i));
+    std::vector<int64_t> own = assigner_of(zarr).Assign(zarr, placement_of(i));
+    if (placement_of(i).goes_by_shard) SortByShard(own, zarr, placement_of(i).shard_shape);
     if (placements[i] && placements[i]->residence) {
       options.transfers->Pack(i, zarr, placements[i], own, item, packer);
     } else {

@@ -373,6 +373,11 @@ std::string LocalPathOf(const std::string& url) {
          "the `shardkeep` command or the Python package that it installs",
          bucket->scheme);
   }
+  if (url.starts_with("hf:/")) {
+    Fail(ErrorCode::kInvalid,
+         "this program cannot reach hf:// paths. Run `pip install 'shardkeep[hf]'`, and use the "
+         "`shardkeep` command or the Python package that it installs");
+  }
   const size_t mark = url.find("://");
   if (mark == std::string::npos || url.find('/') < mark) return WithHomeExpanded(url);
   for (const std::string_view scheme : {"file:///", "file://localhost/"}) {

@@ -27,7 +27,8 @@ class ArrayProducer {
   // About the most that one Fill should ask for.
   virtual uint64_t window_bytes() const = 0;
 
-  // Over all calls, the boxes of one leaf come together and follow one another in C order.
+  // Over all calls, the boxes of one leaf come together and follow one another in C order,
+  // or tile by tile for a leaf that a rule makes.
   virtual void Fill(std::span<const LeafPart> parts) = 0;
 
   // Damage may show only now, so nothing is published before this has returned.

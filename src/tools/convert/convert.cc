@@ -9,6 +9,7 @@
 #include "formats/safetensors/format.h"
 #include "load/load.h"
 #include "open/steps.h"
+#include "rules/apply.h"
 #include "tools/convert/copy.h"
 #include "tools/convert/export.h"
 #include "tools/verify/other_items.h"
@@ -23,42 +24,6 @@ constexpr size_t kLeftOutNamesShown = 8;
 constexpr uint64_t kBucketSaveBytes = 160 * kMiB;
 
 bool IsSafetensors(const Location& out) { return out.path.ends_with(safetensors::kSuffix); }
-
-void CheckOptions(const Location& out, const ConvertOptions& options) {
-  if (safetensors::IsIndexName(BaseName(out.path))) {
-    Fail(ErrorCode::kInvalid,
-         "{} is the name of an index. For shards and an index, give a name that ends in "
-         ".safetensors, and a maximum shard size",
-         out.Shown());
-  }
-  if (IsSafetensors(out) && options.compression != Compression::kNone) {
-    Fail(ErrorCode::kInvalid,
-         "safetensors has no compression. Leave it out, or write a checkpoint");
-  }
-  if (!IsSafetensors(out) && options.max_shard_bytes) {
-    Fail(ErrorCode::kInvalid,
-         "a maximum shard size is for safetensors, but {} does not end in .safetensors",
-         out.Shown());
-  }
-}
-
-void CheckUnharmed(const Checkpoint& source, const Location& out) {
-  CheckApart(source.location, out);
-  if (!IsSafetensors(out)) return;
-  const std::string url = out.Url();
-  const std::string shards = url.substr(0, url.size() - safetensors::kSuffix.size()) + "-";
-  const auto is_replaced = [&](const DataFile& file) {
-    const std::string own = (source.directory / file.path).Url();
-    return own == url || (own.starts_with(shards) && safetensors::IsShardName(own) &&
-                          own.find_first_not_of("-0123456789of", shards.size()) ==
-                              own.size() - safetensors::kSuffix.size());
-  };
-  if (source.location.Url() == fmt::format("{}{}", url, safetensors::kIndexSuffix) ||
-      std::ranges::any_of(source.files, is_replaced)) {
-    Fail(ErrorCode::kInvalid, "cannot write to {}: it would replace the source. Give another name",
-         out.Shown());
-  }
-}
 
 // Whether `out` is named as another step of the same kind of run as `source`.
 bool IsNamedAlike(const Location& source, const Location& out) {
@@ -80,11 +45,6 @@ bool StaysAStep(const Checkpoint& source) {
   }
   return source.has_items &&
          (is_json(leaves[0]) || leaves[0].path.at(0).text() != leaves.back().path.at(0).text());
-}
-
-bool HoldsOtherValue(const Leaf& leaf) {
-  return leaf.kind == LeafKind::kString || leaf.kind == LeafKind::kInteger ||
-         leaf.kind == LeafKind::kJson;
 }
 
 // Confirms the sources once they have been read. An export finishes its producer after each shard,
@@ -122,17 +82,64 @@ void Export(const Contents& contents, ArrayProducer& producer, const Location& o
   for (const Leaf& leaf : contents.leaves) {
     if (HoldsOtherValue(leaf)) report.left_out.push_back(leaf.path);
   }
-  try {
-    report.files = ExportSafetensors(
-        out, contents, producer, {options.overwrite, options.max_shard_bytes, options.on_progress});
-  } catch (const Error& error) {
-    if (error.code() == ErrorCode::kExists) throw;
-    throw Explained(error, fmt::format("cannot write {}: ", out.Shown()));
-  }
+  if (options.dry_run) return CheckExportable(contents, options.max_shard_bytes);
+  report.files = WriteSafetensors(
+      contents, producer, out, {options.overwrite, options.max_shard_bytes, options.on_progress});
   report.out = out.Parent() / report.files.back();
 }
 
 }  // namespace
+
+void CheckOptions(const Location& out, const ConvertOptions& options) {
+  if (safetensors::IsIndexName(BaseName(out.path))) {
+    Fail(ErrorCode::kInvalid,
+         "{} is the name of an index. For shards and an index, give a name that ends in "
+         ".safetensors, and a maximum shard size",
+         out.Shown());
+  }
+  if (IsSafetensors(out) && options.compression != Compression::kNone) {
+    Fail(ErrorCode::kInvalid,
+         "safetensors has no compression. Leave it out, or write a checkpoint");
+  }
+  if (!IsSafetensors(out) && options.max_shard_bytes) {
+    Fail(ErrorCode::kInvalid,
+         "a maximum shard size is for safetensors, but {} does not end in .safetensors",
+         out.Shown());
+  }
+}
+
+void CheckUnharmed(const Checkpoint& source, const Location& out) {
+  CheckApart(source.location, out);
+  if (!IsSafetensors(out)) return;
+  const std::string url = out.Url();
+  const std::string shards = url.substr(0, url.size() - safetensors::kSuffix.size()) + "-";
+  const auto is_replaced = [&](const DataFile& file) {
+    const std::string own = (source.directory / file.path).Url();
+    return own == url || (own.starts_with(shards) && safetensors::IsShardName(own) &&
+                          own.find_first_not_of("-0123456789of", shards.size()) ==
+                              own.size() - safetensors::kSuffix.size());
+  };
+  if (source.location.Url() == fmt::format("{}{}", url, safetensors::kIndexSuffix) ||
+      std::ranges::any_of(source.files, is_replaced)) {
+    Fail(ErrorCode::kInvalid, "cannot write to {}: it would replace the source. Give another name",
+         out.Shown());
+  }
+}
+
+bool HoldsOtherValue(const Leaf& leaf) {
+  return leaf.kind == LeafKind::kString || leaf.kind == LeafKind::kInteger ||
+         leaf.kind == LeafKind::kJson;
+}
+
+std::vector<std::string> WriteSafetensors(const Contents& contents, ArrayProducer& producer,
+                                          const Location& out, const ExportOptions& options) {
+  try {
+    return ExportSafetensors(out, contents, producer, options);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kExists) throw;
+    throw Explained(error, fmt::format("cannot write {}: ", out.Shown()));
+  }
+}
 
 Checkpoint OpenSource(const Location& source, const Location& out, const ConvertOptions& options,
                       ReadAttempt& attempt, ConvertReport& report) {
@@ -155,6 +162,8 @@ Contents PlanOutput(const Checkpoint& source, const Location& out, const Convert
     leaf.array.chunks = std::vector<ChunkRef>();
     if (options.dtype && TakesFloatingCast(leaf)) leaf.array.zarr.dtype = *options.dtype;
   }
+  if (IsSafetensors(out)) contents.metadata = safetensors::WithFormatEntry(contents.metadata);
+  contents.metadata = safetensors::MergedMetadata(contents.metadata, options.metadata);
   if (IsSafetensors(out)) return contents;
   contents.has_items = StaysAStep(source);
   if (!source.sole_item.empty() && IsNamedAlike(source.location, out)) {
@@ -174,18 +183,23 @@ void WriteOutput(Contents contents, ArrayProducer& producer, const Location& out
   SaveOptions save{.overwrite = options.overwrite, .compression = options.compression};
   if (out.store->traits().part_bytes > 0) save.memory_limit = kBucketSaveBytes;
   if (IsSafetensors(out)) return Export(contents, confirming, out, options, report);
-  SaveFrom(out, std::move(contents), confirming, save, options.on_progress);
+  if (!options.dry_run) SaveFrom(out, std::move(contents), confirming, save, options.on_progress);
 }
 
 ConvertReport Convert(const Location& source, const Location& out, const ConvertOptions& options) {
   ConvertReport report;
   ReadConsistently([&](ReadAttempt& attempt) {
     report = {};
-    const Checkpoint checkpoint = OpenSource(source, out, options, attempt, report);
+    Checkpoint checkpoint = OpenSource(source, out, options, attempt, report);
+    ApplyRules(options.rules, {}, checkpoint);
     Contents contents = PlanOutput(checkpoint, out, options);
-    CopyProducer producer;
+    std::vector<ArraySource> sources;
+    for (const Leaf& leaf : checkpoint.leaves) sources.push_back({&checkpoint, &leaf});
+    CopyProducer producer(WindowBytesFor(sources));
+    if (options.dry_run) report.plan = "";
     for (size_t i = 0; i < contents.leaves.size(); ++i) {
-      producer.Add({&checkpoint, &checkpoint.leaves[i]}, contents.leaves[i].array.zarr.dtype);
+      producer.Add(sources[i], contents.leaves[i].array.zarr.dtype);
+      if (report.plan) *report.plan += PlanEntry(contents.leaves[i], &checkpoint.leaves[i]);
     }
     WriteOutput(std::move(contents), producer, out, options, attempt, report);
   });
@@ -198,7 +212,7 @@ std::vector<std::string> Omissions(const ConvertReport& report) {
   names.reserve(report.left_out.size());
   for (const Path& path : report.left_out) names.push_back(Shown(path));
   if (!names.empty()) {
-    sentences.push_back("Left out, since safetensors holds only arrays: " +
+    sentences.push_back("Left out, since " + report.why_left_out + ": " +
                         Abridged(names, kLeftOutNamesShown));
   }
   if (!report.other_items.empty()) {

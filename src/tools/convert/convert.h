@@ -11,7 +11,9 @@
 
 #include "base/progress.h"
 #include "open/attempt.h"
+#include "rules/rule.h"
 #include "tools/convert/array_producer.h"
+#include "tools/convert/export.h"
 #include "tree/selection.h"
 
 namespace shardkeep {
@@ -23,6 +25,10 @@ struct ConvertOptions {
   std::optional<uint64_t> max_shard_bytes;
   bool overwrite = false;
   Progress on_progress;
+  // An average has none of these.
+  std::vector<Rule> rules;  // They come after the selection.
+  std::string metadata;     // A JSON object, whose members are added to the source's; or empty.
+  bool dry_run = false;
 };
 
 struct ConvertReport {
@@ -31,8 +37,11 @@ struct ConvertReport {
   std::vector<std::string> files;  // Of a safetensors model, in its folder.
   uint64_t leaves = 0;
   uint64_t bytes = 0;                    // Of the arrays, in memory.
-  std::vector<Path> left_out;            // Values that are not arrays, and safetensors cannot hold.
+  std::vector<Path> left_out;            // Leaves that are not in the model.
   std::vector<std::string> other_items;  // As OtherItems gives them. They were not read.
+  std::string why_left_out = "safetensors holds only arrays";
+  size_t side_files = 0;            // So many of `files`, at their start, are a template's.
+  std::optional<std::string> plan;  // Of a dry run, which has written nothing.
 };
 
 // Writes the selected leaves of `source` to `out`, in bounded memory: as safetensors if its name
@@ -43,6 +52,17 @@ ConvertReport Convert(const Location& source, const Location& out, const Convert
 std::vector<std::string> Omissions(const ConvertReport& report);
 
 // The rest are the stages of Convert, for tools that put something between them.
+
+// kInvalid if the options do not suit `out`, or if writing there would harm `source`.
+void CheckOptions(const Location& out, const ConvertOptions& options);
+void CheckUnharmed(const Checkpoint& source, const Location& out);
+
+// Whether a leaf has a value, but one that safetensors cannot hold.
+bool HoldsOtherValue(const Leaf& leaf);
+
+// ExportSafetensors, with errors that name `out`.
+std::vector<std::string> WriteSafetensors(const Contents& contents, ArrayProducer& producer,
+                                          const Location& out, const ExportOptions& options);
 
 // Opens `source` with only the selected leaves, and notes it in `attempt` and `report`. kInvalid if
 // the options do not suit `out`, or if writing there would harm the source.

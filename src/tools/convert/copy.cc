@@ -1,5 +1,8 @@
 #include "tools/convert/copy.h"
 
+#include <algorithm>
+#include <array>
+#include <memory>
 #include <utility>
 
 #include "base/buffer.h"
@@ -15,7 +18,45 @@ bool IsWithin(const Location& inner, const Location& outer) {
   return (inner.Url() + "/").starts_with(folder);
 }
 
+// A large array that a rule makes is written tile by tile, as if those were its shards. In C order,
+// each window of a transposed one would read all its sources. Null for any other leaf.
+std::shared_ptr<const Placement> TilesOf(const Leaf& leaf, uint64_t window_bytes) {
+  const ZarrArray& zarr = leaf.array.zarr;
+  if (!leaf.array.derivation || zarr.bytes() <= window_bytes) return nullptr;
+  Placement tiles{zarr.chunk_shape};
+  tiles.holders.assign(zarr.grid().size(), {0});
+  tiles.goes_by_shard = true;
+  return std::make_shared<const Placement>(std::move(tiles));
+}
+
+// Of the chunks that the first window of a derived array touches.
+uint64_t BytesTouchedByWindow(const ArraySource& source, const StoredAs& stored_as) {
+  const ZarrArray& zarr = source.leaf->array.zarr;
+  if (zarr.bytes() == 0) return 0;
+  const Dims shape =
+      SlabShape(zarr.shape, static_cast<int64_t>(kCopyWindowBytes / ItemSize(zarr.dtype)));
+  std::array<std::byte, 16> element;  // The largest. Nothing is read, but padding is cleared.
+  const WindowPart window{source, {Box::Whole(shape), element.data(), Dims(shape.size(), 0)}};
+  uint64_t bytes = 0;
+  for (const WindowPart& part : StoredParts({&window, 1})) {
+    const Leaf* leaf = stored_as ? stored_as(*part.source.leaf) : part.source.leaf;
+    if (leaf == nullptr) continue;
+    const ZarrArray& stored = leaf->array.zarr;
+    stored.grid().ForEachOverlap(StoredBoxOf(part),
+                                 [&](int64_t) { bytes += stored.chunk_bytes(); });
+  }
+  return bytes;
+}
+
 }  // namespace
+
+uint64_t WindowBytesFor(std::span<const ArraySource> sources, const StoredAs& stored_as) {
+  const bool rereads = std::ranges::any_of(sources, [&](const ArraySource& source) {
+    return source.leaf->array.derivation &&
+           BytesTouchedByWindow(source, stored_as) > 2 * kCopyWindowBytes;
+  });
+  return rereads ? 4 * kCopyWindowBytes : kCopyWindowBytes;
+}
 
 Leaf& CopyInput::Add(const Checkpoint& checkpoint, const Leaf& leaf) {
   sources.push_back({&checkpoint, &leaf});
@@ -42,7 +83,11 @@ void SaveFrom(const Location& destination, Contents contents, ArrayProducer& pro
     return Volume(region.box.shape) * item_sizes[region.leaf];
   };
 
-  Save save(destination, {std::move(contents)}, options);
+  Placements placements;
+  for (const Leaf& leaf : contents.leaves)
+    placements.push_back(TilesOf(leaf, producer.window_bytes()));
+
+  Save save(destination, {std::move(contents), std::move(placements)}, options);
   Buffer buffer;
   uint64_t done = 0;
   for (const Window& window : save.Windows(producer.window_bytes())) {

@@ -5,6 +5,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "base/progress.h"
@@ -26,6 +28,14 @@ struct CopyInput {
 
 // How much of the arrays a copy holds at once: four blocks of the usual 8 MiB.
 inline constexpr uint64_t kCopyWindowBytes = 32 * kMiB;
+
+// The leaf whose chunks are read for one that a rule takes, or null if it is in memory.
+using StoredAs = std::function<const Leaf*(const Leaf& taken)>;
+
+// The window for writing these arrays in C order. Under a rule, one of the usual size may need a
+// little of many chunks, which the next reads again. It is then as large as 512 MiB allow two to
+// be.
+uint64_t WindowBytesFor(std::span<const ArraySource> sources, const StoredAs& stored_as = nullptr);
 
 // Produces each leaf from one leaf of an opened checkpoint.
 class CopyProducer final : public ArrayProducer {

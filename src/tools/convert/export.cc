@@ -185,6 +185,10 @@ std::string IndexOf(const Contents& contents, const std::vector<Shard>& shards,
 
 }  // namespace
 
+void CheckExportable(const Contents& contents, std::optional<uint64_t> max_shard_bytes) {
+  PlanShards(contents, max_shard_bytes);
+}
+
 std::vector<std::string> ExportSafetensors(const Location& file, const Contents& contents,
                                            ArrayProducer& producer, const ExportOptions& options) {
   const std::vector<Shard> shards = PlanShards(contents, options.max_shard_bytes);
@@ -199,6 +203,7 @@ std::vector<std::string> ExportSafetensors(const Location& file, const Contents&
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::unique_ptr<FileWriter> written = writer.Write(commit.Draft(i), shards[i]);
     producer.Finish();
+    if (i + 1 == shards.size() && options.before_publishing) options.before_publishing();
     commit.Finish(*written);
   }
   return commit.Publish(options.max_shard_bytes ? IndexOf(contents, shards, commit.names()) : "");

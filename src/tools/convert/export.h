@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,7 +20,12 @@ struct ExportOptions {
   // If set, the model is written as shards and an index. No file is larger, unless one tensor is.
   std::optional<uint64_t> max_shard_bytes;
   Progress on_progress;
+  // Runs once every tensor has been read, and before the model can appear. May be empty.
+  std::function<void()> before_publishing;
 };
+
+// Throws what ExportSafetensors would about `contents`, and writes nothing.
+void CheckExportable(const Contents& contents, std::optional<uint64_t> max_shard_bytes);
 
 // Writes the arrays of `contents` as the safetensors model `file`, under their dotted names, and
 // returns the names of its files. The last of them is the one to open, and appears last.

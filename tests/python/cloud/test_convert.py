@@ -7,6 +7,7 @@ from safetensors.numpy import load
 import shardkeep as sk
 from support.helpers import assert_same
 from support.racing_exports import RACING_SHARD_SIZES, race_exports
+from support.weights import layers, write_model
 
 from . import proxy
 from .trees import QUICK, large, manager
@@ -22,6 +23,16 @@ def test_there_and_back(bucket, tmp_path):
     sk.convert(bucket / "m.safetensors", bucket / "ckpt", compression="fast")
     sk.convert(bucket / "ckpt", tmp_path / "b", storage_options=QUICK)
     assert_same(sk.load(tmp_path / "b"), large(mib=12))
+
+
+def test_rules_to_a_bucket_and_back(gcs, tmp_path):
+    tensors, rules = layers(2, 300, 40), [sk.Rule("w", "l.{i}.w", "l a b -> b l a")]
+    model = write_model(tmp_path, tensors, config={})
+    sk.convert(model, gcs / "ckpt", rules=rules)
+    sk.export(gcs / "ckpt", gcs / "out", rules=rules, template=model)
+    assert sorted(gcs.names("out")) == ["out/config.json", "out/model.safetensors"]
+    assert_same(load(gcs.get("out/model.safetensors")), tensors)
+    assert_same(sk.load(gcs / "out", rules=rules), sk.load(gcs / "ckpt"))
 
 
 def test_a_sharded_model_stays_whole_until_it_is_replaced(gcs):

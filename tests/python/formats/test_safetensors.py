@@ -129,7 +129,7 @@ def test_metadata_in_any_script_is_exported_as_it_is(tmp_path):
     sk.convert(tmp_path / "ckpt", tmp_path / "a.safetensors")
     sk.convert(tmp_path / "a.safetensors", tmp_path / "b.safetensors")
     with safetensors.safe_open(tmp_path / "b.safetensors", "np") as file:
-        assert file.metadata() == texts | {"half": '"\\ud83e"', "number": "3"}
+        assert file.metadata() == texts | {"half": '"\\ud83e"', "number": "3", "format": "pt"}
 
 
 def test_a_sharded_model_opens_by_any_of_its_names(sharded):

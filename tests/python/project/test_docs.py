@@ -16,6 +16,7 @@ ROOT = pathlib.Path(__file__).parents[3]
         "README.md",
         "docs/guide.md",
         "docs/recipes.md",
+        "docs/weights.md",
         "docs/runs.md",
         "docs/clusters.md",
         "docs/migration.md",

@@ -126,7 +126,7 @@ def test_an_export_says_what_it_leaves_out(source, tmp_path, logged):
     arrays = {name: np.asarray(x) for name, x in dotted(STATE).items() if name != "name"}
     assert_same(load_file(report.path), arrays)
     with safe_open(report.path, "np") as file:
-        assert file.metadata() == {"epoch": "2", "note": "é", "more": "[null]"}
+        assert file.metadata() == {"epoch": "2", "note": "é", "more": "[null]", "format": "pt"}
 
 
 @pytest.mark.parametrize(("size", "shards"), [(1, 4), ("8.6 kB", 2), ("13KiB", 2), ("5GB", 1)])

@@ -1,0 +1,1 @@
+"""Rules for weights, exports, and models as the hub has them."""
