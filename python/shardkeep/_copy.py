@@ -123,7 +123,7 @@ def copy(
     >>> sk.copy(f"{folder}/run", f"{folder}/archive", steps=[1, "latest"]).copied
     [1, 3]
     """
-    locations = _locate_both(source, destination, storage_options)
+    locations = _locate_both(source, destination, storage_options, written=(1,))
     with progress_bar("copying") as meter:
         fields, text = _core.copy(*locations, step_choices(steps), meter)
     return CopyReport(**json.loads(fields), _text=text.rstrip())
@@ -156,7 +156,7 @@ def diff(
     >>> [(each.name, each.largest) for each in sk.diff(a, b).differences]
     [('w', 1.0)]
     """
-    locations = _locate_both(a, b, storage_options)
+    locations = _locate_both(a, b, storage_options, written=())
     selection = leaf_selection.selection(select, None)
     with progress_bar("comparing") as meter:
         fields, text = _core.diff(*locations, selection, step_choices(step), meter)
@@ -164,9 +164,9 @@ def diff(
 
 
 def _locate_both(
-    a: PathArg, b: PathArg, storage_options: StorageOptions
+    a: PathArg, b: PathArg, storage_options: StorageOptions, written: tuple[int, ...]
 ) -> tuple[_core.Location, _core.Location]:
-    first, (second,) = locate_each(a, [b], storage_options)
+    first, (second,) = locate_each(a, [b], storage_options, written=written)
     if second is None:
         raise ArgumentError("the second path must not be None")
     return first, second
