@@ -44,13 +44,13 @@ def listing(session, names):
     return session.interleave(names, measure)
 
 
-def _peak_mib(*arguments):
+def peak_mib(*arguments):
     command = [sys.executable, "-S", "-c", _PRINT_PEAK_KIB, _program(), *arguments]
     return int(subprocess.check_output(command)) / 1024
 
 
 def verify_memory(session, names):
-    return {name: [_peak_mib("verify", session.checkpoint("large", "orbax"))] for name in names}
+    return {name: [peak_mib("verify", session.checkpoint("large", "orbax"))] for name in names}
 
 
 def writing_memory(session, names, command):
@@ -58,6 +58,6 @@ def writing_memory(session, names, command):
     source, folder = session.checkpoint("large", "orbax"), session.new_path()
     inputs = [source] if command == "convert" else [source] * 4 + ["--out"]
     outputs = ([folder / "ckpt", "--compression=fast"], [folder / "model.safetensors"])
-    peak = max(_peak_mib(command, *inputs, *output) for output in outputs)
+    peak = max(peak_mib(command, *inputs, *output) for output in outputs)
     session.discard(folder)
     return {name: [peak] for name in names}

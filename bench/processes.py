@@ -41,12 +41,16 @@ def _work(rank, folder, names, scale, repeats):
     return {kind: {name: each[1:] for name, each in by.items()} for kind, by in samples.items()}
 
 
-@functools.cache
-def _samples(folder, names, scale, repeats):
+def run_on_each(function, *arguments):
+    """What `function(rank, *arguments)` returns in each process."""
     root = Path(__file__).resolve().parent.parent
     path = os.pathsep.join(map(str, (root, root / "python")))
-    arguments = (folder, names, scale, repeats)
-    return cluster.run(_work, PROCESSES, *arguments, env={"PYTHONPATH": path}, timeout=900)[0]
+    return cluster.run(function, PROCESSES, *arguments, env={"PYTHONPATH": path}, timeout=900)
+
+
+@functools.cache
+def _samples(folder, names, scale, repeats):
+    return run_on_each(_work, folder, names, scale, repeats)[0]
 
 
 def measure(session, names, kind):

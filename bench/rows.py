@@ -16,6 +16,7 @@ from bench import (
     speed,
     training,
     transfers,
+    weights,
 )
 from bench.targets import All, AtMost, FacadeWithin, FasterThan, Within
 
@@ -300,6 +301,33 @@ ROWS = {
         OURS,
         AtMost(8),
         "MiB",
+    ),
+    "rules-import": Row(
+        "Llama: import with rules, warm cache",
+        weights.importing,
+        tuple(weights.IMPORTS),
+        All(Within("plain-load", 1.5), FasterThan("safetensors-numpy", 3)),
+    ),
+    "rules-memory": Row(
+        "Llama: extra memory of that import, with its result",
+        weights.import_memory,
+        (*OURS, "safetensors-numpy"),
+        AtMost(1.15),
+        "x the state",
+    ),
+    "rules-convert": Row(
+        "Llama of 4 GiB: peak memory of `convert` and `export` with rules",
+        weights.convert_memory,
+        OURS,
+        AtMost(512),
+        "MiB",
+    ),
+    "rules-share": Row(
+        "Llama: the most that one of four processes reads",
+        weights.shares_read,
+        OURS,
+        AtMost(1.2),
+        "x its share",
     ),
     "tool-ls": Row(
         "`shardkeep ls` of 10,000 leaves, or `metadata()`",
