@@ -152,15 +152,17 @@ class ResumeLoader:
     The core calls `load` for each, and has the processes agree. `result` then gives the tree.
     """
 
-    def __init__(self, like: Any, options: dict[str, Any], own_run: str | None = None) -> None:
-        """With `own_run`, `rules` and `resize` are for `start_from`, and not for steps in there."""
+    def __init__(
+        self, like: Any, options: dict[str, Any], start: tuple[str, str] | None = None
+    ) -> None:
+        """`start` has the URLs of a run and of its `start_from`, which alone gets any rules."""
         # A misspelt option must fail now, and not at the first restart that finds a checkpoint.
         inspect.signature(load_from).bind("", like, **options)
         if options.get("dry_run"):
             raise ArgumentError(
                 "a resume has no dry run, since it may set steps aside. Use `load`."
             )
-        self._own_run = own_run
+        self._run, self._start_from = start or (None, None)
         self._like = self._tree = like
         self._options = options = options | {"rules": rules_for_core(options.get("rules"))}
         self._donation = None
@@ -175,7 +177,9 @@ class ResumeLoader:
         """Returns what is wrong with a damaged checkpoint."""
         self._tree = None
         options = self._options
-        if location.url.rpartition("/")[0] == self._own_run:
+        if location.url.rpartition("/")[0] == self._run and location.url != self._start_from:
+            if options["rules"]:  # These come before the rules, so they speak of the same names.
+                options = options | {"select": None, "rename": None}
             options = options | {"rules": None, "resize": "error"}
         try:
             self._tree = load_from(location, self._like, **options)

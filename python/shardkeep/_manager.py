@@ -166,8 +166,9 @@ class Manager:
                 shared=bool(shared),
                 incremental=bool(incremental),
             )
-            location, (options.start_from,) = locate_each(directory, [start_from], storage_options)
-            self._run_after_start = None if start_from is None else location.url
+            location, (start,) = locate_each(directory, [start_from], storage_options)
+            options.start_from = start
+            self._run_and_start = None if start is None else (location.url, start.url)
             options.notice_s = _time("notice", notice)
             self._save_options = save_options(
                 overwrite=False,
@@ -292,14 +293,14 @@ class Manager:
             finite: Go back past the steps that hold a NaN or an infinity. It reads them twice.
             **options: As for `load`. With `donate=True`, the arrays of `like` are freed once a step
                 is known to fit them, and stay if the run has no step. If there is a `start_from`,
-                `rules` and `resize` apply only to that.
+                `rules` and `resize` apply only to that, as do `select` and `rename` beside `rules`.
 
         Raises:
             CorruptError: Every step is damaged. Nothing has been moved.
             MismatchError: The newest intact step does not fit `like`.
             StorageError: The storage failed, which is never taken for damage.
         """
-        loader = ResumeLoader(like, options, self._run_after_start)
+        loader = ResumeLoader(like, options, self._run_and_start)
         events = self._events.restoring()
         readers = (
             distributed.new_group(self._timeout, alone=self._alone) if self._read_only else None

@@ -130,14 +130,13 @@ def test_resume_takes_rules_after_select_and_rename(tmp_path):
     assert_same((state, step), ({"w": numbered(2, 3).T[None]}, 1))
 
 
-def test_a_run_that_starts_from_a_model_resumes_from_its_own_steps(tmp_path):
-    model, rules = (
-        write_model(tmp_path / "model", {"w": numbered(2, 2)}),
-        [sk.Rule("w", "w", "a b -> b a")],
-    )
+@pytest.mark.parametrize("folder", ["model", "run/model"])
+def test_a_run_that_starts_from_a_model_resumes_from_its_own_steps(folder, tmp_path):
+    model = write_model(tmp_path / folder, {"text.w": numbered(2, 2), "vision.w": numbered(1)})
+    options = {"select": "text", "rename": {"text": ""}, "rules": [sk.Rule("w", "w", "a b -> b a")]}
     for _ in range(2):
         with sk.Manager(tmp_path / "run", start_from=model) as run:
-            state, step = run.resume({"w": zeros(2, 2)}, rules=rules)
+            state, step = run.resume({"w": zeros(2, 2)}, **options)
             assert_same(state, {"w": numbered(2, 2).T})
             run.save((step or 0) + 1, state)
 
