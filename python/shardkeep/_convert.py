@@ -105,7 +105,7 @@ def convert(
     {'params.w': array([1., 1.])}
     """
     options = output_options(select, rename, dtype, compression, max_shard_size, overwrite)
-    add_rules(options, rules, metadata, dry_run)
+    add_rules(options, rules, metadata, dry_run, storage_options)
     destination, (origin,) = _locate(out, [source], storage_options)
     with progress_bar("converting") as meter:
         return report_of(_core.convert(at_step(origin, step), destination, options, meter))
@@ -208,10 +208,14 @@ def output_options(
 
 
 def add_rules(
-    options: _core.ConvertOptions, rules: Rules, metadata: dict[str, Any] | None, dry_run: bool
+    options: _core.ConvertOptions,
+    rules: Rules,
+    metadata: dict[str, Any] | None,
+    dry_run: bool,
+    storage_options: StorageOptions,
 ) -> None:
     """Adds those that an average does not have."""
-    options.rules = rules_for_core(rules)
+    options.rules = rules_for_core(rules, storage_options)
     options.metadata = json_object(metadata, "metadata")
     options.dry_run = operator.truth(dry_run)
 

@@ -78,7 +78,7 @@ def export(
         check_choice("missing", missing, ("error", "keep"))
         check_choice("extra", extra, ("error", "ignore"))
         options = _convert.output_options(select, rename, dtype, None, max_shard_size, overwrite)
-        _convert.add_rules(options, rules, metadata, dry_run)
+        _convert.add_rules(options, rules, metadata, dry_run, storage_options)
         is_path = isinstance(source, str | bytes | os.PathLike | RayCheckpoint)
         if step is not None and not is_path:
             raise ArgumentError("step= chooses a step of a run, but the source is a tree")

@@ -85,7 +85,7 @@ def load(
     location = locate_source(path, storage_options)
     wanted: dict[str, Any] = {"select": select, "rename": rename, "dtype": dtype, "donate": donate}
     wanted |= {"mesh": mesh, "missing": missing, "extra": extra, "resize": resize}
-    wanted |= {"rules": rules_for_core(rules), "dry_run": dry_run}
+    wanted |= {"rules": rules_for_core(rules, storage_options), "dry_run": dry_run}
     if step is None:
         return load_from(location, like, **wanted)
     return load_newest(lambda: at_step(location, step), like, **wanted)

@@ -11,7 +11,7 @@ import numpy as np
 
 from shardkeep import _core
 from shardkeep._errors import ArgumentError
-from shardkeep._storage.locations import locate
+from shardkeep._storage.locations import StorageOptions, locate_source
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -106,12 +106,15 @@ class Rule:
 Rules: TypeAlias = Iterable[Rule] | Rule | str | os.PathLike[str] | None
 
 
-def rules_for_core(rules: "Rules | list[_core.Rule]") -> list[_core.Rule]:
+def rules_for_core(
+    rules: "Rules | list[_core.Rule]", storage_options: StorageOptions = None
+) -> list[_core.Rule]:
     """Takes rules, the path of a TOML file of them, or its own result."""
     if rules is None:
         return []
     if isinstance(rules, str | os.PathLike):
-        return _core.read_rules(locate(rules))
+        in_bucket = _core.parse_bucket_url(os.fsencode(rules)) is not None
+        return _core.read_rules(locate_source(rules, storage_options if in_bucket else None))
     each: list[Any] = list(rules) if isinstance(rules, Iterable) else [rules]
     if not all(isinstance(rule, Rule | _core.Rule) for rule in each):
         raise ArgumentError(

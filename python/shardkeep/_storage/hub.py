@@ -37,6 +37,8 @@ _MODELS = (
     ("*.safetensors", "*.safetensors*.index*.json"),
     ("*.msgpack", "*.msgpack*.index*.json"),
 )
+# A path with one of these names a file, of weights or of rules, and not a folder.
+_FILE_SUFFIXES = (".safetensors", ".msgpack", ".json", ".toml")
 _UNREADABLE = ("*.bin", "*.pt", "*.pth", "*.h5", "*.ot", "*.onnx*", "*.gguf", "*.tflite", "*.keras")
 
 
@@ -84,6 +86,10 @@ def download(url: str) -> Path:
         ):  # As a mirror says it.
             raise NotFoundError(f"there is no {shown}. Check the name and revision.") from error
         raise StorageError(f"cannot download {shown}: {_reason(error)}") from error
+    if place is None and path.endswith(_FILE_SUFFIXES):
+        raise NotFoundError(
+            f"there is no {shown}: the model has no such file. If it is in shards, name its index."
+        )
     if place is None:
         raise NotFoundError(
             f"{shown} has no weights in safetensors or Flax's msgpack, and no checkpoint. Those in "
@@ -105,7 +111,7 @@ class _Snapshot:
 
     def fetch_model(self, path: str) -> Path | None:
         """`path` is a file or a folder of the repository, or empty."""
-        if path.endswith((".safetensors", ".msgpack", ".json")):
+        if path.endswith(_FILE_SUFFIXES):
             names = [path, f"{path}.index.json"]
             root = self._fetch(list(map(glob.escape, names)))
             there = [root / name for name in names if (root / name).exists()]

@@ -35,6 +35,14 @@ def test_rules_to_a_bucket_and_back(gcs, tmp_path):
     assert_same(sk.load(gcs / "out", rules=rules), sk.load(gcs / "ckpt"))
 
 
+def test_a_file_of_rules_in_a_bucket_gets_the_storage_options(gcs, tmp_path):
+    model = write_model(tmp_path, layers(1, 1))
+    with pytest.raises(ValueError, match="no_such_option"):
+        sk.convert(
+            model, tmp_path / "ckpt", rules=gcs / "r.toml", storage_options={"no_such_option": 1}
+        )
+
+
 def test_a_sharded_model_stays_whole_until_it_is_replaced(gcs):
     def tree(value):
         return {name: np.full(9, float(value)) for name in "abc"}

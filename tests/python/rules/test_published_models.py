@@ -81,6 +81,7 @@ REPOSITORIES = {
         "pytorch_model.bin": b"unwanted",
         "onnx/config.json": b"unwanted",
     },
+    "org/rules": {"rules.toml": b"[[rule]]\ntarget = 'kernel'\nsource = 'w'"},
     "org/flax": sharded_files(*SPELLINGS[0]),
     "org/pickles": {"config.json": b"{}", "pytorch_model.bin": b"unwanted"},
 }
@@ -150,6 +151,9 @@ import pathlib, sys, pytest, shardkeep as sk
 out = pathlib.Path(sys.argv[1])
 assert sk.load("hf://org/single")["w"].tolist() == [0, 1]
 assert sk.load("hf://org/single@v1/model.fp16.safetensors")["w"].dtype == "float16"
+assert list(sk.load("hf://org/single", rules="hf://org/rules/rules.toml")) == ["kernel"]
+with pytest.raises(sk.NotFoundError, match="no such file"):
+    sk.load("hf://org/single/modle.safetensors")
 assert len(sk.inspect(pathlib.Path("hf://org/flax")).leaves) == 2
 assert sk.verify("hf://org/flax").state == "healthy"
 files = sk.export("hf://org/single", out / "x", template="hf://org/single").files
