@@ -28,6 +28,8 @@ def floating_dtype(dtype: Any) -> str | None:
     """The core's name for a floating dtype that is given in any way that NumPy takes."""
     if dtype is None:
         return None
+    if isinstance(dtype, str) and dtype == "f16":  # NumPy counts bytes, and would say float128.
+        dtype = "float16"
     try:
         name = (leaf_values.dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)).name
     except (TypeError, ValueError, SyntaxError):

@@ -40,6 +40,12 @@ def test_without_a_target_the_names_nest(tmp_path):
     assert_same(loaded, {"a": {"b": np.stack([*layers(2, 3).values()]).astype(jnp.bfloat16)}})
 
 
+def test_f16_means_the_same_to_a_rule_and_to_a_load(tmp_path):
+    model = write_model(tmp_path, {"w": numbered(2)})
+    for options in ({"rules": sk.Rule("w", "w", dtype="f16")}, {"dtype": "f16"}):
+        assert sk.load(model, **options)["w"].dtype == np.float16
+
+
 def test_a_placeholder_that_only_renames_allows_gaps_and_other_shapes(tmp_path):
     tensors = {"l.1.e.0": numbered(2), "l.1.e.1": numbered(2), "l.4.e.0": numbered(3)}
     loaded = sk.load(write_model(tmp_path, tensors), rules=[sk.Rule("m{i}", "l.{i}.e.{e}")])
