@@ -127,7 +127,8 @@ class RulePlanner {
       Fail(ErrorCode::kMismatch, "{} is made twice: as {} by {}, and as {}", Printable(name),
            Describe(first), first.array.derivation->from->rule, Describe(second));
     }
-    tied_.push_back({name, std::move(second)});
+    // A template may spell the name with a ".value" that the rule lacks, or the other way round.
+    tied_.push_back({NameOf(first.path), std::move(second)});
   }
 
   // Those that no rule takes, and those that a leaf which no rule names wants as well.

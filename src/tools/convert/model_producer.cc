@@ -50,6 +50,7 @@ bool AreClose(DType dtype, const std::byte* a, const std::byte* b, size_t count,
     ToDoubles(dtype, a + done * ItemSize(dtype), std::span(x).first(size));
     ToDoubles(dtype, b + done * ItemSize(dtype), std::span(y).first(size));
     for (size_t i = 0; i < size; ++i) {
+      if (std::isnan(x[i]) != std::isnan(y[i])) return false;
       if (std::abs(x[i] - y[i]) > kScaledTieTolerance * (std::abs(x[i]) + slack)) return false;
     }
   }

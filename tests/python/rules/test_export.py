@@ -122,6 +122,19 @@ def test_tied_leaves_are_written_once_if_they_are_still_equal(name, rules, tmp_p
         sk.export(tree, tmp_path / "z", rules=rules, template=model)
 
 
+def test_a_tie_is_checked_when_the_template_keeps_it_in_a_box(tmp_path):
+    sk.save(tmp_path / "nnx", {"e": {"value": numbered(2)}})
+    tree, rule = {"a": numbered(2), "b": numbered(2, start=1)}, sk.Rule(["a", "b"], "e")
+    with pytest.raises(sk.MismatchError, match="values differ"):
+        sk.export(tree, tmp_path / "out", rules=rule, template=tmp_path / "nnx")
+
+
+def test_a_nan_breaks_a_scaled_tie(tmp_path):
+    rules = [sk.Rule("a", "e"), sk.Rule("b", "e", scale=2)]
+    with pytest.raises(sk.MismatchError, match="values differ"):
+        sk.export({"a": numbered(2), "b": np.full(2, np.nan, "f4")}, tmp_path, rules=rules)
+
+
 def test_a_model_is_not_hidden_in_a_checkpoint(tmp_path):
     sk.save(tmp_path, TREE)
     with pytest.raises(sk.ExistsError, match="is a checkpoint"):
