@@ -131,13 +131,14 @@ class RulePlanner {
     tied_.push_back({NameOf(first.path), std::move(second)});
   }
 
-  // Those that no rule takes, and those that a leaf which no rule names wants as well.
+  // Those that no rule takes, and in an import those that a leaf which no rule names wants as well.
   std::vector<bool> StayingLeaves() {
     std::vector<bool> stays(users_.size());
     for (size_t i = 0; i < stays.size(); ++i) {
       const std::string name = WithoutValueSuffix(stored_.names()[i]);
       const auto maker = makers_.find(name);
-      stays[i] = users_[i] == nullptr || (wanted_names_.contains(name) && maker == makers_.end());
+      stays[i] = users_[i] == nullptr ||
+                 (!options_.backward && wanted_names_.contains(name) && maker == makers_.end());
       if (!options_.backward || users_[i] != nullptr || maker == makers_.end()) continue;
       const MadeLeaf& made = made_[maker->second.first];
       Tie(made.name, made.leaf, stored_[i]);

@@ -135,6 +135,15 @@ def test_a_nan_breaks_a_scaled_tie(tmp_path):
         sk.export({"a": numbered(2), "b": np.full(2, np.nan, "f4")}, tmp_path, rules=rules)
 
 
+def test_a_leaf_that_a_rule_takes_does_not_also_replace_its_namesake(tmp_path):
+    model = write_model(tmp_path / "model", {"a": numbered(2, start=5), "b": numbered(2)})
+    tree, options = {"a": numbered(2, start=9)}, {"rules": sk.Rule("a", "b"), "template": model}
+    with pytest.raises(sk.MismatchError, match="only in the target"):
+        sk.export(tree, tmp_path / "out", **options)
+    sk.export(tree, tmp_path / "out", missing="keep", **options)
+    assert_same(read_model(tmp_path / "out"), {"a": numbered(2, start=5), "b": tree["a"]})
+
+
 def test_a_model_is_not_hidden_in_a_checkpoint(tmp_path):
     sk.save(tmp_path, TREE)
     with pytest.raises(sk.ExistsError, match="is a checkpoint"):
