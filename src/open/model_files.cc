@@ -31,6 +31,25 @@ std::string_view ModelStem(std::string_view name) {
   return name.substr(0, name.find_first_of("-."));
 }
 
+// Takes out of `models` the files that an index among them lists, however they are named. MLX, for
+// one, writes an index for a single model.safetensors.
+void DropIndexedFiles(const Location& folder, std::vector<std::string>& models) {
+  if (models.size() < 2) return;
+  const Budget budget;
+  std::set<std::string> listed;
+  const auto parse = [&](std::string_view json) {
+    Budget::Earn(json.size());
+    for (const auto& [name, file] : safetensors::ParseIndex(json)) listed.insert(file);
+  };
+  for (const std::string& name : models) {
+    // A damaged one lists nothing here. Opening it says what is wrong.
+    if (IsModelIndexName(name)) static_cast<void>(ParseJsonFile(folder, name, parse));
+  }
+  std::erase_if(models, [&](const std::string& name) {
+    return listed.contains(name) && !IsModelIndexName(name);
+  });
+}
+
 Path PathAtSlashes(std::string_view name) {
   Path path;
   for (size_t start = 0; start <= name.size();) {
@@ -96,8 +115,10 @@ std::vector<std::string> ModelsIn(const Folder& folder) {
   };
   if (folder.HasFile("config.json") && std::ranges::any_of(models, is_usual)) {
     std::erase_if(models, [&](const std::string& name) { return !is_usual(name); });
+    DropIndexedFiles(folder.location(), models);
     return models;
   }
+  DropIndexedFiles(folder.location(), models);
   // An index may name any file. Beside a single file of their name, shards are what it replaced.
   for (const std::string& shard : shards) {
     const auto accounts_for_it = [&](const std::string& model) {

@@ -57,6 +57,19 @@ def test_shards_follow_their_index_and_a_part_is_not_the_whole(shard, index, tmp
         sk.load(tmp_path)
 
 
+@pytest.mark.parametrize("has_config", [False, True])
+@pytest.mark.parametrize("files", [["model"], ["layers-0", "outside"], ["model", "extra"]])
+def test_a_file_that_an_index_lists_is_no_model_of_its_own(files, has_config, tmp_path):
+    tensors = {name: numbered(2) for name in files}
+    for name in files:
+        (tmp_path / f"{name}.safetensors").write_bytes(save({name: tensors[name]}))
+    index = {"weight_map": {name: f"{name}.safetensors" for name in files}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    if has_config:
+        (tmp_path / "config.json").write_text("{}")
+    assert_same(sk.load(tmp_path), tensors)
+
+
 def test_a_model_that_is_a_broken_link_is_called_one(tmp_path):
     (tmp_path / "config.json").write_text("{}")
     (tmp_path / "model.safetensors").symlink_to("../../blobs/gone")
