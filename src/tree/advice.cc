@@ -53,7 +53,7 @@ std::string PatternThrough(const std::vector<size_t>& order, Dims stored, Dims w
 }  // namespace
 
 std::string ShapeAdvice(const std::string& target, const std::string& source, const Dims& stored,
-                        const Dims& wanted) {
+                        const Dims& wanted, bool can_resize) {
   if (stored == wanted) return "";
   std::string best;
   if (Volume(stored) == Volume(wanted) && Volume(stored) > 0 &&
@@ -73,7 +73,8 @@ std::string ShapeAdvice(const std::string& target, const std::string& source, co
     return fmt::format(R"(rules=[sk.Rule("{}", "{}", "{}")] would fit)", Printable(target),
                        Printable(source), best);
   }
-  return stored.size() == wanted.size() ? R"(resize="keep" would load the overlap)" : "";
+  return can_resize && stored.size() == wanted.size() ? R"(resize="keep" would load the overlap)"
+                                                      : "";
 }
 
 }  // namespace shardkeep

@@ -11,6 +11,6 @@ namespace shardkeep {
 // The rule for weights, or the option of a load, that would turn the stored shape into the wanted
 // one, as it is written in Python. Empty if none is likely to be what was meant.
 std::string ShapeAdvice(const std::string& target, const std::string& source, const Dims& stored,
-                        const Dims& wanted);
+                        const Dims& wanted, bool can_resize);
 
 }  // namespace shardkeep

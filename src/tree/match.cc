@@ -65,13 +65,14 @@ std::string NearMiss(const std::string& name, const std::vector<std::string>& ca
   return near.empty() ? "" : candidates[near[0]];
 }
 
-std::string AdviceOn(const Leaf& stored, const Target& target) {
+std::string AdviceOn(const Leaf& stored, const Leaf& target, bool can_resize) {
   if (stored.kind != LeafKind::kArray || target.kind != LeafKind::kArray ||
       !stored.array.key_impl.empty() || !target.array.key_impl.empty()) {
     return "";
   }
-  const std::string advice = ShapeAdvice(NameOf(target.path), NameOf(stored.path),
-                                         stored.array.zarr.shape, target.array.zarr.shape);
+  const std::string advice =
+      ShapeAdvice(NameOf(target.path), NameOf(stored.path), stored.array.zarr.shape,
+                  target.array.zarr.shape, can_resize);
   return advice.empty() ? "" : "; " + advice;
 }
 
@@ -235,7 +236,9 @@ std::vector<std::optional<size_t>> MatchTargets(const Checkpoint& checkpoint,
     if (!Fits(leaf, target, options.resizes)) {
       found.unfit.push_back(fmt::format("{}: {} in the checkpoint, {} in the target",
                                         Shown(target.path), Describe(leaf), Describe(target)));
-      if (found.unfit.size() <= kMostListed) found.unfit.back() += AdviceOn(leaf, target);
+      if (found.unfit.size() > kMostListed) continue;
+      found.unfit.back() +=
+          options.exports ? AdviceOn(target, leaf, false) : AdviceOn(leaf, target, true);
     }
   }
 

@@ -21,6 +21,7 @@ struct MatchOptions {
   bool keep_missing = false;  // A target that the checkpoint lacks keeps its own value.
   bool ignore_extra = false;  // A stored leaf that has no target is skipped.
   bool resizes = false;       // An array may have other extents. The caller deals with that.
+  bool exports = false;       // The targets are a template's, so any advice must run backward.
 };
 
 // Whether the targets spell out the name of the step's only item, which its leaves leave out.

@@ -87,7 +87,9 @@ void FollowTemplate(Checkpoint& tree, const Checkpoint& like, const ModelOptions
   plan.tied = ApplyRules(options.rules, {true, &targets, options.match}, tree);
   std::vector<std::optional<size_t>> matched;
   try {
-    matched = MatchTargets(tree, targets, options.match);
+    MatchOptions match = options.match;
+    match.exports = true;
+    matched = MatchTargets(tree, targets, match);
   } catch (const Error& error) {
     throw Explained(error,
                     fmt::format("with the template {} as its target, ", like.location.Shown()));

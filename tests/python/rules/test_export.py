@@ -1,6 +1,7 @@
 """`sk.export`: templates, ties, metadata, and many processes."""
 
 import json
+import re
 from pathlib import Path
 
 import jax
@@ -142,6 +143,20 @@ def test_a_leaf_that_a_rule_takes_does_not_also_replace_its_namesake(tmp_path):
         sk.export(tree, tmp_path / "out", **options)
     sk.export(tree, tmp_path / "out", missing="keep", **options)
     assert_same(read_model(tmp_path / "out"), {"a": numbered(2, start=5), "b": tree["a"]})
+
+
+def test_the_advice_of_an_export_is_for_an_export(tmp_path):
+    model, out = write_model(tmp_path / "model", {"a": numbered(6, 4)}), tmp_path / "out"
+    with pytest.raises(sk.MismatchError) as caught:
+        sk.export({"a": numbered(7, 4)}, out, template=model)
+    assert 'resize="keep"' not in str(caught.value)
+    tree = {"a": numbered(2, 3, 4)}
+    with pytest.raises(sk.MismatchError) as caught:
+        sk.export(tree, out, template=model)
+    sk.export(
+        tree, out, template=model, rules=eval(re.search(r"rules=(\[.*\])", str(caught.value))[1])
+    )
+    assert_same(read_model(out), {"a": numbered(6, 4)})
 
 
 def test_a_model_is_not_hidden_in_a_checkpoint(tmp_path):
