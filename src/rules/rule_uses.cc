@@ -102,11 +102,11 @@ class UseFinder {
   }
 
   void WarnOfUnknownPadding() const {
-    if (!rule_.pad || leaves_[to_] != nullptr || crops_) return;
+    if (!rule_.pad || !lacks_shapes_ || crops_) return;
     Log(LogLevel::kWarning,
         context_.options.backward
             ? text_ + " keeps any padding, since there is no template to say where that begins."
-            : text_ + " pads nothing, since there is no target to say how far.");
+            : text_ + " pads nothing, since there is no target with a shape to say how far.");
   }
 
   // A bare sharding has no shape to go by.
@@ -224,6 +224,7 @@ class UseFinder {
     const Stack none;
     const Stack& wanted = leaves_[to_] != nullptr ? stacks_[to_].at(carried) : none;
     const bool has_shapes = HasShapes(to_, wanted);
+    lacks_shapes_ |= leaves_[to_] == nullptr || !has_shapes;
     const Array& first = from->inputs[0].leaf.array;
     const auto lost = std::ranges::find_if(
         from->inputs, [](const RuleInputs::Input& input) { return !input.leaf.lost.empty(); });
@@ -263,6 +264,7 @@ class UseFinder {
   BySide<const NamedLeaves*> leaves_{};  // Null for a side that is not known.
   BySide<std::map<Dims, Stack>> stacks_;
   bool crops_ = false;
+  bool lacks_shapes_ = false;  // Of what is made: there is no target, or only a sharding.
   RuleUses uses_;
 };
 

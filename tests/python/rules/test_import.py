@@ -314,6 +314,13 @@ def test_the_advice_for_another_shape_mends_it(shape, tmp_path):
     assert eval(f"sk.load(tmp_path, like, {advice})")["a"]["w"].shape == shape
 
 
+def test_padding_up_to_a_bare_sharding_says_that_it_does_nothing(tmp_path, logged):
+    like = {"w": jax.sharding.SingleDeviceSharding(jax.devices()[0])}
+    sk.load(write_model(tmp_path, {"w": numbered(3)}), like, rules=sk.Rule("w", "w", pad=True))
+    (warning,) = logged()
+    assert "pads nothing" in warning
+
+
 def test_a_warm_start_that_loads_nothing_says_so(tmp_path, logged):
     sk.save(tmp_path, {"kernel": zeros(2)})
     sk.load(tmp_path, {"params": {"kernel": zeros(2)}}, missing="keep", extra="ignore")
