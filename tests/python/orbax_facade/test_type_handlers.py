@@ -9,6 +9,7 @@ import pytest
 import shardkeep as sk
 import shardkeep.orbax as ocp
 from orbax_facade.both import LIBRARIES
+from support import cluster
 from support.helpers import needs_new_orbax
 
 
@@ -108,3 +109,38 @@ def test_one_that_only_converts_gives_an_ordinary_checkpoint(tmp_path):
     assert (
         sk.load(tmp_path)["w"].tolist() == checkpointer.restore(tmp_path)["w"].tolist() == [0, 1, 2]
     )
+
+
+def with_files_at_the_top(rank, folder):
+    class ByRank(ocp.CheckpointHandler):
+        def save(self, directory, item):
+            (directory / str(rank)).write_text(item)
+
+        def restore(self, directory):
+            return (directory / str(rank)).read_text()
+
+    class InFile(ocp.type_handlers.TypeHandler):
+        metadata = None
+
+        def typestr(self):
+            return "Point"
+
+        async def serialize(self, values, infos, args=None):
+            if rank == 0:
+                infos[0].path.write_text(str(values[0].x))
+            return []
+
+        async def deserialize(self, infos, args=None):
+            return [Point(int(infos[0].path.read_text()))]
+
+    registry = ocp.type_handlers.create_type_handler_registry((Point, InFile()))
+    typed = ocp.PyTreeCheckpointHandler(type_handler_registry=registry)
+    for name, handler, item in (("a", ByRank(), str(rank)), ("b", typed, {"p": Point(1), "n": 2})):
+        checkpointer = ocp.Checkpointer(handler)
+        checkpointer.save(f"{folder}/{name}", item)
+        assert checkpointer.restore(f"{folder}/{name}") == item
+
+
+def test_several_processes_save_a_lone_custom_item(tmp_path):
+    cluster.run(with_files_at_the_top, 2, tmp_path)
+    assert sk.verify(tmp_path / "a").state == sk.verify(tmp_path / "b").state == "healthy"
