@@ -265,7 +265,7 @@ class Run:
         request.overwrite |= is_unfinished
         start = functools.partial(self._writer.start, step, unwanted=unwanted)
         with self._lock:
-            running = request.start_with(start, "", step)
+            running = request.start_with(start, self._job, "", step)
             self._before, self._saving_step, self._ended = self._steps, step, None
             self._steps = [each for each in (*others(), new) if each.step not in unwanted]
             self._running = running

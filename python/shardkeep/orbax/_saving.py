@@ -34,6 +34,7 @@ from shardkeep.orbax._errors import (
 )
 from shardkeep.orbax._flat import holds_nothing, texts_of, to_flat_dict
 from shardkeep.orbax._job import Job, handler_path
+from shardkeep.orbax._multihost import writes_shared_files
 from shardkeep.orbax._warnings import Once
 
 
@@ -74,7 +75,7 @@ class Request:
 
     Attributes:
         timeout: Seconds from the capture after which it fails.
-        then: Is called after the commit.
+        then: Is called after the commit, on the process that commits.
         events: None for a save inside another, which dashboards must not count.
     """
 
@@ -92,13 +93,17 @@ class Request:
 
     def start(self, path: Any, job: Job, first: Callable[[], None] = lambda: None) -> "StartedSave":
         """Saves outside a manager, after `first`, and in the foreground waits."""
-        running = self.start_with(lambda save: save.start(path, job, first), "force")
+        running = self.start_with(lambda save: save.start(path, job, first), job, "force")
         if not self.background:
             running.wait()
         return running
 
     def start_with(
-        self, start: Callable[[Save], None], overwrite_option: str, step: int | None = None
+        self,
+        start: Callable[[Save], None],
+        job: Job,
+        overwrite_option: str,
+        step: int | None = None,
     ) -> "StartedSave":
         """Has `start` start it. `step` is given by a manager."""
         save = Save(
@@ -118,7 +123,7 @@ class Request:
             "keep each process's own, wrap them in shardkeep.PerProcess.",
             save.differing,
         )
-        watched, then = self._watched, self.then
+        watched, then = self._watched, self.then if writes_shared_files(job) else None
         _tell(watched, "on_transfer_end")
         _tell(watched, "on_write_start")
 

@@ -176,3 +176,19 @@ def test_values_that_differ_between_processes(tmp_path):
     for (message,) in cluster.run(with_values_of_their_own, 2, tmp_path):
         assert "are saved: notes, tree.name, tree.seen. " in message
     assert sorted(path.name for path in tmp_path.iterdir()) == ["parts", "run", "snapshots-0"]
+
+
+def with_callbacks(rank, folder):
+    calls = []
+    waits = ocp.AsyncOptions(post_finalization_callback=lambda: calls.append("v0"))
+    with manager(f"{folder}/run", async_options=waits) as run:
+        run.save(0, args=ocp.args.StandardSave({"w": 1}))
+    context = ocp.v1.Context()
+    context.asynchronous.post_finalization_callback = lambda: calls.append("v1")
+    with context:
+        ocp.v1.save(f"{folder}/one", {"w": 1})
+    return calls
+
+
+def test_one_process_calls_the_callback_after_a_commit(tmp_path):
+    assert cluster.run(with_callbacks, 2, tmp_path) == [["v0", "v1"], []]
