@@ -192,3 +192,17 @@ def with_callbacks(rank, folder):
 
 def test_one_process_calls_the_callback_after_a_commit(tmp_path):
     assert cluster.run(with_callbacks, 2, tmp_path) == [["v0", "v1"], []]
+
+
+def with_an_item_that_one_lacks(rank, folder):
+    items = {"state": {"w": 1}, "notes": None if rank else {"a": 1}}
+    with pytest.raises(sk.Error, match="must be a dict from names"):
+        ocp.v1.save_checkpointables(f"{folder}/one", items)
+    with ocp.v1.training.Checkpointer(f"{folder}/run") as run:
+        with pytest.raises(sk.Error, match="must be a dict from names"):
+            run.save_checkpointables(0, items)
+        assert run.save(0, {"w": 1})
+
+
+def test_a_bad_item_on_one_process_fails_the_save_on_all(tmp_path):
+    cluster.run(with_an_item_that_one_lacks, 2, tmp_path)

@@ -35,15 +35,8 @@ def request_for(
     context = checked(get_context())
     if context.checkpoint_layout is CheckpointLayout.SAFETENSORS:
         unsupported("saving in the safetensors layout", "Use `shardkeep convert` on a checkpoint.")
-    if not isinstance(checkpointables, Mapping) or not all(
-        name and isinstance(name, str) and value is not None
-        for name, value in checkpointables.items()
-    ):
-        raise ArgumentError("`checkpointables` must be a dict from names to what is to be saved")
-    if "metrics" in checkpointables:
-        raise ArgumentError("the name 'metrics' is kept for a step's metrics. Choose another.")
     return Request(
-        lambda: {name: _item(context, name, value) for name, value in checkpointables.items()},
+        lambda: _items(context, checkpointables),
         background,
         overwrite=bool(overwrite),
         metadata=custom_metadata,
@@ -51,6 +44,18 @@ def request_for(
         timeout=context.asynchronous.timeout_secs,
         then=context.asynchronous.post_finalization_callback,
     )
+
+
+def _items(context: Context, checkpointables: Any) -> dict[str, Item]:
+    """Runs inside the save, so that an error on one process reaches the others."""
+    if not isinstance(checkpointables, Mapping) or not all(
+        name and isinstance(name, str) and value is not None
+        for name, value in checkpointables.items()
+    ):
+        raise ArgumentError("`checkpointables` must be a dict from names to what is to be saved")
+    if "metrics" in checkpointables:
+        raise ArgumentError("the name 'metrics' is kept for a step's metrics. Choose another.")
+    return {name: _item(context, name, value) for name, value in checkpointables.items()}
 
 
 def _item(context: Context, name: str, value: Any) -> Item:
