@@ -70,6 +70,7 @@ class StoredTree:
         self._planned: list[int] = []
         self._moved = False
         self._misshapen: list[str] = []
+        self._mistyped: list[str] = []
 
     @cached_property
     def index(self) -> dict[Texts, int]:
@@ -143,6 +144,12 @@ class StoredTree:
             where,
         )
         self._once.warn_of(
+            "%s has other dtypes than the target for these, which keep the stored ones: %s. Give "
+            "a `dtype` in their `restore_args` to cast them.",
+            self._mistyped,
+            where,
+        )
+        self._once.warn_of(
             "%s has values that the types asked for may not hold, and they are cast: %s",
             [
                 f"{shown(leaves[index].path)} ({leaves[index].dtype} to {dtype})"
@@ -188,6 +195,8 @@ class StoredTree:
                     f"handler {printable(typestr)}. Register it with register_type_handler."
                 )
             return None
+        if args.dtype is None:
+            self._note_dtype(leaf, like)
         if kind is None:
             kind = {ArrayForm.JAX: jax.Array, ArrayForm.NUMPY: np.ndarray}.get(leaf.form)
         if kind is jax.Array or (isinstance(kind, type) and issubclass(kind, jax.Array)):
@@ -209,6 +218,13 @@ class StoredTree:
         is_key = leaf.key_impl or key_type(getattr(like, "dtype", np.dtype(int)))
         if not (is_key and tuple(shape) == stored[:-1]):
             self._misshapen.append(f"{shown(leaf.path)} {stored} and not {tuple(shape)}")
+
+    def _note_dtype(self, leaf: Leaf, like: Any) -> None:
+        """Likewise. A counter is often a number in one tree and an array in the other."""
+        dtype = getattr(like, "dtype", None)
+        is_plain = isinstance(dtype, np.dtype) and leaf.shape and not leaf.key_impl
+        if is_plain and dtype != dtype_named(leaf.dtype):
+            self._mistyped.append(f"{shown(leaf.path)} {leaf.dtype} and not {dtype}")
 
     def _match(self, flat: FlatTree, partial: bool) -> list[tuple[Texts, int | None]]:
         matches: list[tuple[Texts, int | None]] = []

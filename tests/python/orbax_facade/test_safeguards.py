@@ -206,3 +206,14 @@ def with_an_item_that_one_lacks(rank, folder):
 
 def test_a_bad_item_on_one_process_fails_the_save_on_all(tmp_path):
     cluster.run(with_an_item_that_one_lacks, 2, tmp_path)
+
+
+@pytest.mark.parametrize("args", [None, {"w": ocp.ArrayRestoreArgs(strict=False), "step": None}])
+def test_a_dtype_of_the_target_that_is_ignored_is_warned_of(tmp_path, logged, args):
+    checkpointer = ocp.PyTreeCheckpointer()
+    checkpointer.save(tmp_path, {"w": jnp.ones(2), "step": 1})
+    target = {"w": jnp.ones(2, jnp.bfloat16), "step": jnp.int32(0)}
+    for _ in range(2):
+        assert checkpointer.restore(tmp_path, target, restore_args=args)["w"].dtype == np.float32
+    (message,) = logged()
+    assert "keep the stored ones: w float32 and not bfloat16." in message
