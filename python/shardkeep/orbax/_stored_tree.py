@@ -57,7 +57,15 @@ ArgsFor: TypeAlias = Callable[[Texts, Any, Leaf], Any]
 
 
 class StoredTree:
-    """One opened tree."""
+    """One opened tree.
+
+    Attributes:
+        partial_option: How the caller's API allows a part of the tree, for an error's advice.
+        padding_option: How it allows another shape, or "" if it cannot.
+    """
+
+    partial_option = "PyTreeRestore(..., partial_restore=True)"
+    padding_option = "strict=False"
 
     def __init__(
         self, items: Items, name: str, once: Once | None = None, fallback_sharding: Any = None
@@ -252,7 +260,7 @@ class StoredTree:
             raise MismatchError(
                 f"the trees of {printable(self._reader.url)} and the target do not match."
                 + "".join(f"\nOnly in the {k}: {_listed(v)}" for k, v in sides.items() if v)
-                + "\nPyTreeRestore(..., partial_restore=True) restores what they have in common."
+                + f"\n{self.partial_option} restores what they have in common."
             )
         self.warn_of_kept(missing + skipped)
         return matches
@@ -295,10 +303,11 @@ class StoredTree:
         if key_impl and shape == stored[:-1]:
             shape = stored
         if shape != stored and (args.strict or len(shape) != len(stored)):
+            option = self.padding_option
+            advice = f" With {option}, an array of the same rank is padded with zeros or cut."
             raise MismatchError(
-                f"{shown(leaf.path)} has shape {stored} in "
-                f"{printable(self._reader.url)}, and {shape} was asked for. With "
-                "strict=False, an array of the same rank is padded with zeros or cut."
+                f"{shown(leaf.path)} has shape {stored} in {printable(self._reader.url)}, and "
+                f"{shape} was asked for.{advice if option else ''}"
             )
         layout, sharding = split_format(self._sharding(leaf, args, like))
         return self._reader.plan_jax(index, shape, dtype, sharding, key_impl, layout)

@@ -243,3 +243,11 @@ def test_only_a_whole_checkpoint_is_deleted(tmp_path):
     assert not ocp.delete(tmp_path / "a", missing_ok=True)
     (moved,) = (tmp_path / "trash").iterdir()
     assert (moved.name[:2], ocp.load(moved)) == ("a-", {"w": 1})
+
+
+def test_a_mismatch_names_the_option_of_this_api(tmp_path):
+    ocp.save(tmp_path, {"w": jnp.ones(2), "b": 1})
+    with pytest.raises(ValueError, match="partial_load"):
+        ocp.load(tmp_path, {"b": 0})
+    with pytest.raises(ValueError, match="enable_padding_and_truncation"):
+        ocp.load(tmp_path, {"w": jnp.ones(3), "b": 0})

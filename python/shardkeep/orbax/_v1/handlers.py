@@ -162,7 +162,10 @@ class PyTreeHandler(_CoreHandler):
 
         with collector_paused():
             partial = self._context.pytree.loading.partial_load
-            return StoredTree(items, name, once).restore(target, args_for, partial=partial)
+            tree = StoredTree(items, name, once)
+            tree.partial_option = "A Context with pytree.loading.partial_load"
+            tree.padding_option = "a Context's array.loading.enable_padding_and_truncation"
+            return tree.restore(target, args_for, partial=partial)
 
     def _describe(self, items: Items, name: str) -> Any:
         tree = StoredTree(items, name)

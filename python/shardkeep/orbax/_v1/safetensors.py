@@ -90,6 +90,7 @@ def load(files: list[str], target: Any, once: Once) -> dict[str, Any]:
 
 def _load_file(target: Any, once: Once, items: Items) -> dict[str, Any]:
     tree, plan = StoredTree(items, "", once), {}
+    tree.padding_option = ""
     for index, leaf in enumerate(tree.leaves):
         if target is None:
             plan[leaf.name] = tree.plan(index, RestoreArgs(np.ndarray))
