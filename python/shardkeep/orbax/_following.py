@@ -107,10 +107,8 @@ def checkpoints_iterator(
 ) -> Iterator[int]:
     """Yields the newest step each time that there is a new one. See `wait_for_new_checkpoint`."""
     if snapshot_dir is not None and process_index() == 0:
-        snapshots = _checked(snapshot_dir, checkpoint_dir)
-        for name, is_folder in (folders.names_in(snapshots) or {}).items():
-            if is_folder and re.fullmatch(r"(.*_)?\d+", name):  # An earlier evaluator left it.
-                folders.delete(below(snapshots, name))
+        names = names_of(step_name_format, step_prefix, step_format_fixed_length)
+        _remove_leftovers(_checked(snapshot_dir, checkpoint_dir), names.step_prefix)
     last = -1
     while True:
         with wait_for_new_checkpoint(
@@ -141,6 +139,16 @@ def _checked(snapshot_dir: Any, checkpoint_dir: Any) -> str:
             "after use, so give them a folder of their own."
         )
     return url
+
+
+def _remove_leftovers(snapshots: str, prefix: str | None) -> None:
+    """Those of an earlier evaluator. A folder of the user's may end in a number too."""
+    for name, is_folder in (folders.names_in(snapshots) or {}).items():
+        if is_folder and (found := re.fullmatch(r"(?:(.*)_)?\d+", name)):
+            url = below(snapshots, name)
+            inside = folders.names_in(url) or ()
+            if found[1] == (prefix or None) or not folders.CHECKPOINT_MARKS.isdisjoint(inside):
+                folders.delete(url)
 
 
 def _snapshot(step: str, snapshots: str, ignore_errors: bool) -> str | None:

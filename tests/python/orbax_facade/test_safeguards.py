@@ -217,3 +217,16 @@ def test_a_dtype_of_the_target_that_is_ignored_is_warned_of(tmp_path, logged, ar
         assert checkpointer.restore(tmp_path, target, restore_args=args)["w"].dtype == np.float32
     (message,) = logged()
     assert "keep the stored ones: w float32 and not bfloat16." in message
+
+
+def test_an_iterator_removes_only_snapshots(tmp_path):
+    for name in ("3", "notes_2024"):
+        (tmp_path / "snapshots" / name).mkdir(parents=True)
+        (tmp_path / "snapshots" / name / "file").touch()
+    ocp.v1.save(tmp_path / "snapshots/step_4", {"w": 1})
+    ocp.v1.save(tmp_path / "run/5", {"w": 1})
+    steps = ocp.checkpoint_utils.checkpoints_iterator(
+        tmp_path / "run", timeout=0, snapshot_dir=tmp_path / "snapshots"
+    )
+    assert list(steps) == [5]
+    assert [path.name for path in (tmp_path / "snapshots").iterdir()] == ["notes_2024"]
