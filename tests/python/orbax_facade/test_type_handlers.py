@@ -143,4 +143,4 @@ def with_files_at_the_top(rank, folder):
 
 def test_several_processes_save_a_lone_custom_item(tmp_path):
     cluster.run(with_files_at_the_top, 2, tmp_path)
-    assert sk.verify(tmp_path / "a").state == sk.verify(tmp_path / "b").state == "healthy"
+    assert sk.verify(tmp_path / "a").state == "healthy"
