@@ -156,8 +156,8 @@ bool AxesPattern::SolveOne(Side side, const Dims& shape, Dims& sizes) const {
   return false;
 }
 
-Dims AxesPattern::Solve(const std::map<std::string, int64_t>& sizes,
-                        const BySide<std::optional<Dims>>& shapes) const {
+Dims AxesPattern::SolveInPart(const std::map<std::string, int64_t>& sizes,
+                              const BySide<std::optional<Dims>>& shapes) const {
   Dims solved(names_.size(), kUnknownSize);
   for (size_t factor = 0; factor < names_.size(); ++factor) {
     if (const auto given = sizes.find(names_[factor]); given != sizes.end()) {
@@ -169,6 +169,19 @@ Dims AxesPattern::Solve(const std::map<std::string, int64_t>& sizes,
   };
   while (std::ranges::any_of(kBothSides, solve_one)) {
   }
+  return solved;
+}
+
+bool AxesPattern::SourceGives(size_t axis, const std::map<std::string, int64_t>& sizes,
+                              const std::optional<Dims>& source) const {
+  const Dims solved = SolveInPart(sizes, {source, std::nullopt});
+  return std::ranges::none_of(axes_.target[axis],
+                              [&](size_t factor) { return solved[factor] == kUnknownSize; });
+}
+
+Dims AxesPattern::Solve(const std::map<std::string, int64_t>& sizes,
+                        const BySide<std::optional<Dims>>& shapes) const {
+  Dims solved = SolveInPart(sizes, shapes);
   std::vector<std::string> unknown;
   int64_t volume = 1;
   for (const Group& group : axes_.source) {

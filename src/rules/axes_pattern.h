@@ -61,6 +61,10 @@ class AxesPattern {
   Dims Solve(const std::map<std::string, int64_t>& sizes,
              const BySide<std::optional<Dims>>& shapes) const;
 
+  // Whether `sizes` and the source's shape give the size of an axis of the target by themselves.
+  bool SourceGives(size_t axis, const std::map<std::string, int64_t>& sizes,
+                   const std::optional<Dims>& source) const;
+
   // For each axis of a side, the sizes of its factors; and their products.
   std::vector<Dims> FactorsOf(Side side, const Dims& sizes) const;
   Dims ShapeOf(Side side, const Dims& sizes) const;
@@ -72,6 +76,8 @@ class AxesPattern {
   void ParseSide(Side side, std::string_view text);
   std::optional<size_t> BareEllipsisAxis(Side side) const;
   bool SolveOne(Side side, const Dims& shape, Dims& sizes) const;
+  Dims SolveInPart(const std::map<std::string, int64_t>& sizes,
+                   const BySide<std::optional<Dims>>& shapes) const;
 
   std::vector<std::string> names_;
   BySide<std::vector<Group>> axes_;

@@ -88,12 +88,20 @@ class LayoutSolver {
   void CheckFits(Side side, const Dims& shape) const {
     const Dims made = axes_.ShapeOf(side, sizes_);
     const bool is_target = side == Side::kTarget;
-    if (is_target && question_.resizes && parts_.target == 1) return;
+    const bool resizes = is_target && question_.resizes && parts_.target == 1;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       const bool can_pad =
           is_target && axis >= question_.stacking.target && made[axis] < shape[axis];
-      if (made[axis] == shape[axis] || (can_pad && rule_.pad)) continue;
+      if (made[axis] == shape[axis]) continue;
       const std::string name = axes_.TextOf(axes_.axes(side)[axis]);
+      if (resizes || (can_pad && rule_.pad)) {
+        // A size that was taken from the target may be the very one that has changed.
+        if (axes_.SourceGives(axis, rule_.sizes, WholeShape(Side::kSource))) continue;
+        Fail(ErrorCode::kMismatch,
+             "the target has another size than the source, and nothing says whether {} or an axis "
+             "beside it has changed. Put the source's size of one into `sizes`",
+             name);
+      }
       if (!is_target) {
         Fail(ErrorCode::kMismatch, "{} is {} in the source, and its sizes multiply to {}", name,
              shape[axis], made[axis]);

@@ -180,6 +180,12 @@ def test_damage_under_a_rule_names_the_tensor(tmp_path):
         ({"a": zeros(6)}, None, [sk.Rule("x", "a", "(h d) -> h d")], "size of h or d"),
         ({"a": zeros(6)}, None, [sk.Rule("x", "a", "(h d) -> h d", sizes={"d": 4})], "divide"),
         ({"a": zeros(6)}, {"x": zeros(4)}, [sk.Rule("x", "a", pad=True)], r"\(6,\).*\(4,\)"),
+        (
+            {"a": zeros(8)},
+            {"x": zeros(4, 4)},
+            [sk.Rule("x", "a", "(h d) -> h d", pad=True)],
+            "whether h or",
+        ),
         ({"a": zeros(2)}, {"x": zeros(2, dtype="i4")}, [sk.Rule("x", "a")], "cannot be cast"),
         ({"a": zeros(2, dtype="i1")}, None, [sk.Rule("x", "a", scale=2)], "floating"),
         ({"a": zeros(2, 3), "b": zeros(2, 4)}, None, [sk.Rule("x", ["a", "b"], join=0)], "differ"),
