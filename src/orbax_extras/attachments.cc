@@ -136,6 +136,7 @@ void Attachments::SealCustomFiles() {
   for (const auto& [item, style] : contents_.styles) {
     if (!style.custom) continue;
     for (FileInfo& file : store.Walk((staging_ / item).path)) {
+      if (item.empty() && file.name.starts_with(kClaimPrefix)) continue;  // The commit removes it.
       // A handler that wraps another has saved a checkpoint where this one's own files go.
       if (item.empty() && IsReserved(file.name)) {
         store.Remove((staging_ / file.name).path);

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import math
-import pathlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -255,16 +254,6 @@ def _add_items(capture: Capture, items: Mapping[str, SaveItem]) -> dict[int, int
     return chunk_bytes
 
 
-def _remove_claims(url: str) -> None:
-    """The other processes have found the staging folder by this file, which the commit removes.
-
-    In the folder of a checkpoint's only item, it would be recorded as one of the handler's.
-    """
-    if "://" not in url:
-        for claim in pathlib.Path(url).glob(".shardkeep-probe-*"):
-            claim.unlink(missing_ok=True)
-
-
 class _CustomWriters:
     """The handlers that write files themselves. The core waits for them before it commits."""
 
@@ -284,8 +273,6 @@ class _CustomWriters:
             self._waits += item.write(url)
             if item.finalize:
                 self._finalizers.append(functools.partial(item.finalize, url))
-            if not name:
-                self._finalizers.append(functools.partial(_remove_claims, url))
             save.set_custom_writers(self._wait, lambda: self._call_all(self._finalizers))
 
     def start(self, deadline: float) -> None:
