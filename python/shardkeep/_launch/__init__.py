@@ -49,10 +49,13 @@ def run(arguments: list[str]) -> int:
 
 def _isolating_option(arguments: list[str]) -> str | None:
     """One of Python's own options that turns off PYTHONPATH or `sitecustomize`."""
-    for word in arguments:
+    words = iter(arguments)
+    for word in words:
         if not word.startswith("-") or word[1:2] in ("m", "c"):
             break
-        if word[1:2] not in ("-", "W", "X") and set(word) & set("EIS"):
+        if word in ("-W", "-X"):
+            next(words, None)  # Its value.
+        elif word[1:2] not in ("-", "W", "X") and set(word) & set("EIS"):
             return word
     return None
 

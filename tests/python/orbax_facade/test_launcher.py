@@ -47,7 +47,12 @@ def test_a_program_and_its_children_get_the_facade(tmp_path, how):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [([], "Usage"), (["absent.py"], "no script or command"), (["-uI", "x.py"], "with -uI")],
+    [
+        ([], "Usage"),
+        (["absent.py"], "no script or command"),
+        (["-uI", "x.py"], "with -uI"),
+        (["-X", "dev", "-I", "x.py"], "with -I"),
+    ],
 )
 def test_a_wrong_call_starts_nothing(tmp_path, arguments, message):
     done = run(tmp_path, *arguments)
