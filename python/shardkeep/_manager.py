@@ -37,6 +37,7 @@ from shardkeep._jax.monitoring import RunEvents, StepLogger
 from shardkeep._load import ResumeLoader, load_from, load_newest
 from shardkeep._progress import progress_bar
 from shardkeep._ray import worker_context
+from shardkeep._rules import rules_for_core
 from shardkeep._run_results import Cost, Following, Preempted
 from shardkeep._save import Compression, PendingSave, SaveStats
 from shardkeep._saving.capturing import Capture, SaveRequest, estimate_save, start_save
@@ -168,6 +169,7 @@ class Manager:
             )
             location, (start,) = locate_each(directory, [start_from], storage_options)
             options.start_from = start
+            self._storage_options = storage_options
             self._run_and_start = None if start is None else (location.url, start.url)
             options.notice_s = _time("notice", notice)
             self._save_options = save_options(
@@ -300,6 +302,7 @@ class Manager:
             MismatchError: The newest intact step does not fit `like`.
             StorageError: The storage failed, which is never taken for damage.
         """
+        options["rules"] = rules_for_core(options.get("rules"), self._storage_options)
         loader = ResumeLoader(like, options, self._run_and_start)
         events = self._events.restoring()
         readers = (
@@ -319,6 +322,7 @@ class Manager:
 
     def load(self, step: Step | None = None, like: Any = None, **options: Any) -> Any:
         """Loads one step, by default the newest. The arguments are as for `load`."""
+        options["rules"] = rules_for_core(options.get("rules"), self._storage_options)
         events, found = self._events.restoring(), []
 
         def find() -> _core.Location:
