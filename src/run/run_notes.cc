@@ -98,7 +98,7 @@ Location NotesFolder(const Location& run, std::string_view prefix) {
 
 std::optional<RunNotes> ReadRunNotes(const Location& folder, std::string_view of_step) {
   const Location file = folder / kNotesName;
-  const std::optional<RunNotes> filed =
+  std::optional<RunNotes> filed =
       NotesIfReadable(file.Shown(), [&] { return file.store->Get(file.path, kMaxNotesBytes); });
   if (of_step.empty()) return filed;
   std::optional<RunNotes> notes = NotesIfReadable("the latest step of " + folder.Parent().Shown(),
