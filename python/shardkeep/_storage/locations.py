@@ -63,7 +63,8 @@ def locate_source(
     path: PathArg | _core.Location, storage_options: StorageOptions = None
 ) -> _core.Location:
     """`locate`, for a path that is only read, and so may be on the Hugging Face hub."""
-    if isinstance(path, str | bytes | os.PathLike) and hub.is_hub_url(url := os.fsdecode(path)):
+    is_text = not isinstance(path, _core.Location | RayCheckpoint)
+    if is_text and hub.is_hub_url(url := os.fsdecode(_encoded(path))):
         path = hub.download(url)
     return locate(path, storage_options)
 

@@ -130,6 +130,7 @@ BUSY = """
 
     threads = [threading.Thread(target=each) for each in (train, evaluate)]
     sys.setswitchinterval(1e-4)
+    gc.set_threshold(0)  # A fork amid one of Python's own collections spoils any program's child.
     for thread in threads:
         thread.start()
     outcomes = {in_child(work) for _ in range(int(sys.argv[2]))}

@@ -119,7 +119,7 @@ def test_a_step_that_is_a_link_goes_without_its_target_where_nothing_renames(tmp
 
 def test_the_lower_layer_of_an_overlay(tmp_path, logged):
     sk.save(tmp_path / "image/c", mounts.tree(0))
-    with sk.Manager(tmp_path / "image/run") as run:
+    with sk.Manager(tmp_path / "image/run", keep=1) as run:
         run.save(0, {"w": np.ones(3)})
     with overlay(tmp_path) as root:
         sk.save(root / "c", mounts.tree(1), overwrite=True)

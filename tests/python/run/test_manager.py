@@ -186,11 +186,11 @@ def test_a_storage_error_is_not_taken_for_damage(tmp_path, monkeypatch):
     load_from = sk._load.load_from
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
 
-    def out_of_descriptors(*args):
+    def out_of_descriptors(*args, **options):
         monkeypatch.undo()
         resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
         try:
-            return load_from(*args)
+            return load_from(*args, **options)
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
@@ -206,10 +206,10 @@ def test_a_step_that_the_trainer_deletes_under_a_reader_is_not_damaged(
 ):
     load_from = sk._load.load_from
 
-    def overtaken(*args):
+    def overtaken(*args, **options):
         monkeypatch.undo()
         fill(tmp_path, [1], keep=1)
-        return load_from(*args)
+        return load_from(*args, **options)
 
     fill(tmp_path, [0], keep=1)
     monkeypatch.setattr(sk._load, "load_from", overtaken)
