@@ -32,7 +32,23 @@ def uploaded(bucket, name, folder):
     return case, bucket / f"corpus/{case.tree.relative_to(folder)}"
 
 
-@pytest.mark.parametrize("name", corpus.NAMES)
+# Each takes seconds in a bucket, so `make test-heavy` has the rest of the corpus.
+USUAL = (
+    "broken_data_file_truncated",
+    "broken_merge_never_ran",
+    "flax_legacy_msgpack",
+    "v0_11_39_manager_run",
+    "v0_11_39_odd_keys_plain",
+    "v0_12_4_commit_file_mode",
+    "v0_2_7_zarr2_aggregate",
+    "v0_4_1_nested_stores_only",
+)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in USUAL else pytest.mark.heavy) for name in corpus.NAMES],
+)
 def test_corpus_is_verified_and_repaired(gcs, script, name, tmp_path):
     case, path = uploaded(gcs, name, tmp_path)
     status, report = script("verify", path)
