@@ -162,7 +162,8 @@ class ResumeLoader:
             raise ArgumentError(
                 "a resume has no dry run, since it may set steps aside. Use `load`."
             )
-        self._run, self._start_from = start or (None, None)
+        self._run = start[0] if start else None
+        self._start_from = start[1] if start else None
         self._like = self._tree = like
         self._options = options = options | {"rules": rules_for_core(options.get("rules"))}
         self._donation = None
