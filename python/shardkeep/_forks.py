@@ -47,17 +47,32 @@ class cached_property(Generic[_T]):  # noqa: N801 (it stands in for that of func
         return value
 
 
-def _is_importing_elsewhere() -> bool:
-    """Much of this package is imported on first use, under a lock for each module."""
-    # Python has no public way to see an import that is under way.
-    locks = getattr(getattr(importlib, "_bootstrap", None), "_module_locks", {})
-    ours = [lock() for name, lock in locks.copy().items() if name.startswith("shardkeep.")]
-    return any(getattr(lock, "owner", None) not in (None, threading.get_ident()) for lock in ours)
+def _module_locks() -> dict[str, Any]:
+    """Python has no public way to see an import that is under way."""
+    return getattr(getattr(importlib, "_bootstrap", None), "_module_locks", {})
+
+
+def _imports_elsewhere() -> list[str]:
+    """Much of this package and of JAX is imported on first use, under a lock for each module."""
+    return [
+        name
+        for name, lock in _module_locks().copy().items()
+        if name.startswith(("shardkeep.", "jax"))
+        and getattr(lock(), "owner", None) not in (None, threading.get_ident())
+    ]
+
+
+def _forget_imports_elsewhere() -> None:
+    """One may have begun after the wait for them. The child has to start it over."""
+    for name in _imports_elsewhere():
+        _module_locks().pop(name, None)
+        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+            del sys.modules[name]
 
 
 def _before_fork() -> None:
     deadline = time.monotonic() + _PATIENCE_S
-    while _is_importing_elsewhere() and time.monotonic() < deadline:
+    while _imports_elsewhere() and time.monotonic() < deadline:
         time.sleep(0.001)
     _postponing.acquire(timeout=_PATIENCE_S)
 
@@ -79,6 +94,7 @@ def _renew_property_locks(classes: list[type]) -> None:
 def _in_child() -> None:
     global _postponing, _has_parents_client  # noqa: PLW0603
     _postponing = threading.RLock()
+    _forget_imports_elsewhere()
     is_initialized = getattr(sys.modules.get("jax.distributed"), "is_initialized", None)
     _has_parents_client = bool(is_initialized and is_initialized())
     # Every load makes shardings, so a thread of the parent is often inside one of their properties.

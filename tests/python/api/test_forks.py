@@ -198,3 +198,17 @@ def test_a_child_has_the_collector_as_the_program_set_it(tmp_path, is_on):
         print(in_child(gc.isenabled))
     """
     assert run_script(PRELUDE + source, tmp_path).stdout == f"{is_on}\n"
+
+
+@pytest.mark.parametrize("patience_s", [5, 0])
+def test_a_child_can_import_what_another_thread_was_importing_of_jax(tmp_path, patience_s):
+    (tmp_path / "jax_slow.py").write_text("import time; time.sleep(0.5); DONE = True")
+    source = """
+    sys.path.insert(0, ".")
+    sk._forks._PATIENCE_S = int(sys.argv[2])
+    threading.Thread(target=__import__, args=("jax_slow",)).start()
+    while "jax_slow" not in sys.modules:
+        time.sleep(0.001)
+    print(in_child(lambda: __import__("jax_slow").DONE))
+    """
+    assert run_script(PRELUDE + source, tmp_path, patience_s).stdout == "True\n"
