@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "bindings.h"
+#include "together/meeting.h"
 
 namespace shardkeep::python {
 namespace {
@@ -90,6 +91,14 @@ bool AllHave(Group& group, const std::string& phase, const std::string& text) {
 
 void BindGroup(nb::module_& module) {
   module.attr("DEFAULT_TIMEOUT_S") = kDefaultTimeoutSeconds;
+  module.attr("DEFAULT_PEER_TIMEOUT_S") = kDefaultPeerPatienceSeconds;
+  const nb::class_<Network> network(module, "Network");
+  module.def(
+      "http_network",
+      [](std::string coordinator, std::string own_address, double patience_s) {
+        return HttpNetwork({std::move(coordinator), std::move(own_address), patience_s});
+      },
+      "coordinator"_a, "own_address"_a, "patience_s"_a);
   nb::class_<Membership>(module, "Membership").def(nb::init<>());
   nb::class_<Group>(module, "Group")
       .def(nb::init<>())
@@ -116,6 +125,10 @@ void BindGroup(nb::module_& module) {
         const nb::gil_scoped_release release;
         self.Abort(text);
       });
+  nb::class_<Invitation>(module, "Invitation")
+      .def(nb::init<Group, std::string, std::shared_ptr<Network>, bool>(), "group"_a, "name"_a,
+           "network"_a, "insists"_a)
+      .def("decline", &Invitation::Decline, nb::call_guard<Unlocked>());
 }
 
 }  // namespace shardkeep::python

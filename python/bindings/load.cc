@@ -43,14 +43,17 @@ ByteArray TakeMemory(LoadedPart& part) {
 std::shared_ptr<ArrayLoader> StartLoading(const Checkpoint& checkpoint,
                                           const std::vector<Wanted>& requests,
                                           std::optional<uint64_t> batch_bytes, bool misalign,
-                                          std::shared_ptr<ProgressMeter> meter) {
+                                          std::shared_ptr<ProgressMeter> meter,
+                                          std::shared_ptr<Invitation> together) {
   std::vector<ArrayWanted> wanted;
   wanted.reserve(requests.size());
   for (const auto& [leaf, dtype, shards, residence] : requests) {
     wanted.push_back({leaf, DTypeNamed(dtype).value(), shards.value_or(nullptr), residence});
   }
-  LoaderOptions options{.misalign = misalign, .meter = std::move(meter)};
+  LoaderOptions options{
+      .misalign = misalign, .meter = std::move(meter), .together = std::move(together)};
   options.batch_bytes = batch_bytes.value_or(options.batch_bytes);
+  const Unlocked unlocked;
   return MakeDroppable<ArrayLoader>(checkpoint, std::move(wanted), options);
 }
 
@@ -69,7 +72,13 @@ void BindLoader(nb::module_& module) {
   nb::class_<ArrayLoader>(module, "ArrayLoader")
       .def_prop_ro("done", &ArrayLoader::done)
       .def_prop_ro("next_is_oversized", &ArrayLoader::next_is_oversized)
-      .def("next", &ArrayLoader::Next, nb::call_guard<Unlocked>());
+      .def("next", &ArrayLoader::Next, nb::call_guard<Unlocked>())
+      .def("close", &ArrayLoader::Close, nb::call_guard<Unlocked>());
+  nb::class_<ReadTally>(module, "ReadTally")
+      .def(nb::init<>())
+      .def_prop_ro("local", [](ReadTally& self) { return self[ReadSource::kLocal].load(); })
+      .def_prop_ro("peer", [](ReadTally& self) { return self[ReadSource::kPeer].load(); })
+      .def_prop_ro("storage", [](ReadTally& self) { return self[ReadSource::kStorage].load(); });
 }
 
 // It applies the rules first, which changes the checkpoint's leaves.
@@ -196,6 +205,7 @@ void BindLoad(nb::module_& module) {
       .def_prop_ro("committed_ns", [](const Checkpoint& self) { return self.committed_ns; })
       .def_prop_ro("leaves",
                    [](const Checkpoint& self) -> const std::vector<Leaf>& { return self.leaves; })
+      .def_rw("tally", &Checkpoint::tally)
       .def("apply",
            [](Checkpoint& self, const Selection& selection) { ApplySelection(selection, self); })
       .def("match", Match, "targets"_a, "any_arrays"_a, "keep_missing"_a, "ignore_extra"_a,
@@ -218,7 +228,7 @@ void BindLoad(nb::module_& module) {
       .def("check_not_lost", [](const Checkpoint& self,
                                 const std::vector<size_t>& leaves) { CheckNotLost(self, leaves); })
       .def("loader", StartLoading, "wanted"_a, "batch_bytes"_a.none(), "misalign"_a,
-           "meter"_a = nb::none(), nb::keep_alive<0, 1>())
+           "meter"_a = nb::none(), "together"_a = nb::none(), nb::keep_alive<0, 1>())
       .def("read_later", ReadOpenedWithPython, "read"_a)
       .def("warn_of_faults", WarnOfProblems)
       .def("warn_of_custom_items", WarnOfCustomItems);

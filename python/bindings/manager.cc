@@ -28,7 +28,14 @@ void BindOptions(nb::module_& module) {
            "higher_is_better"_a, "has_mode"_a = true);
   nb::class_<TriggerOptions>(module, "TriggerOptions")
       .def(nb::init<Seconds, std::vector<int>, Seconds>(), "period_s"_a.none(), "signals"_a,
-           "grace_s"_a.none());
+           "grace_s"_a.none())
+      .def_rw("overhead", &TriggerOptions::overhead)
+      .def_rw("local_period_s", &TriggerOptions::local_period_s)
+      .def_rw("local_overhead", &TriggerOptions::local_overhead);
+  module.attr("DEFAULT_COPY_RATE") = kDefaultCopyBytesPerSecond;
+  nb::class_<LocalOptions>(module, "LocalOptions")
+      .def(nb::init<Location, Count, std::optional<int>, double, std::shared_ptr<Network>>(),
+           "folder"_a, "every_steps"_a.none(), "copies"_a.none(), "bytes_per_s"_a, "network"_a);
   nb::class_<StepNaming>(module, "StepNaming")
       .def(nb::init<std::optional<std::string>, std::optional<int>>(), "prefix"_a.none(),
            "digits"_a.none());
@@ -37,6 +44,8 @@ void BindOptions(nb::module_& module) {
            "every_steps"_a.none(), "trigger"_a, "retention"_a, "naming"_a, "metadata"_a,
            "read_only"_a, "shared"_a, "incremental"_a = false)
       .def_rw("start_from", &ManagerOptions::start_from)
+      .def_rw("trigger", &ManagerOptions::trigger)
+      .def_rw("local", &ManagerOptions::local)
       .def_rw("notice_s", &ManagerOptions::notice_s)
       .def(
           "follow_orbax",
@@ -51,6 +60,8 @@ void BindOptions(nb::module_& module) {
   nb::enum_<Due>(module, "Due")
       .value("NO", Due::kNo)
       .value("YES", Due::kYes)
+      .value("LOCAL", Due::kLocal)
+      .value("BOTH", Due::kBoth)
       .value("PREEMPTED", Due::kPreempted);
 }
 
@@ -106,6 +117,11 @@ void BindManager(nb::module_& module) {
       .def("still_unwanted", &Manager::StillUnwanted, unlocked)
       .def("where", &Manager::Where, "step"_a, unlocked)
       .def("base", &Manager::Base)
+      .def("mirror", &Manager::Mirror, nb::sig("def mirror(self) -> SaveMirror | None"))
+      .def("local_work", &Manager::LocalWork, nb::sig("def local_work(self) -> PendingSave | None"))
+      .def("local_steps", &Manager::LocalSteps, unlocked)
+      .def_prop_ro("local_folder", &Manager::local_folder)
+      .def("wait_for_durable", &Manager::WaitForDurable, unlocked)
       .def("wait", &Manager::Wait, unlocked)
       .def("resume", ResumeAsWished, "try_load"_a, "readers"_a.none(), "step"_a.none(),
            "finite"_a.none(), unlocked)

@@ -110,6 +110,7 @@ void BindInputs(nb::module_& module) {
       .def_rw("overwrite_option", &SaveOptions::overwrite_option);
 
   const nb::class_<BaseStep> base_step(module, "BaseStep");
+  const nb::class_<SaveMirror> save_mirror(module, "SaveMirror");
   nb::class_<ItemStyle>(module, "ItemStyle")
       .def(nb::init<std::string, std::string, bool, bool, bool, bool, bool>(), "handler"_a,
            "json_name"_a = "", "custom"_a = false, "zarr2"_a = false, "chunk_files"_a = false,
@@ -133,13 +134,14 @@ void BindInputs(nb::module_& module) {
       .def(
           "complete",
           [](SaveInput& self, std::string metadata, std::string metrics, bool has_items,
-             std::optional<BaseStep> base) {
+             std::optional<BaseStep> base, std::shared_ptr<SaveMirror> mirror) {
             self.contents.metadata = std::move(metadata);
             self.contents.metrics = std::move(metrics);
             self.contents.has_items = has_items;
             self.base = std::move(base);
+            self.mirror = std::move(mirror);
           },
-          "metadata"_a, "metrics"_a, "has_items"_a, "base"_a.none())
+          "metadata"_a, "metrics"_a, "has_items"_a, "base"_a.none(), "mirror"_a.none())
       .def(
           "follow_orbax",
           [](SaveInput& self, const std::map<std::string, ItemStyle>& styles,

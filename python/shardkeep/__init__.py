@@ -36,8 +36,9 @@ if _typing.TYPE_CHECKING or "numpy" in _sys.modules:
     from shardkeep._manager import Manager
     from shardkeep._per_process import PerProcess
     from shardkeep._rules import Rule
-    from shardkeep._run_results import Cost, Preempted
+    from shardkeep._run_results import Cost, Preempted, Resumed
     from shardkeep._save import PendingSave, SaveStats, save, save_async
+    from shardkeep._schedules import Local, Overhead
     from shardkeep._verify import Problem, RepairReport, VerifyReport, repair, verify
 else:
     _HOMES = {
@@ -48,7 +49,8 @@ else:
         "_load": ("load",),
         "_items": ("Json",),
         "_manager": ("Manager",),
-        "_run_results": ("Cost", "Preempted"),
+        "_run_results": ("Cost", "Preempted", "Resumed"),
+        "_schedules": ("Local", "Overhead"),
         "_per_process": ("PerProcess",),
         "_rules": ("Rule",),
         "_save": ("PendingSave", "SaveStats", "save", "save_async"),
@@ -81,15 +83,18 @@ __all__ = [
     "ExistsError",
     "Json",
     "LeafInfo",
+    "Local",
     "Manager",
     "MismatchError",
     "NotFoundError",
+    "Overhead",
     "PeerError",
     "PendingSave",
     "PerProcess",
     "Preempted",
     "Problem",
     "RepairReport",
+    "Resumed",
     "Rule",
     "SaveStats",
     "ShardingInfo",

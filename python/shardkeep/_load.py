@@ -4,7 +4,8 @@ The core finds and opens the checkpoint, and `_loading` makes a tree of it.
 """
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Container
 from typing import Any, Literal
 
 from shardkeep import _core
@@ -13,6 +14,7 @@ from shardkeep._arguments.checks import Step, at_step, check_choice
 from shardkeep._arguments.leaf_selection import Rename, Select
 from shardkeep._errors import ArgumentError, CorruptError, NotFoundError
 from shardkeep._loading.donation import Donation
+from shardkeep._loading.together import Together
 from shardkeep._loading.tree_loader import TreeLoader
 from shardkeep._rules import Rules, rules_for_core
 from shardkeep._storage.locations import PathArg, StorageOptions, locate_source
@@ -34,6 +36,7 @@ def load(
     resize: Literal["error", "keep"] = "error",
     donate: bool = False,
     dry_run: bool = False,
+    together: bool = False,
     storage_options: StorageOptions = None,
 ) -> Any:
     """Loads a checkpoint that shardkeep, Orbax or Flax wrote, checking every checksum that it has.
@@ -66,6 +69,9 @@ def load(
             it then proves damaged, they are gone.
         dry_run: Make the checks and print where each leaf would come from, but read no array.
             The result is then `like`.
+        together: Every process of the job makes this call, and they share out the reads and pass
+            each other the bytes, so that each leaves a bucket or a network mount once. A process
+            that is late or silent is not waited for long, and its part comes from the storage.
         storage_options: For a bucket: credentials and settings that override the environment.
 
     Raises:
@@ -82,18 +88,23 @@ def load(
     >>> sk.load(path, select="w", rename={"w": "dense.kernel"}, dtype="float32")
     {'dense': {'kernel': array([1., 1.], dtype=float32)}}
     """
-    location = locate_source(path, storage_options)
-    wanted: dict[str, Any] = {"select": select, "rename": rename, "dtype": dtype, "donate": donate}
-    wanted |= {"mesh": mesh, "missing": missing, "extra": extra, "resize": resize}
-    wanted |= {"rules": rules_for_core(rules, storage_options), "dry_run": dry_run}
-    if step is None:
-        return load_from(location, like, **wanted)
-    return load_newest(lambda: at_step(location, step), like, **wanted)
+    with Together(together).invitation() as invitation:
+        location = locate_source(path, storage_options)
+        wanted: dict[str, Any] = {"select": select, "rename": rename, "dtype": dtype}
+        wanted |= {"mesh": mesh, "missing": missing, "extra": extra, "resize": resize}
+        wanted |= {"rules": rules_for_core(rules, storage_options), "dry_run": dry_run}
+        wanted |= {"donate": donate}
+        if step is None:
+            return load_from(location, like, invitation, **wanted)
+        return load_newest(lambda: at_step(location, step), like, invitation, **wanted)
 
 
 def load_from(
     location: _core.Location,
     like: Any,
+    invitation: _core.Invitation | None = None,
+    tally: _core.ReadTally | None = None,
+    /,
     *,
     mesh: Any = None,
     select: Select = None,
@@ -106,7 +117,7 @@ def load_from(
     donate: bool | Donation = False,
     dry_run: bool = False,
 ) -> Any:
-    """`load`, for a path that is already resolved."""
+    """`load`, for a path that is already resolved. `tally` counts where the bytes come from."""
     choices = (("missing", missing, "keep"), ("extra", extra, "ignore"), ("resize", resize, "keep"))
     for name, value, other in choices:
         check_choice(name, value, ("error", other))
@@ -121,8 +132,18 @@ def load_from(
 
     def read(checkpoint: _core.Checkpoint) -> Any:
         checkpoint.apply(selection)
+        if tally is not None:
+            checkpoint.tally = tally
         with collector_paused():
-            loader = TreeLoader(checkpoint, mesh, floating, donation, core_rules, dry_run=dry_run)
+            loader = TreeLoader(
+                checkpoint,
+                mesh,
+                floating,
+                donation,
+                core_rules,
+                dry_run=dry_run,
+                together=invitation,
+            )
             if like is None:
                 tree = loader.as_saved()
             else:
@@ -139,31 +160,49 @@ def load_from(
     return _core.read_checkpoint(location, read)
 
 
-def load_newest(find: Callable[[], _core.Location], like: Any, **options: Any) -> Any:
+def load_newest(
+    find: Callable[[], _core.Location],
+    like: Any,
+    invitation: _core.Invitation | None,
+    /,
+    **options: Any,
+) -> Any:
     """`load_from` the step that `find` gives, or the one that it gives once that is deleted."""
     if options.get("donate"):
         options["donate"] = Donation()
-    return _core.read_newest(find(), find, lambda step: load_from(step, like, **options))
+    return _core.read_newest(
+        find(), find, lambda step: load_from(step, like, invitation, **options)
+    )
 
 
 class ResumeLoader:
     """Loads the checkpoints that a resume tries, newest first, until one is intact everywhere.
 
     The core calls `load` for each, and has the processes agree. `result` then gives the tree.
+
+    Attributes:
+        tally: Where the arrays of the last checkpoint that was tried came from.
     """
 
     def __init__(
-        self, like: Any, options: dict[str, Any], start: tuple[str, str] | None = None
+        self,
+        like: Any,
+        options: dict[str, Any],
+        together: Together,
+        start_from: str | None = None,
+        own_folders: Container[str] = (),
     ) -> None:
-        """`start` has the URLs of a run and of its `start_from`, which alone gets any rules."""
+        """With a `start_from`, the steps in the run's `own_folders` get no rules."""
         # A misspelt option must fail now, and not at the first restart that finds a checkpoint.
         inspect.signature(load_from).bind("", like, **options)
         if options.get("dry_run"):
             raise ArgumentError(
                 "a resume has no dry run, since it may set steps aside. Use `load`."
             )
-        self._run = start[0] if start else None
-        self._start_from = start[1] if start else None
+        self._together = together
+        self._start_from = start_from
+        self._own_folders = own_folders
+        self.tally = _core.ReadTally()
         self._like = self._tree = like
         self._options = options = options | {"rules": rules_for_core(options.get("rules"))}
         self._donation = None
@@ -178,12 +217,15 @@ class ResumeLoader:
         """Returns what is wrong with a damaged checkpoint."""
         self._tree = None
         options = self._options
-        if location.url.rpartition("/")[0] == self._run and location.url != self._start_from:
+        folder, _, name = location.url.rpartition("/")
+        if folder in self._own_folders and self._start_from not in (None, location.url):
             if options["rules"]:  # These come before the rules, so they speak of the same names.
                 options = options | {"select": None, "rename": None}
             options = options | {"rules": None, "resize": "error"}
+        self.tally = _core.ReadTally()
         try:
-            self._tree = load_from(location, self._like, **options)
+            with self._together.invitation(re.sub(r"\D", "", name)) as invitation:
+                self._tree = load_from(location, self._like, invitation, self.tally, **options)
         except (CorruptError, NotFoundError) as error:
             return _core.printable(str(error).partition("\n")[0])
         return None
@@ -193,8 +235,8 @@ class ResumeLoader:
         if self._donation is None or self._donation.finish is None:
             return self._tree
         finish, self._donation.finish = self._donation.finish, None
-        with collector_paused():
-            return finish()
+        with collector_paused(), self._together.invitation("last") as invitation:
+            return finish(invitation)
 
 
 def _check_has_target(like: Any) -> None:

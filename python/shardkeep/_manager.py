@@ -35,12 +35,21 @@ from shardkeep._items import DEFAULT_ITEM, add_items
 from shardkeep._jax import distributed
 from shardkeep._jax.monitoring import RunEvents, StepLogger
 from shardkeep._load import ResumeLoader, load_from, load_newest
+from shardkeep._loading.together import Together
 from shardkeep._progress import progress_bar
 from shardkeep._ray import worker_context
 from shardkeep._rules import rules_for_core
-from shardkeep._run_results import Cost, Following, Preempted
+from shardkeep._run_results import Cost, Following, Preempted, Resumed
 from shardkeep._save import Compression, PendingSave, SaveStats
-from shardkeep._saving.capturing import Capture, SaveRequest, estimate_save, start_save
+from shardkeep._saving.capturing import (
+    Capture,
+    SaveRequest,
+    estimate_save,
+    start_save,
+    wait_for_devices,
+)
+from shardkeep._saving.exiting import delay_exit_for_local_work
+from shardkeep._schedules import Every, Local, Overhead, add_local_tier, schedule_of
 from shardkeep._storage.locations import PathArg, StorageOptions, locate_each
 from shardkeep._trees import leaf_values
 
@@ -65,7 +74,8 @@ class Manager:
     Args:
         directory: The run's folder.
         every: Save when the step reaches or passes a multiple of this, or when this much time has
-            gone by since the last save. None saves only when forced or preempted.
+            gone by since the last save, or as often as an `Overhead` allows. None saves only when
+            forced or preempted.
         keep: Keep this many of the newest steps.
         keep_every: Keep the steps that are multiples of this.
         keep_best: Keep this many of the best steps by `best_metric`. NaN ranks worst.
@@ -77,6 +87,8 @@ class Manager:
         digits: Steps are padded with zeros to this width. By default, as those already there are.
         metadata: A dict that JSON can hold, for the run as a whole.
         start_from: A checkpoint, a step or a run, which `resume` loads while this run has no step.
+        local: A faster tier on the hosts themselves, which saves between the durable steps and
+            which `resume` looks at too. The other methods concern only the durable steps.
         read_only: Change no step, catch no signal, and need no other process except to `resume`
             and to `follow`.
         on_preemption: Once one of `signals` has made every process save, "raise" raises
@@ -110,7 +122,7 @@ class Manager:
     def __init__(
         self,
         directory: PathArg,
-        every: int | dt.timedelta | str | None = 1,
+        every: Every = 1,
         keep: int | None = None,
         *,
         keep_every: int | None = None,
@@ -122,6 +134,7 @@ class Manager:
         digits: int | None = None,
         metadata: dict[str, Any] | None = None,
         start_from: PathArg | None = None,
+        local: Local | None = None,
         read_only: bool = False,
         on_preemption: Literal["raise", "flag", "off"] = "raise",
         signals: Iterable[int] = (signal.SIGTERM,),
@@ -144,11 +157,11 @@ class Manager:
                 raise ArgumentError("a read-only manager cannot write `metadata`")
             if not (alone or read_only):
                 worker_context.check_joined()
-            period = every if isinstance(every, dt.timedelta | str) else None
+            schedule = schedule_of(every)
             options = _core.ManagerOptions(
-                every_steps=None if period is not None else count("every", every),
+                every_steps=schedule.steps,
                 trigger=_core.TriggerOptions(
-                    _time("every", period, takes_numbers=False),
+                    schedule.period_s,
                     [] if on_preemption == "off" else [int(number) for number in signals],
                     _time("grace", grace),
                 ),
@@ -167,10 +180,13 @@ class Manager:
                 shared=bool(shared),
                 incremental=bool(incremental),
             )
+            options.trigger.overhead = schedule.overhead
+            if local is not None:
+                add_local_tier(options, local)
             location, (start,) = locate_each(directory, [start_from], storage_options)
             options.start_from = start
             self._storage_options = storage_options
-            self._run_and_start = None if start is None else (location.url, start.url)
+            self._start_from = None if start is None else start.url
             options.notice_s = _time("notice", notice)
             self._save_options = save_options(
                 overwrite=False,
@@ -184,7 +200,7 @@ class Manager:
             self._core = _core.Manager.open(location, options, group)
         self._location = location
         rules = {"every": every, "keep": keep, "keep_every": keep_every, "keep_best": keep_best}
-        rules |= {"keep_interval": keep_interval, "best_metric": best_metric}
+        rules |= {"keep_interval": keep_interval, "best_metric": best_metric, "local": local}
         self._settings = {"read_only": True} if read_only else rules
         self._step_without_metrics: int | None = None
         self._has_notice = notice is not None
@@ -195,6 +211,10 @@ class Manager:
         self._read_only = read_only
         self._raises = on_preemption == "raise"
         self._preempted = False
+        self._resumed: Resumed | None = None
+        self._measures_pauses = any(
+            isinstance(each, Overhead) for each in (every, local and local.every)
+        )
         self._saves: collections.deque[tuple[int, PendingSave]] = collections.deque(
             maxlen=_REMEMBERED_STATS
         )
@@ -223,9 +243,9 @@ class Manager:
             tree: The state.
             items: In place of `tree`, several trees or `Json` values, each in a folder of its own.
             metrics: Numbers, JAX scalars included, or anything else that JSON can hold. Or a
-                function that gives them, which is called only if this call saves.
+                function that gives them, which is called only if this call saves durably.
             metadata: A dict that JSON can hold, for this step.
-            force: Save although none is due.
+            force: Save durably although none is due.
 
         Raises:
             Preempted: A signal came, and this step is now durable.
@@ -256,6 +276,8 @@ class Manager:
     ) -> None:
         """Ends the loop: saves its last step, waits for it, and marks the run as finished.
 
+        It also frees the local folders, if the run has a local tier.
+
         A step that is the run's latest already is not saved again, so this works whether or not
         `save` has just saved it, and in a job that has resumed a finished run. `metrics` are then
         added to the step's own, though a function is called only if it has none. The arguments are
@@ -268,6 +290,8 @@ class Manager:
         with progress_bar("saving", self._meter):
             if not self._core.has_just_saved(number):
                 due = self._core.check(number, True)
+                if due is _core.Due.BOTH:
+                    due = _core.Due.YES
                 self._save(number, due, items or {DEFAULT_ITEM: tree}, metrics, metadata)
             else:
                 self._amend(number, metrics, metadata)
@@ -280,7 +304,13 @@ class Manager:
             self._on_preemption(self._core.latest)
 
     def resume(
-        self, like: Any = None, *, step: Step | None = None, finite: bool = False, **options: Any
+        self,
+        like: Any = None,
+        *,
+        step: Step | None = None,
+        finite: bool = False,
+        together: bool | None = None,
+        **options: Any,
     ) -> tuple[Any, int | None]:
         """Loads the newest intact step, the same on every process, and returns it with its number.
 
@@ -293,6 +323,7 @@ class Manager:
             like: As for `load`. For a step of several items, a dict of them.
             step: Go back to this step: a number, or "best".
             finite: Go back past the steps that hold a NaN or an infinity. It reads them twice.
+            together: As for `load`. By default, wherever that spares the storage some reads.
             **options: As for `load`. With `donate=True`, the arrays of `like` are freed once a step
                 is known to fit them, and stay if the run has no step. If there is a `start_from`,
                 `rules` and `resize` apply only to that, as do `select` and `rename` beside `rules`.
@@ -302,8 +333,11 @@ class Manager:
             MismatchError: The newest intact step does not fit `like`.
             StorageError: The storage failed, which is never taken for damage.
         """
+        started = time.monotonic()
         options["rules"] = rules_for_core(options.get("rules"), self._storage_options)
-        loader = ResumeLoader(like, options, self._run_and_start)
+        own = [each.url for each in (self._location, self._core.local_folder) if each is not None]
+        sharing = Together(together, alone=self._alone)
+        loader = ResumeLoader(like, options, sharing, self._start_from, own)
         events = self._events.restoring()
         readers = (
             distributed.new_group(self._timeout, alone=self._alone) if self._read_only else None
@@ -313,14 +347,20 @@ class Manager:
         last = self._core.resume(
             loader.load, readers, choice, (rank, processes) if finite else None
         )
+        delay_exit_for_local_work(self._core)
         tree = loader.result()
+        if last is not None or self._start_from is not None:
+            tally, took = loader.tally, time.monotonic() - started
+            self._resumed = Resumed(last, took, tally.local, tally.peer, tally.storage)
         if last is not None:
             self._events.restored(events, last, tree)
         if not self._read_only:
             self._core.prepare_to_save(self._save_options, *estimate_save(tree, processes))
         return tree, last
 
-    def load(self, step: Step | None = None, like: Any = None, **options: Any) -> Any:
+    def load(
+        self, step: Step | None = None, like: Any = None, *, together: bool = False, **options: Any
+    ) -> Any:
         """Loads one step, by default the newest. The arguments are as for `load`."""
         options["rules"] = rules_for_core(options.get("rules"), self._storage_options)
         events, found = self._events.restoring(), []
@@ -329,10 +369,11 @@ class Manager:
             found.append(self._find(step))
             return found[-1]
 
-        if step is None or isinstance(step, str):
-            tree = load_newest(find, like, **options)
-        else:
-            tree = load_from(find(), like, **options)
+        with Together(together, alone=self._alone).invitation() as invitation:
+            if step is None or isinstance(step, str):
+                tree = load_newest(find, like, invitation, **options)
+            else:
+                tree = load_from(find(), like, invitation, **options)
         self._events.restored(events, int(re.split(r"\D", found[-1].url)[-1]), tree)
         return tree
 
@@ -393,15 +434,18 @@ class Manager:
         return self._core.wait_for_steps(first, seconds("timeout", timeout))
 
     def delete(self, step: SupportsIndex) -> None:
-        """Deletes one step."""
+        """Deletes one step. With the latest, the local steps go too."""
         self._core.delete(step_number(step))
 
     def rewind(self, step: SupportsIndex) -> None:
-        """Deletes every step after `step`, which must be committed, to go on from there."""
+        """Deletes every step after `step`, which must be committed, and all local steps."""
         self._core.rewind(step_number(step))
 
     def wait(self) -> None:
-        """Returns once the last save is durable and old steps are removed, or raises its error."""
+        """Returns once the last save is durable and old steps are removed, or raises its error.
+
+        It also waits until the last local step has been copied to other hosts.
+        """
         with progress_bar("saving", self._meter), self._events.waiting():
             self._core.wait()
 
@@ -431,6 +475,11 @@ class Manager:
         """The run's own metadata."""
         stored = leaf_values.from_json(self._core.metadata(), "the run's metadata")
         return stored.get("custom_metadata") if isinstance(stored, dict) else None
+
+    @property
+    def resumed(self) -> Resumed | None:
+        """What the last `resume` loaded, and from where. None until one has loaded a step."""
+        return self._resumed
 
     @property
     def preempted(self) -> bool:
@@ -488,13 +537,17 @@ class Manager:
     def _save(
         self, step: int, due: _core.Due, items: Mapping[str, Any], metrics: Metrics, metadata: Any
     ) -> bool:
-        """False if the notice of a preemption leaves no time for this step."""
+        """False if the notice of a preemption leaves no time for this step, or the tier is busy."""
         failure = None
+        if callable(metrics) and due is _core.Due.LOCAL:
+            metrics = None  # Local steps are not ranked, and an evaluation may take long.
         if callable(metrics) and due is _core.Due.PREEMPTED and self._has_notice:
             _log.warning("step %d gets no metrics, since they might not fit into the notice", step)
             metrics = None
         try:
             values = self._core.while_saving(metrics) if callable(metrics) else metrics
+            if self._measures_pauses:
+                self._core.while_saving(lambda: wait_for_devices(items))
         except BaseException as error:  # The save raises it, and so tells the other processes.
             values, failure = None, error
         started = time.monotonic()
@@ -506,14 +559,16 @@ class Manager:
                 return self._start(items, values, metadata, failure, destination, group)
 
             pending = self._core.start_save(step, due, start)
+            delay_exit_for_local_work(self._core)
             if pending is None:
                 timer.is_skipped = True
                 return False
             timer.events.captured(pending)
             save = PendingSave(pending, started, self.directory, self._meter, timer.events)
             self._saves.append((step, save))
-        self._step_without_metrics = None if values else step
-        self._warn_if_unranked(values)
+        if due is not _core.Due.LOCAL:
+            self._step_without_metrics = None if values else step
+            self._warn_if_unranked(values)
         return True
 
     def _amend(self, step: int, metrics: Metrics, metadata: Any) -> None:
@@ -572,6 +627,7 @@ class Manager:
                 json_object(metrics, "metrics"),
                 has_items=True,
                 base=self._core.base(),
+                mirror=self._core.mirror(),
             )
 
         return start_save(group, describe)

@@ -57,6 +57,29 @@ class Cost:
         return _core.RunCost(self.saves, self.pause, self.elapsed).text
 
 
+@dataclasses.dataclass(frozen=True)
+class Resumed:
+    """What a resume loaded, and where this process's arrays came from.
+
+    The bytes are as stored, without checksums.
+
+    Attributes:
+        step: Its number. None for a `start_from` that has none.
+        seconds: How long `resume` took.
+        local_bytes: From this host's local folder.
+        peer_bytes: From other processes: from their local folders, or read together with them.
+        storage_bytes: From the run's durable storage.
+    """
+
+    __module__ = "shardkeep"
+
+    step: int | None
+    seconds: float
+    local_bytes: int
+    peer_bytes: int
+    storage_bytes: int
+
+
 class Following:
     """One call of `Manager.follow`. Its hold ends with the loop, the manager or the program."""
 

@@ -27,6 +27,7 @@ from shardkeep._arguments.checks import Duration, seconds
 from shardkeep._errors import ArgumentError, PeerError
 from shardkeep._jax import distributed
 from shardkeep._load import ResumeLoader
+from shardkeep._loading.together import Together
 from shardkeep._ray import run_folder, worker_context
 from shardkeep._save import PendingSave, save_async
 from shardkeep._storage.locations import StorageOptions
@@ -170,18 +171,20 @@ def restore(
     alone: bool = False,
     timeout: Duration = _core.DEFAULT_TIMEOUT_S,
     storage_options: StorageOptions = None,
+    together: bool | None = None,
     **load_options: Any,
 ) -> Any:
     """Loads the run's newest intact checkpoint, the same on every worker. None while it has none.
 
-    Each worker reads only what its devices need, straight from the run's storage. A damaged
-    checkpoint is passed over with a warning, and left for Ray to delete.
+    Each worker reads only what its devices need, from the run's storage or from a worker that
+    needs the same. A damaged checkpoint is passed over with a warning, and left for Ray to delete.
 
     Args:
         like: As for `load`. With a current mesh, `PartitionSpec`s are enough.
         alone: Load on this worker only, without agreeing on the checkpoint with the others.
         timeout: Seconds to wait for another worker, or for Ray, at any one point.
         storage_options: As for `report`.
+        together: As for `load`. By default, wherever that spares the storage some reads.
         **load_options: As for `load`. With `donate=True`, the arrays of `like` are freed once a
             checkpoint is known to fit them, and stay if there is none.
 
@@ -194,7 +197,7 @@ def restore(
     run = run_folder.current_run(sys.modules["ray.train"], worker)
     group = distributed.new_group(timeout, alone=alone)
     with distributed.aborting(group):
-        loader = ResumeLoader(like, load_options)
+        loader = ResumeLoader(like, load_options, Together(together, alone=alone))
         folder = run.locate("", storage_options, writable=False)
         names = run.oldest_first(run.registered(seconds("timeout", timeout)))
     return loader.result() if _core.load_newest_of(folder, names, group, loader.load) else None

@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <semaphore>
 
 namespace shardkeep {
 
@@ -41,5 +42,19 @@ void WaitUntil(std::condition_variable& changed, std::unique_lock<std::mutex>& l
     lock.lock();
   }
 }
+
+// Holds one of the places that `places` counts. The wait for it is open to interrupts.
+class Permit {
+ public:
+  explicit Permit(std::counting_semaphore<>& places) : places_(places) {
+    while (!places.try_acquire_for(kInterruptPeriod)) CheckInterrupt();
+  }
+  ~Permit() { places_.release(); }
+  Permit(const Permit&) = delete;
+  Permit& operator=(const Permit&) = delete;
+
+ private:
+  std::counting_semaphore<>& places_;
+};
 
 }  // namespace shardkeep

@@ -228,6 +228,18 @@ bool TryToRenameFolder(const Location& from, const Location& to) {
   return true;
 }
 
+void PutNote(const Location& folder, std::string_view name, std::string_view contents) {
+  Store& store = *folder.store;
+  if (store.abilities().keeps_directories && !store.Stat(folder.path)) {
+    store.MakeDirectory(folder.path);
+    store.SyncDirectory(folder.Parent().path);
+  }
+  const PutMode mode =
+      store.abilities().publishes_whole_files ? PutMode::kUnseen : PutMode::kReplace;
+  store.Put((folder / name).path, contents, mode);
+  store.SyncDirectory(folder.path);
+}
+
 bool RemoveFolderAtOnce(const Location& folder) {
   const WriterId id;
   const Location doomed =

@@ -77,6 +77,10 @@ std::string IdOfRecord(const Location& file);
 // Writes `files` below `directory` in parallel, making folders as needed, and syncs their names.
 void PutFiles(const Location& directory, const std::vector<NamedBytes>& files, PutMode mode);
 
+// Writes a small file into a run's notes folder, whole and durably, and makes the folder if need
+// be.
+void PutNote(const Location& folder, std::string_view name, std::string_view contents);
+
 // Removes the files, and then the folders below `directory` that this leaves empty.
 void RemoveFiles(const Location& directory, const std::vector<std::string>& files);
 

@@ -19,6 +19,9 @@ namespace shardkeep {
 // How long a round waits for a late process, unless the caller gives a `timeout`.
 inline constexpr double kDefaultTimeoutSeconds = 600;
 
+// The message of a process that has nothing to say in a round, or an answer that says nothing.
+inline std::string NoMessage() { return {}; }
+
 // The processes that carry out one operation together, in rounds that process 0 decides.
 // With no coordinator it is this process alone. Not thread-safe.
 class Group {

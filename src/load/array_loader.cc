@@ -110,6 +110,7 @@ ArrayLoader::ArrayLoader(const Checkpoint& checkpoint, std::vector<ArrayWanted> 
     }
   }
   if (!on_host.parts.empty()) batches_.insert(batches_.begin(), std::move(on_host));
+  if (options_.together && !options_.together->is_used) MeetTheOthers();
   if (!options_.meter) return;
   options_.meter->done = options_.meter->total = 0;
   for (const Batch& batch : batches_) {
@@ -213,6 +214,7 @@ std::vector<LoadedPart> ArrayLoader::Next() {
   Read(batch.parts, arena ? arena->buffer() : *buffer);
   if (done()) {
     split_chunks_.Finish();
+    if (shared_) std::exchange(shared_, nullptr)->Finish();
     buffers_.clear();
     Log(LogLevel::kInfo, fmt::format("read {} from {} in {:.2f} s", HumanBytes(fetched_bytes_),
                                      checkpoint_.location.Shown(), stopwatch_.Seconds()));
@@ -220,13 +222,11 @@ std::vector<LoadedPart> ArrayLoader::Next() {
   return {std::make_move_iterator(batch.parts.begin()), std::make_move_iterator(batch.parts.end())};
 }
 
-void ArrayLoader::Read(const std::vector<Planned>& parts, const Buffer& memory) {
+ArrayLoader::Reads ArrayLoader::ReadsFor(const std::vector<Planned>& parts) const {
   std::vector<ReadRequest> requests;
   std::vector<WindowPart> derived;
   std::vector<WindowPart> splitting;
-  const uint64_t earlier_bytes = delivered_bytes_;
   for (const Planned& part : parts) {
-    delivered_bytes_ += part.size();
     const ArrayWanted& wanted = wanted_[part.array];
     const Leaf& leaf = checkpoint_.leaves[wanted.leaf];
     const Box stored = Box::Whole(leaf.array.zarr.shape);
@@ -256,7 +256,35 @@ void ArrayLoader::Read(const std::vector<Planned>& parts, const Buffer& memory) 
     if (!leaf.array.derivation) requests.push_back(std::move(request));
   }
   std::ranges::move(RequestsFor(StoredParts(derived)), std::back_inserter(requests));
+  return {std::move(requests), std::move(splitting)};
+}
+
+void ArrayLoader::MeetTheOthers() {
+  Invitation& invitation = *options_.together;
+  const Location& directory = checkpoint_.directory;
+  // A disk of the host's own is as fast as a peer, and reading it takes nothing from other hosts.
+  if (invitation.group.size() == 1 || !directory.store->IsRemote(directory.path)) {
+    return invitation.DeclineQuietly();
+  }
+  if (batches_.empty()) return invitation.Decline();
+  std::vector<FileRange> wants;
+  for (Batch batch : batches_) {
+    // Planning needs addresses, and touches only padding, so all parts get the same idle memory.
+    const auto memory =
+        std::make_shared<Buffer>(std::ranges::max_element(batch.parts, {}, &Planned::size)->size());
+    for (Planned& part : batch.parts) part.memory = {memory, memory->data()};
+    std::ranges::copy(RangesToShare(checkpoint_, ReadsFor(batch.parts).requests),
+                      std::back_inserter(wants));
+  }
+  shared_ = std::make_unique<SharedReads>(invitation, checkpoint_, wants);
+}
+
+void ArrayLoader::Read(const std::vector<Planned>& parts, const Buffer& memory) {
+  const uint64_t earlier_bytes = delivered_bytes_;
+  for (const Planned& part : parts) delivered_bytes_ += part.size();
+  const auto [requests, splitting] = ReadsFor(parts);
   ReadOptions options{.fresh_memory = &memory};
+  if (shared_) options.open = [this](uint32_t file) { return shared_->Open(file); };
   if (options_.meter) {
     options.on_progress = [&](uint64_t done, uint64_t total) {
       const double share = static_cast<double>(done) / std::max<uint64_t>(total, 1);

@@ -11,7 +11,9 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/progress.h"
+#include "load/read.h"
 #include "load/window_reader.h"
+#include "together/shared_reads.h"
 #include "tree/contents.h"
 #include "tree/tree.h"
 
@@ -55,6 +57,8 @@ struct LoaderOptions {
   // Puts batches at addresses that JAX cannot adopt, so that it copies them on the CPU too.
   bool misalign = false;
   std::shared_ptr<ProgressMeter> meter;  // May be null.
+  // To read together with the other processes. The loader uses it up, unless that has been done.
+  std::shared_ptr<Invitation> together;
 };
 
 // Allocates memory for arrays and reads straight into it, a batch at a time:
@@ -79,6 +83,9 @@ class ArrayLoader {
   // Damage is kCorrupt. In a chunk that spans batches it may show only with the last of them.
   std::vector<LoadedPart> Next();
 
+  // For a caller that gives up before the end: the other processes stop waiting for this one.
+  void Close() { shared_.reset(); }
+
  private:
   struct Planned : LoadedPart {
     Dims wanted_shape;  // What is to be read of each shard or piece.
@@ -90,11 +97,19 @@ class ArrayLoader {
     bool stays_on_host = false;
   };
 
+  // What it takes to fill some parts.
+  struct Reads {
+    std::vector<ReadRequest> requests;
+    std::vector<WindowPart> splitting;
+  };
+
   Planned WholeShards(size_t array, size_t first, size_t count) const;
   void PlanTransfers(size_t array);
   void PlanPieces(size_t array);
   void Append(Planned part);
   std::shared_ptr<Buffer> IdleBuffer(uint64_t size);
+  Reads ReadsFor(const std::vector<Planned>& parts) const;
+  void MeetTheOthers();
   void Read(const std::vector<Planned>& parts, const Buffer& memory);
 
   const Checkpoint& checkpoint_;
@@ -105,6 +120,7 @@ class ArrayLoader {
   size_t next_ = 0;
   std::vector<std::shared_ptr<Buffer>> buffers_;
   WindowReader split_chunks_;
+  std::unique_ptr<SharedReads> shared_;  // Null if this process reads alone.
   Stopwatch stopwatch_;
   uint64_t fetched_bytes_ = 0;
   uint64_t delivered_bytes_ = 0;

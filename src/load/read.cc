@@ -100,9 +100,7 @@ struct Job {
   uint64_t done_bytes = 0;
 
   void Read(FileReader& reader, uint64_t offset, std::span<const MutableBytes> parts) {
-    while (!free_requests.try_acquire_for(kInterruptPeriod)) CheckInterrupt();
-    const auto release = [](Job* job) { job->free_requests.release(); };
-    const std::unique_ptr<Job, decltype(release)> request(this, release);
+    const Permit permit(free_requests);
     reader.Read(offset, parts);
   }
 
@@ -212,18 +210,53 @@ class Worker {
   FileReader& Reader(uint32_t file) {
     if (!reader_ || reader_file_ != file) {
       const Location location = job_.checkpoint.directory / job_.checkpoint.files[file].path;
-      reader_ = location.store->OpenReader(location.path);
+      reader_ =
+          job_.options.open ? job_.options.open(file) : location.store->OpenReader(location.path);
       reader_file_ = file;
     }
     return *reader_;
+  }
+
+  void Count(const ChunkRead& chunk) const {
+    ReadTally* tally = job_.checkpoint.tally.get();
+    if (tally == nullptr || chunk.stored == nullptr) return;
+    const Codecs& codecs = ZarrOf(chunk).codecs;
+    const bool has_crc = !codecs.empty() && codecs.back().kind == Codec::Kind::kCrc32c;
+    const bool is_fetched = reader_ && !InMemory(chunk);
+    (*tally)[is_fetched ? reader_->SourceOf(chunk.stored->offset) : ReadSource::kStorage] +=
+        chunk.stored->length - (has_crc ? kCrcBytes : 0);
+  }
+
+  // After damage: reads the chunk from each place that has its file, until one has it intact.
+  // Another worker does that, since this one's scratch space holds the rest of the merged read.
+  bool TryOtherPlaces(const ChunkRead& chunk) {
+    if (chunk.stored == nullptr || InMemory(chunk)) return false;
+    const Location file = job_.checkpoint.directory / FileOf(chunk).path;
+    for (size_t place = 0;; ++place) {
+      std::unique_ptr<FileReader> reader = file.store->OpenPlace(file.path, place);
+      if (!reader) return false;
+      if (!spare_) spare_ = std::make_unique<Worker>(job_);
+      spare_->reader_ = std::move(reader);
+      spare_->reader_file_ = chunk.stored->file;
+      try {
+        spare_->DoAlone(chunk);
+        spare_->Count(chunk);
+        file.store->NoteDamage(file.path);
+        return true;
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::kCorrupt && error.code() != ErrorCode::kNotFound) throw;
+      }
+    }
   }
 
   template <typename Action>
   void Guarded(const ChunkRead& chunk, Action action) {
     try {
       action();
+      Count(chunk);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kCancelled) throw;
+      if (error.code() == ErrorCode::kCorrupt && TryOtherPlaces(chunk)) return;
       std::string where = "chunk " + ShapeText(ZarrOf(chunk).grid().Position(chunk.index));
       if (chunk.stored != nullptr && !InMemory(chunk)) {
         where +=
@@ -349,6 +382,7 @@ class Worker {
   std::unique_ptr<FileReader> reader_;
   uint32_t reader_file_ = 0;
   uint64_t fetched_bytes_ = 0;
+  std::unique_ptr<Worker> spare_;
 };
 
 }  // namespace

@@ -16,6 +16,7 @@
 #include "array/view.h"
 #include "base/buffer.h"
 #include "shardkeep/error.h"
+#include "together/share_plan.h"
 #include "tree/contents.h"
 
 namespace shardkeep {
@@ -43,6 +44,8 @@ struct ReadOptions {
   // Fresh memory that views point into, if there is any. It is faulted in as it is about to be
   // filled.
   const Buffer* fresh_memory = nullptr;
+  // If set, it opens the checkpoint's data files in place of the store.
+  std::function<std::unique_ptr<FileReader>(uint32_t file)> open;
 };
 
 // Reads only the chunks that the requests touch, each once however many boxes want it, in
@@ -77,5 +80,9 @@ struct ReadPlan {
 // read only from the first row that is wanted to the last, if `files` shows that to be safe.
 ReadPlan PlanReads(std::span<const ReadRequest> requests, const StoreTraits& traits,
                    std::span<const DataFile> files = {});
+
+// The ranges of remote files that ReadArrays is sure to fetch for `requests`, in its order.
+std::vector<FileRange> RangesToShare(const Checkpoint& checkpoint,
+                                     std::span<const ReadRequest> requests);
 
 }  // namespace shardkeep

@@ -92,6 +92,18 @@ bool Joins(const ChunkRef* first, const ChunkRef* last, const ChunkRef* next,
          next->offset + next->length - first->offset <= most;
 }
 
+// A long chunk is decoded a slab at a time, and the decoder skips what it can of the unwanted ones.
+bool IsReadWhole(const ChunkRead& chunk, const ReadRequest& request) {
+  const ZarrArray& zarr = request.leaf->array.zarr;
+  if (chunk.stored->length <= ChunkDecoder::kWholeChunkBytes) return true;
+  if (zarr.inner && zarr.inner->shape != zarr.chunk_shape) return false;
+  if (!zarr.codecs.empty()) return true;
+  const Box cell = Intersect(zarr.grid().Cell(chunk.index), Box::Whole(zarr.shape)).value();
+  return std::ranges::any_of(chunk.views, [&](uint32_t view) {
+    return NeededOf(cell, request.into[view].box, request.transform) == cell;
+  });
+}
+
 }  // namespace
 
 ReadPlan PlanReads(std::span<const ReadRequest> requests, const StoreTraits& traits,
@@ -123,6 +135,27 @@ ReadPlan PlanReads(std::span<const ReadRequest> requests, const StoreTraits& tra
     }
   }
   return plan;
+}
+
+std::vector<FileRange> RangesToShare(const Checkpoint& checkpoint,
+                                     std::span<const ReadRequest> requests) {
+  const Store& store = *checkpoint.directory.store;
+  const StoreTraits traits = store.traits();
+  const ReadPlan plan = PlanReads(requests, traits, checkpoint.files);
+  std::vector<FileRange> ranges;
+  for (const MergedRead read : plan.reads) {
+    const ChunkRef* first = read.front().stored;
+    if (first == nullptr || !IsReadWhole(read[0], requests[read[0].request])) continue;
+    const DataFile& file = checkpoint.files[first->file];
+    if (file.in_memory || !store.IsRemote((checkpoint.directory / file.path).path)) continue;
+    const uint64_t end = EndOf(*read.back().stored);
+    const uint64_t most =
+        end - first->offset <= kMaxPieceBytes ? kMaxPieceBytes : kMaxPieceBytes / 2;
+    for (uint64_t offset = first->offset; offset < end; offset += most) {
+      ranges.push_back({first->file, offset, std::min(most, end - offset)});
+    }
+  }
+  return ranges;
 }
 
 }  // namespace shardkeep

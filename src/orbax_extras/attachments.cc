@@ -153,6 +153,7 @@ void Attachments::SealCustomFiles() {
   });
   for (const std::string& folder : FoldersOf(staging_, digests)) store.SyncDirectory(folder);
   own_.insert(own_.end(), digests.begin(), digests.end());
+  custom_files_ = std::move(digests);
 }
 
 std::string Attachments::Contribute(bool has_own_folder) {

@@ -56,6 +56,9 @@ class Attachments {
   // After the commit, or after the save's other files have been removed.
   void CleanUp(bool committed);
 
+  // What the custom writers have put into this process's folder, if it has one.
+  const std::vector<FileDigest>& custom_files() const { return custom_files_; }
+
  private:
   bool is_separate() const { return staging_.path != directory_.path; }
   std::string ChunkPath(const Leaf& leaf, int64_t index) const;
@@ -68,6 +71,7 @@ class Attachments {
   CustomWriters writers_;
   std::mutex mutex_;
   std::vector<FileDigest> own_;
+  std::vector<FileDigest> custom_files_;
   std::vector<std::string> placed_;
   std::unique_ptr<Lease> lease_;
 };

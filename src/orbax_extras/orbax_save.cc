@@ -151,6 +151,10 @@ class SaveForOrbax final : public SaveExtension {
     if (attachments_) attachments_->CleanUp(committed);
   }
 
+  std::vector<FileDigest> OwnCustomFiles() const override {
+    return attachments_ ? attachments_->custom_files() : std::vector<FileDigest>();
+  }
+
  private:
   OrbaxSaveOptions options_;
   std::vector<std::string> differing_;

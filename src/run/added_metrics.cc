@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "commit/commit.h"
 #include "open/steps.h"
 #include "run/run_notes.h"
 

@@ -26,7 +26,11 @@ class CostMeter {
   };
 
   void AddEarlierJobs(const RunCost& earlier) { cost_ = earlier; }
-  void CountSave() { ++cost_.saves; }
+  // `held_s` is how long the loop stood still while the processes agreed on it.
+  void CountSave(double held_s) {
+    ++cost_.saves;
+    cost_.paused_s += held_s;
+  }
 
   // A save that was due has waited `waited_s` for the one before it, which took `duration_s`.
   void NoteStall(const Location& run, double waited_s, double duration_s);

@@ -1,6 +1,7 @@
 // The core of the checkpoint manager, which looks after a run: a folder with one checkpoint for
 // each saved step. A training loop calls Resume once, Check at every step, StartSave when that says
-// a save is due, and Finish and Close at the end.
+// a save is due, and Finish and Close at the end. manager.cc opens and closes it, manager_saves.cc
+// has the saves, and manager_steps.cc has what resumes, lists and deletes.
 
 #pragma once
 
@@ -64,9 +65,13 @@ class Manager {
   // For a Capture to call, and to put in its SaveInput. Nothing unless the run is incremental.
   std::optional<BaseStep> Base();
 
+  // Likewise: the mirror through which the step also, or only, goes into the local tier, or null.
+  std::shared_ptr<SaveMirror> Mirror() const { return mirror_; }
+
   // Collective. Retention follows the commit, in the background too, and also deletes the steps
   // that process 0 gives as `unwanted`. Null if the notice of a preemption leaves time only for the
-  // save that was already running, which is then durable; see last_save.h.
+  // save that was already running, which is then durable; see last_save.h. Null too if only a
+  // local step is due, and the tier leaves it out. Such a step's failure is never thrown.
   std::shared_ptr<PendingSave> StartSave(int64_t step, Due due, const Capture& capture,
                                          const std::vector<int64_t>& unwanted = {});
 
@@ -74,9 +79,13 @@ class Manager {
   // caller names them again if it still wants them gone. Waits for the save.
   std::vector<int64_t> StillUnwanted();
 
+  void WaitForDurable();
+  // For that, and then for the local tier's work.
   void Wait();
+  // What the local tier is doing in the background, which the program's exit should wait for.
+  std::shared_ptr<PendingSave> LocalWork() const;
 
-  // The newest step that is committed, or being saved.
+  // The newest durable step that is committed, or being saved.
   std::optional<int64_t> latest() const { return latest_; }
   // The signal of the last preemption that a save or Close has answered, or 0.
   int preemption_signal() const { return preemption_signal_; }
@@ -84,13 +93,19 @@ class Manager {
   // Whether `step` is the latest and is durable, once its save has ended. The same on all
   // processes.
   bool HasJustSaved(int64_t step);
-  // Collective. Waits for the save, and notes that the run has finished at its latest step.
+  // Collective. Waits for the save, and notes that the run has finished at its latest step. The
+  // local steps are then removed.
   void Finish();
 
   // Collective; see ResumeNewest. `readers` replaces the manager's own group, which for a read-only
   // manager is this process alone. A run with no step loads `start_from`, and gives its number.
   std::optional<int64_t> Resume(const TryLoad& try_load, std::optional<Group> readers = {},
                                 ResumeWishes wishes = {});
+
+  // Collective: the steps that Resume would find in the local tier, ascending.
+  std::vector<int64_t> LocalSteps();
+  // Where the run's local steps are on this host, if it has a local tier.
+  std::optional<Location> local_folder() const;
 
   // Makes the staging memory for a save of about `bytes` resident in the background, since touching
   // fresh memory would take most of the first pause. A save that comes first takes what is ready.
@@ -114,9 +129,10 @@ class Manager {
   RunDirectory RunToFollow() const { return {run_->location(), options_.naming}; }
   void AddMetrics(const StepChoice& step, const std::string& json);
 
-  // Collective. kNotFound if `step` is not committed.
+  // Collective. kNotFound if `step` is not committed. The local steps go with the latest one.
   void Delete(int64_t step);
   // Collective. Deletes every step after `step`, newest first, so that they can be saved again.
+  // It forgets all local steps, even if this manager has no local tier.
   void Rewind(int64_t step);
 
   // Collective. Waits for the save, and gives the signals back. Returns whether some process has
@@ -134,7 +150,16 @@ class Manager {
   void RenewAfterFork();
   void WaitForOwnSave();
   void StopPreparing();
-  void CheckIsAhead(int64_t step);
+  void CheckIsAhead(int64_t step, bool force);
+  Due Scheduled(int64_t step, bool force);
+  std::shared_ptr<Save> CaptureStep(const Location& destination, Group group,
+                                    const Capture& capture, std::shared_ptr<StepWriter> mirror,
+                                    Group& mirror_group);
+  std::shared_ptr<PendingSave> StartLocalSave(int64_t step, Group& group, const Capture& capture);
+  std::vector<LocalStep> SurveyLocalSteps(Group& group);
+  void NoteResumedInTiers(Group& group, std::optional<int64_t> step,
+                          const std::optional<LocalStep>& local, bool has_gone_back);
+  void ForgetLocalSteps(Group& group);
   bool ForgetRemovedLatest();
   Group ForkGroup();
   void WaitOrAbort(Group& group, bool is_preempted = false);
@@ -146,7 +171,8 @@ class Manager {
   void SetLatest(int64_t step);  // Negative for none.
   std::string OpenRun();
   void Adopt(const std::string& state);
-  void DeleteSteps(int64_t named_step, const std::function<bool(int64_t)>& goes);
+  void DeleteSteps(int64_t named_step, bool forgets_local,
+                   const std::function<bool(int64_t)>& goes);
 
   Origin origin_;
   Origin state_origin_;         // Of the threads below, and of what they use.
@@ -162,11 +188,16 @@ class Manager {
   std::shared_ptr<PendingSave> pending_;
   std::shared_ptr<std::atomic<bool>> cancels_pending_;
   std::unique_ptr<ThreadPool> preparer_;
-  std::optional<int64_t> latest_;     // The pending step counts.
-  std::optional<int64_t> committed_;  // What `latest_` goes back to if that fails.
-  std::optional<int64_t> last_seen_;  // By the schedule: the last step that the loop was at.
-  std::optional<int64_t> unsaved_;    // That step, if a call of Check has let it pass.
-  bool is_scheduled_save_ = false;    // The last Check found one due that nobody had forced.
+  std::optional<int64_t> latest_;       // The pending step counts.
+  std::optional<int64_t> committed_;    // What `latest_` goes back to if that fails.
+  std::optional<int64_t> last_seen_;    // By the schedule: the last step that the loop was at.
+  std::optional<int64_t> unsaved_;      // That step, if a call of Check has let it pass.
+  std::shared_ptr<LocalTier> tier_;     // Null if there is none, and in a forked child.
+  std::shared_ptr<StepWriter> mirror_;  // While a save is being captured.
+  DurableAnchors anchors_;              // `committed_`, and then the pending step.
+  std::optional<int64_t> local_latest_;
+  std::optional<int64_t> local_last_seen_;
+  bool is_scheduled_save_ = false;  // The last Check found one due that nobody had forced.
   bool has_resumed_ = false;
   bool preempting_ = false;  // From a notice until a save that follows it is durable.
   bool pending_is_preempted_ = false;

@@ -9,6 +9,7 @@
 
 #include "run/run_directory.h"
 #include "run/trigger.h"
+#include "tier/local_tier.h"
 
 namespace shardkeep {
 
@@ -41,6 +42,7 @@ struct ManagerOptions {
   std::optional<Location> start_from;
   // How long the job lives on after a signal of preemption, if that is known.
   std::optional<double> notice_s;
+  std::optional<LocalOptions> local;
   std::shared_ptr<const RunExtension> extension = std::make_shared<RunExtension>();
 };
 

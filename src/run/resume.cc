@@ -1,6 +1,7 @@
 #include "run/resume.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "base/bytes.h"
@@ -27,6 +28,8 @@ struct Candidate {
   std::string label;      // For messages.
   StoredVersion version;  // As it was before any process tried it.
   bool is_finite = true;  // As far as is known.
+  std::string local;      // An encoded LocalStep, if the local tier has it.
+  bool is_stored = true;  // False if only the local tier has it.
 };
 
 // What there is to resume from. Only process 0 calls the functions.
@@ -36,8 +39,14 @@ struct Candidates {
   std::function<std::vector<Candidate>(bool is_first_look)> list;  // Oldest first.
   // Null if nothing may move. Returns nothing if the step is no longer that version.
   std::function<std::optional<Location>(const Candidate&)> set_aside;
-  TryLoad find_non_finite;  // May be null. Every process calls it.
+  TryLoad find_non_finite;                               // May be null. Every process calls it.
+  std::function<Location(const LocalStep&)> open_local;  // Likewise.
 };
+
+// A local step is this job's alone, so nobody replaces it.
+bool IsUnchanged(const Candidate& candidate) {
+  return !candidate.is_stored || IsCurrent(candidate.version);
+}
 
 // Process 0's side: which to try next, given how the last went.
 class Search {
@@ -56,11 +65,10 @@ class Search {
     const Candidate tried = untried_.back();
     if (fault == faults.end()) {
       // Each process has loaded one whole version, but an overwrite may have come between two.
-      return !has_peers_ || IsCurrent(tried.version) ? Finish() : Restart(tried);
+      return !has_peers_ || IsUnchanged(tried) ? Finish() : Restart(tried);
     }
     const std::vector<Candidate> listed = candidates_.list(/*is_first_look=*/false);
-    if (std::ranges::count(listed, tried.name, &Candidate::name) == 0 ||
-        !IsCurrent(tried.version)) {
+    if (std::ranges::count(listed, tried.name, &Candidate::name) == 0 || !IsUnchanged(tried)) {
       return Restart(tried);
     }
     if (const auto blind = std::ranges::find(faults, kNotVisible); blind != faults.end()) {
@@ -104,17 +112,19 @@ class Search {
     out.String(warning);
     if (!untried_.empty()) {
       Candidate& next = untried_.back();
-      next.version = VersionAt(candidates_.folder / next.name);
+      if (next.is_stored) next.version = VersionAt(candidates_.folder / next.name);
       out.SignedVarint(next.number);
       out.String(next.name);
       out.String(next.label);
       out.Varint(next.version.is_gone ? 0 : 1);
+      out.String(next.local);
     }
     return out.Take();
   }
 
   std::string Finish() {
     untried_.clear();
+    std::erase_if(damaged_, [](const Candidate& each) { return !each.is_stored; });
     if (!candidates_.set_aside || damaged_.empty()) return Order("");
     std::vector<std::string> places;
     places.reserve(damaged_.size());
@@ -139,6 +149,26 @@ class Search {
   int attempts_ = 1;
 };
 
+// Step 2 below. Returns what is wrong, or nothing. `local` is as in Candidate.
+std::string TryCandidate(const Candidates& candidates, Location location, std::string_view local,
+                         const TryLoad& try_load) {
+  if (!local.empty()) {
+    const LocalStep step = LocalStep::Decode(local);
+    try {
+      location = candidates.open_local(step);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kCorrupt && error.code() != ErrorCode::kNotFound) throw;
+      // With no record anywhere, a durable step may still open by its other files.
+      if (step.durable_name.empty()) return error.what();
+    }
+  }
+  if (candidates.find_non_finite) {
+    const std::optional<std::string> found = candidates.find_non_finite(location);
+    if (found) return fmt::format("{}{}", kNotFiniteMark, *found);
+  }
+  return try_load(location).value_or("");
+}
+
 // Returns the number of the candidate that every process has loaded. The search goes in rounds,
 // each a message from every process to process 0, and its answer.
 //   1. Process 0 lists the candidates, names the newest, and notes its version.
@@ -161,39 +191,54 @@ std::optional<int64_t> LoadNewest(const Candidates& candidates, Group& group,
     const Location location = candidates.folder / in.String();
     const std::string phase = fmt::format("loading {}", in.String());
     const bool leader_sees_it = in.Varint() != 0;
+    const std::string local(in.String());
     order = group.RunRound(
         phase,
         [&] {
-          if (group.rank() != 0 && leader_sees_it && !location.store->Stat(location.path)) {
-            return std::string(kNotVisible);
-          }
-          if (candidates.find_non_finite) {
-            const std::optional<std::string> found = candidates.find_non_finite(location);
-            if (found) return fmt::format("{}{}", kNotFiniteMark, *found);
-          }
-          return try_load(location).value_or("");
+          const bool must_see_it = group.rank() != 0 && leader_sees_it && local.empty();
+          if (must_see_it && !location.store->Stat(location.path)) return std::string(kNotVisible);
+          return TryCandidate(candidates, location, local, try_load);
         },
         [&](const std::vector<std::string>& faults) { return search.Continue(faults); });
   }
 }
 
+// Nothing for the newest, whichever that is.
+std::optional<int64_t> WishedStep(RunDirectory& run, const ResumeWishes& wishes) {
+  if (!wishes.step) return std::nullopt;
+  const StepChoice& choice = *wishes.step;
+  const std::vector<LocalStep>& local = wishes.local_steps;
+  if (choice.kind == StepChoice::Kind::kNumber) {
+    if (std::ranges::count(local, choice.number, &LocalStep::number) > 0) return choice.number;
+  } else if (!run.Latest()) {
+    return std::nullopt;  // A script that always asks for the best step must be able to start.
+  }
+  const int64_t chosen = ChooseStep(run, choice, wishes.ranking);
+  const bool takes_local = choice.kind == StepChoice::Kind::kLatest && !local.empty();
+  return takes_local ? std::max(chosen, local.back().number) : chosen;
+}
+
 std::vector<Candidate> StepsToResumeFrom(RunDirectory& run, const ResumeWishes& wishes, bool warn) {
   run.Refresh();
   if (warn) run.WarnOfPassedOver();
-  std::vector<int64_t> numbers = run.Numbers();
-  // A script that always asks for the best step must be able to start its run.
-  if (wishes.step && (!numbers.empty() || wishes.step->kind == StepChoice::Kind::kNumber)) {
-    const int64_t chosen = ChooseStep(run, *wishes.step, wishes.ranking);
-    numbers = run.Numbers();
-    std::erase_if(numbers, [&](int64_t step) {
-      return wishes.find_non_finite ? step > chosen : step != chosen;
-    });
+  const std::optional<int64_t> wished = WishedStep(run, wishes);
+  std::map<int64_t, Candidate> all;
+  for (const int64_t step : run.Numbers()) {
+    all[step] = {step, std::string(BaseName(run.Where(step).path)), fmt::format("step {}", step)};
+  }
+  for (const LocalStep& local : wishes.local_steps) {
+    const int64_t step = local.number;
+    if (local.durable_name.empty()) {
+      const std::string label = fmt::format("local step {}", step);
+      all.try_emplace(step, Candidate{step, label, label, {}, true, local.Encode(), false});
+    } else if (all.contains(step)) {
+      all[step].local = local.Encode();
+    }
   }
   std::vector<Candidate> steps;
-  steps.reserve(numbers.size());
-  for (const int64_t step : numbers) {
-    steps.push_back(
-        {step, std::string(BaseName(run.Where(step).path)), fmt::format("step {}", step)});
+  for (auto& [step, candidate] : all) {
+    if (wished && (wishes.find_non_finite ? step > *wished : step != *wished)) continue;
+    steps.push_back(std::move(candidate));
   }
   return steps;
 }
@@ -215,16 +260,17 @@ std::string AbandonStepsAfter(RunDirectory& run, int64_t step, bool may_move) {
                      Abridged(later, kMostNamedAsSetAside));
 }
 
-std::string NothingToReport() { return {}; }
-
 }  // namespace
 
 std::optional<int64_t> ResumeNewest(RunDirectory& run, Group& group, bool may_move,
                                     const TryLoad& try_load, const ResumeWishes& wishes) {
   Candidates steps{
-      run.location(), wishes.step ? "chosen step" : "step",
-      [&](bool is_first_look) { return StepsToResumeFrom(run, wishes, is_first_look); }, nullptr,
-      wishes.find_non_finite};
+      run.location(),
+      wishes.step ? "chosen step" : "step",
+      [&](bool is_first_look) { return StepsToResumeFrom(run, wishes, is_first_look); },
+      nullptr,
+      wishes.find_non_finite,
+      wishes.open_local};
   if (may_move) {
     steps.set_aside = [&](const Candidate& step) {
       return run.SetStepAside(step.number, step.version,
@@ -234,7 +280,7 @@ std::optional<int64_t> ResumeNewest(RunDirectory& run, Group& group, bool may_mo
   const std::optional<int64_t> step = LoadNewest(steps, group, try_load);
   if (!step || !wishes.step) return step;
   const std::string warning = group.RunRound(
-      "going back to an earlier step", NothingToReport,
+      "going back to an earlier step", NoMessage,
       [&](const auto& /*nothing*/) { return AbandonStepsAfter(run, *step, may_move); });
   if (!warning.empty()) Log(LogLevel::kWarning, warning);
   return step;
@@ -244,7 +290,7 @@ std::optional<int64_t> LoadStartingPoint(const Location& source, Group& group,
                                          const TryLoad& try_load, const TryLoad& find_non_finite) {
   // The answer is the path of the run that `source` means, or nothing for one checkpoint.
   const std::string run_path =
-      group.RunRound("looking at `start_from`", NothingToReport, [&](const auto& /*nothing*/) {
+      group.RunRound("looking at `start_from`", NoMessage, [&](const auto& /*nothing*/) {
         try {
           const std::optional<RunDirectory> run = RunAt(source);
           if (run) NewestStep(run->location());  // It refuses one that has no step.

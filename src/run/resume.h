@@ -13,6 +13,7 @@
 #include "group/group.h"
 #include "run/run_directory.h"
 #include "run/step_choice.h"
+#include "tier/survey.h"
 
 namespace shardkeep {
 
@@ -26,6 +27,9 @@ struct ResumeWishes {
   Retention ranking;  // As for ChooseStep.
   // If set, it is called before a step is loaded, and says which values are not finite, if any.
   TryLoad find_non_finite;
+  // For a run with a local tier: on process 0 the steps there, and on all how to open one.
+  std::vector<LocalStep> local_steps;
+  std::function<Location(const LocalStep&)> open_local;
 };
 
 // Collective. Has every process try the steps of `run`, newest first, until all have loaded the

@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/json_cursor.h"
 #include "base/log.h"
+#include "commit/commit.h"
 
 namespace shardkeep {
 namespace {
@@ -126,18 +127,6 @@ std::string EncodeRunNotes(const RunNotes& notes) {
 
 void WriteRunNotes(const Location& folder, const RunNotes& notes) {
   PutNote(folder, kNotesName, EncodeRunNotes(notes) + "\n");
-}
-
-void PutNote(const Location& folder, std::string_view name, std::string_view contents) {
-  Store& store = *folder.store;
-  if (store.abilities().keeps_directories && !store.Stat(folder.path)) {
-    store.MakeDirectory(folder.path);
-    store.SyncDirectory(folder.Parent().path);
-  }
-  const PutMode mode =
-      store.abilities().publishes_whole_files ? PutMode::kUnseen : PutMode::kReplace;
-  store.Put((folder / name).path, contents, mode);
-  store.SyncDirectory(folder.path);
 }
 
 }  // namespace shardkeep

@@ -53,7 +53,4 @@ std::optional<RunNotes> ReadRunNotes(const Location& folder, std::string_view of
 
 void WriteRunNotes(const Location& folder, const RunNotes& notes);
 
-// Writes a small file into a notes folder, whole and durably, and makes the folder if need be.
-void PutNote(const Location& folder, std::string_view name, std::string_view contents);
-
 }  // namespace shardkeep

@@ -32,6 +32,10 @@ constexpr double kPollWarningSeconds = 600;
 constexpr const char* kNoticeKey = "notice";
 constexpr const char* kAgreementKey = "agreement";
 
+// In the order of the trigger's clocks.
+constexpr std::array kClockedTiers = {Due::kYes, Due::kLocal};
+constexpr double kMicrosPerSecond = 1e6;
+
 }  // namespace
 
 std::string Trigger::Position::Encode() const {
@@ -39,17 +43,23 @@ std::string Trigger::Position::Encode() const {
   out.Varint(call);
   out.U8(static_cast<uint8_t>(due));
   out.U8(signal);
+  for (const uint64_t pause : pauses_us) out.Varint(pause);
   return out.Take();
 }
 
 Trigger::Position Trigger::Position::Decode(std::string_view bytes) {
   ByteReader in(bytes);
-  return {in.Varint(), static_cast<Due>(in.U8()), in.U8()};
+  return {in.Varint(), static_cast<Due>(in.U8()), in.U8(), {in.Varint(), in.Varint()}};
 }
 
 Trigger::Trigger(Group group, const TriggerOptions& options)
-    : group_(std::move(group)), options_(options), signals_(options.signals) {
-  if (!options.signals.empty() || (options.period_s && group_.size() > 1)) {
+    : group_(std::move(group)),
+      options_(options),
+      signals_(options.signals),
+      clocks_{SaveClock(options.period_s, options.overhead),
+              SaveClock(options.local_period_s, options.local_overhead)} {
+  if (!options.signals.empty() ||
+      (std::ranges::any_of(clocks_, &SaveClock::is_set) && group_.size() > 1)) {
     thread_ = std::thread([this] { Watch(); });
   }
 }
@@ -76,15 +86,22 @@ Due Trigger::LocalNotice() const {
   const bool is_agreed = std::ranges::any_of(
       agreed_, [](const auto& agreed) { return agreed.second == Due::kPreempted; });
   if (signals_.count() > signals_served_ && !is_agreed) return Due::kPreempted;
-  const bool period_over = group_.rank() == 0 && options_.period_s && !saving_ && agreed_.empty() &&
-                           since_save_.Seconds() >= *options_.period_s;
-  return period_over ? Due::kYes : Due::kNo;
+  Due due = Due::kNo;
+  if (group_.rank() != 0 || saving_ || !agreed_.empty()) return due;
+  for (size_t i = 0; i < clocks_.size(); ++i) {
+    if (clocks_[i].IsDue()) due = due | kClockedTiers[i];
+  }
+  return due;
 }
 
 Due Trigger::Check(bool saves_anyway) {
   std::unique_lock lock(mutex_);
   try {
-    WaitUntil(changed_, lock, [this] { return !agreeing_; });
+    if (agreeing_) {
+      const Stopwatch held;
+      WaitUntil(changed_, lock, [this] { return !agreeing_; });
+      held_s_ += held.Seconds();
+    }
   } catch (...) {
     lock.lock();
     interrupted_ = agreeing_;
@@ -100,7 +117,9 @@ Due Trigger::Check(bool saves_anyway) {
   } else if (const auto agreed = agreed_.extract(calls_)) {
     due = agreed.mapped();
   }
-  if (due != Due::kNo) since_save_ = {};
+  for (size_t i = 0; i < clocks_.size(); ++i) {
+    if (Includes(due, kClockedTiers[i])) clocks_[i].NoteDue();
+  }
   if (due == Due::kPreempted) {
     if (group_.size() == 1) notice_signal_ = SignalWatch::last_signal();
     since_notice_ = std::exchange(since_signal_, std::nullopt).value_or(Stopwatch());
@@ -146,7 +165,7 @@ uint64_t Trigger::TakeMissedSaves() {
   return std::exchange(missed_saves_, 0);
 }
 
-Trigger::Saving::Saving(Trigger& trigger) : trigger_(trigger) {
+Trigger::Saving::Saving(Trigger& trigger, Due due) : trigger_(trigger), due_(due) {
   const std::lock_guard lock(trigger_.mutex_);
   trigger_.saving_ = true;
 }
@@ -154,7 +173,16 @@ Trigger::Saving::Saving(Trigger& trigger) : trigger_(trigger) {
 Trigger::Saving::~Saving() {
   const std::lock_guard lock(trigger_.mutex_);
   trigger_.saving_ = false;
-  trigger_.since_save_ = trigger_.since_call_ = {};
+  trigger_.since_call_ = {};
+  if (due_ == Due::kNo) return;
+  const double pause_s = stopwatch_.Seconds() + std::exchange(trigger_.held_s_, 0);
+  for (size_t i = 0; i < rests_.size(); ++i) {
+    if (Includes(due_, kClockedTiers[i])) trigger_.clocks_[i].NoteSave(pause_s, rests_[i]);
+  }
+}
+
+void Trigger::Saving::set_rest(Due tier, std::shared_ptr<PendingSave> rest) {
+  rests_[tier == Due::kLocal ? 1 : 0] = std::move(rest);
 }
 
 void Trigger::Watch() {
@@ -197,8 +225,8 @@ void Trigger::Watch() {
 //      under a new number. The others poll for that, so one that has been away joins the newest.
 //   3. Each makes its next Check wait, and sends process 0 the number of that call, and what it
 //      knows to be due.
-//   4. Process 0 answers with the highest number, which no loop has passed, and the most urgent
-//      thing that is due. Each notes that and lets its loop go on. Check returns it at that call.
+//   4. Process 0 answers with the highest number, which no loop has passed, and all
+//      that is due. Each notes that and lets its loop go on. Check returns it at that call.
 //   5. Process 0 adds the outcome to its announcement, for any that gave up too late to stop it.
 // If steps 3 and 4 fail, the loops go on too. The cause still holds, so after a pause comes step 2.
 void Trigger::Poll() {
@@ -243,15 +271,21 @@ void Trigger::Agree(uint64_t agreement) {
     const std::lock_guard lock(mutex_);
     agreeing_ = true;
     const Due due = LocalNotice();
-    return Position{calls_ + 1, due, due == Due::kPreempted ? SignalWatch::last_signal() : 0}
-        .Encode();
+    Position own{calls_ + 1, due, due == Due::kPreempted ? SignalWatch::last_signal() : 0};
+    for (size_t i = 0; i < clocks_.size(); ++i) {
+      own.pauses_us[i] = static_cast<uint64_t>(clocks_[i].last_pause_s() * kMicrosPerSecond);
+    }
+    return own.Encode();
   };
   const auto decide = [&](const std::vector<std::string>& positions) {
     Position most;
     for (const std::string& bytes : positions) {
       const Position position = Position::Decode(bytes);
-      most = {std::max(most.call, position.call), std::max(most.due, position.due),
-              std::max(most.signal, position.signal)};
+      most = {std::max(most.call, position.call),
+              most.due | position.due,
+              std::max(most.signal, position.signal),
+              {std::max(most.pauses_us[0], position.pauses_us[0]),
+               std::max(most.pauses_us[1], position.pauses_us[1])}};
     }
     // At once, since it holds even if telling the others fails.
     Settle(agreement, most);
@@ -287,7 +321,11 @@ void Trigger::Settle(uint64_t agreement, Position position) {
   failure_.reset();
   if (position.due == Due::kNo) return;
   if (position.signal != 0) notice_signal_ = position.signal;
-  agreed_[position.call] = std::max(agreed_[position.call], position.due);
+  agreed_[position.call] = agreed_[position.call] | position.due;
+  for (size_t i = 0; i < clocks_.size(); ++i) {
+    if (!Includes(position.due, kClockedTiers[i])) continue;
+    clocks_[i].NoteSlowestPause(static_cast<double>(position.pauses_us[i]) / kMicrosPerSecond);
+  }
   NoteMissedSaves();
 }
 

@@ -4,6 +4,7 @@
 
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -18,12 +19,19 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "group/group.h"
+#include "run/save_clock.h"
 #include "run/signals.h"
 
 namespace shardkeep {
 
-// Ordered by urgency.
-enum class Due : uint8_t { kNo, kYes, kPreempted };
+// What is to be saved at a step: nothing, a durable step, a local one, or both at once. The values
+// are sets of bits, and a preemption, which saves durably, absorbs the rest.
+enum class Due : uint8_t { kNo = 0, kYes = 1, kLocal = 2, kBoth = 3, kPreempted = 7 };
+
+constexpr Due operator|(Due a, Due b) {
+  return static_cast<Due>(static_cast<uint8_t>(a) | static_cast<uint8_t>(b));
+}
+constexpr bool Includes(Due due, Due part) { return (due | part) == due; }
 
 struct TriggerOptions {
   std::optional<double> period_s;  // A save is due this long after the last.
@@ -31,6 +39,10 @@ struct TriggerOptions {
   // A SIGTERM ends the process if no call of Check has followed it by then. By default that is
   // a few times the longest that the loop has taken between two calls.
   std::optional<double> grace_s;
+  std::optional<double> overhead;  // In place of the period; see save_clock.h.
+  // The same two, for the local tier.
+  std::optional<double> local_period_s;
+  std::optional<double> local_overhead;
 };
 
 // Turns what happens at a time, a signal to any one process or the end of a period, into a save at
@@ -52,6 +64,9 @@ class Trigger {
   // counts. `saves_anyway` says that every process saves at this one, whatever it returns.
   Due Check(bool saves_anyway = false);
 
+  // How long agreements have held the loop since the last save.
+  double held_s() const { return held_s_; }
+
   // Why the last agreement failed, once. Nothing if a later one has succeeded.
   std::optional<Error> TakeFailure();
 
@@ -63,16 +78,22 @@ class Trigger {
   void Abandon(const std::string& reason);
 
   // Spans the part of a save that the loop waits for. The grace after a SIGTERM does not run out
-  // meanwhile, and the period starts again afterwards.
+  // meanwhile, and the clocks of the tiers in `due` start again afterwards.
   class Saving {
    public:
-    explicit Saving(Trigger& trigger);
+    Saving(Trigger& trigger, Due due);
     ~Saving();
     Saving(const Saving&) = delete;
     Saving& operator=(const Saving&) = delete;
 
+    // What goes on in the background for `tier`, which is Due::kYes or Due::kLocal.
+    void set_rest(Due tier, std::shared_ptr<PendingSave> rest);
+
    private:
     Trigger& trigger_;
+    Due due_;
+    Stopwatch stopwatch_;
+    std::array<std::shared_ptr<PendingSave>, 2> rests_;
   };
 
   // Ends the thread. Signals are still caught and counted.
@@ -92,7 +113,8 @@ class Trigger {
   struct Position {
     uint64_t call = 0;
     Due due = Due::kNo;
-    int signal = 0;  // For Due::kPreempted.
+    int signal = 0;                       // For Due::kPreempted.
+    std::array<uint64_t, 2> pauses_us{};  // Of the last save of each tier.
 
     std::string Encode() const;
     static Position Decode(std::string_view bytes);
@@ -123,7 +145,8 @@ class Trigger {
   std::atomic<int> notice_signal_ = 0;
   std::optional<Stopwatch> since_signal_;  // The first that has not been served.
   Stopwatch since_notice_;
-  Stopwatch since_save_;
+  std::array<SaveClock, 2> clocks_;  // The durable tier's, and the local one's.
+  double held_s_ = 0;                // The loop's own.
   Stopwatch since_call_;
   double longest_gap_s_ = 0;
   bool saving_ = false;

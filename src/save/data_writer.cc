@@ -35,12 +35,13 @@ uint64_t DataWriter::RingBytes(const WritePlan& plan, const MemoryPlan& memory) 
 
 DataWriter::DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan,
                        const MemoryPlan& memory, uint64_t ring_bytes, OwnFiles own,
-                       SaveExtension& extension, ProgressMeter& meter)
+                       SaveExtension& extension, ProgressMeter& meter, SaveMirror* mirror)
     : leaves_(leaves),
       plan_(plan),
       own_(std::move(own)),
       extension_(extension),
       meter_(meter),
+      mirror_(mirror),
       compressed_(std::ranges::any_of(leaves, IsCompressed)),
       stages_all_(memory.staging_bytes == UINT64_MAX),
       ring_bytes_(ring_bytes),
@@ -202,17 +203,21 @@ void DataWriter::Release(Slot& slot, Buffer space) {
   progressed_.notify_all();
 }
 
+void DataWriter::Open(File& file) {
+  const uint64_t known_bytes = !compressed_ && !file.planned.open ? file.planned.bytes : 0;
+  if (mirror_ == nullptr || !mirror_->is_only_place()) {
+    CreateIn(own_.directory, ParentPath(file.path),
+             [&] { file.writer = own_.store().OpenWriter(own_.At(file.path), known_bytes); });
+  }
+  if (mirror_ != nullptr)
+    file.writer = mirror_->Open(file.path, known_bytes, std::move(file.writer));
+}
+
 std::unique_ptr<FileWriter> DataWriter::Append(Slot& slot, Bytes bytes) {
   if (extension_.TakeBlock(*slot.block, slot.chunks, bytes)) return nullptr;
   File& file = *slot.file;
   std::unique_lock lock(file.mutex);
-  if (!file.writer) {
-    const bool size_is_known = !compressed_ && !file.planned.open;
-    CreateIn(own_.directory, ParentPath(file.path), [&] {
-      file.writer =
-          own_.store().OpenWriter(own_.At(file.path), size_is_known ? file.planned.bytes : 0);
-    });
-  }
+  if (!file.writer) Open(file);
   lock.unlock();
 
   const uint64_t offset = file.writer->Append(bytes);

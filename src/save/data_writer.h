@@ -17,6 +17,7 @@
 #include "base/thread_pool.h"
 #include "record/own_files.h"
 #include "save/extension.h"
+#include "save/mirror.h"
 #include "save/plan/plan.h"
 
 namespace shardkeep {
@@ -28,10 +29,11 @@ class DataWriter {
   // Enough to hold all of `plan` at once, or as much as `memory` allows.
   static uint64_t RingBytes(const WritePlan& plan, const MemoryPlan& memory);
 
-  // `leaves`, `plan`, `extension` and `meter` outlive the writer. Until it is complete, the plan
-  // may grow between calls of Capture. The ring has room for any one block.
+  // `leaves`, `plan`, `extension`, `meter` and any `mirror` outlive the writer. Until it is
+  // complete, the plan may grow between calls of Capture. The ring has room for any one block.
   DataWriter(const std::vector<Leaf>& leaves, const WritePlan& plan, const MemoryPlan& memory,
-             uint64_t ring_bytes, OwnFiles own, SaveExtension& extension, ProgressMeter& meter);
+             uint64_t ring_bytes, OwnFiles own, SaveExtension& extension, ProgressMeter& meter,
+             SaveMirror* mirror);
 
   // Captures the next blocks, up to `end_block`. It waits only for room in the ring, and does not
   // touch `sources` once it has returned.
@@ -69,6 +71,7 @@ class DataWriter {
   Bytes Compress(Slot& slot, Buffer& space);
   void Submit(std::function<void()> task);
   void Write(Slot& slot);
+  void Open(File& file);
   // Returns the file's writer if that was its last block.
   std::unique_ptr<FileWriter> Append(Slot& slot, Bytes bytes);
   void Release(Slot& slot, Buffer space);
@@ -78,6 +81,7 @@ class DataWriter {
   OwnFiles own_;
   SaveExtension& extension_;
   ProgressMeter& meter_;
+  SaveMirror* mirror_;
   bool compressed_;
   bool stages_all_;
   std::deque<File> files_;

@@ -107,9 +107,27 @@ class PrivateFolder final : public Destination {
   std::unique_ptr<Commit> commit_;  // Null until it has joined.
 };
 
+class Unclaimed final : public Destination {
+ public:
+  using Destination::Destination;
+
+  Claim MakeClaim() override { return {id_.text()}; }
+  void Join(const Claim& claim) override { Locate(claim); }
+  bool owns_folder() const override { return true; }
+  void SyncNames() override {}
+  void Publish(const Contents& /*contents*/) override {}
+  void Abandon(const std::vector<std::string>& /*own_paths*/) override {}
+
+ private:
+  WriterId id_;
+};
+
 }  // namespace
 
 std::unique_ptr<Destination> Destination::For(Location location, DestinationOptions options) {
+  if (options.is_only_mirrored) {
+    return std::make_unique<Unclaimed>(std::move(location), std::move(options));
+  }
   if (options.rank == 0) return std::make_unique<Leader>(std::move(location), std::move(options));
   if (options.shared) return std::make_unique<Follower>(std::move(location), std::move(options));
   return std::make_unique<PrivateFolder>(std::move(location), std::move(options));

@@ -1,10 +1,12 @@
 // One process's hold on the folder that a save writes to, from before the first file to the commit.
 //
-// A process has one of three roles:
+// A process has one of four roles:
 //   - Leader: process 0. It chooses the commit protocol, and publishes the checkpoint.
 //   - Follower: any other process, on storage that all share. It writes into the leader's folder.
 //   - Private folder: any other process with `shared=False`. It has a folder of its own, which
 //     holds only its part of the checkpoint.
+//   - Unclaimed: every process of a save that goes only to its mirror (see mirror.h), which makes
+//     the folders and commits.
 //
 // Save calls the methods in the order in which they stand here, and Abandon after any failure.
 
@@ -25,6 +27,7 @@ struct DestinationOptions {
   int rank = 0;
   int processes = 1;
   bool shared = true;
+  bool is_only_mirrored = false;
   std::set<std::string> data_folders;  // That this process writes into, relative to the checkpoint.
 };
 

@@ -59,6 +59,8 @@ class SaveExtension {
   // Only where the process owns its folder: after the commit, or after the save's other files have
   // been removed.
   virtual void CleanUp(bool /*committed*/) {}
+  // After the commit: the custom handlers' files that this process has listed in the contents.
+  virtual std::vector<FileDigest> OwnCustomFiles() const { return {}; }
 };
 
 }  // namespace shardkeep

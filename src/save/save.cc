@@ -93,13 +93,19 @@ Save::Save(Location location, SaveInput input, const SaveOptions& options, Group
       group_(std::move(group)),
       contents_(std::move(input.contents)),
       base_(std::move(input.base)),
-      extension_(std::move(input.extension)) {
+      extension_(std::move(input.extension)),
+      mirror_(std::move(input.mirror)) {
+  if (is_only_mirrored()) {
+    options_.shared = false;
+    options_.compression = Compression::kNone;  // It would take the training's cores too often.
+  }
   if (!options_.meter) options_.meter = std::make_shared<ProgressMeter>();
   options_.meter->done = options_.meter->total = 0;
   OrAbort([&] {
     if (group_.rank() == 0) WarnOfMisleadingName(location_, "a checkpoint's folder");
     Plan(input.placements);
-    WaitForRoom(location_, staging_bytes());
+    // A local step does not wait for a slow durable one, unless memory is to be spared.
+    if (!is_only_mirrored() || options_.memory_limit) WaitForRoom(location_, staging_bytes());
     Join(AgreeAndClaim(input));
     if (group_.size() > 1) extension_->AfterJoining(group_, input.host_arrays);
     StartWriting();
@@ -134,7 +140,8 @@ void Save::Plan(Placements& placements) {
                                .among_others = rules.among_others,
                                .overwrite_option = options_.overwrite_option,
                                .bytes = stats_.tree_bytes};
-  DestinationOptions role{commit, group_.rank(), group_.size(), options_.shared};
+  DestinationOptions role{commit, group_.rank(), group_.size(), options_.shared,
+                          is_only_mirrored()};
   for (const PlannedFile& file : plan_.files) {
     if (extension_->TakesBlocksOf(file.item)) continue;
     role.data_folders.insert(JoinPath(file.item, orbax::kDataFolder));
@@ -177,14 +184,15 @@ Claim Save::AgreeAndClaim(const SaveInput& input) {
 // Step 3.
 void Save::Join(const Claim& claim) {
   contents_.id = claim.id;
-  group_.RunRound(
-      "opening the destination",
-      [&] {
-        destination_->Join(claim);
-        extension_->Open(location_, *destination_, !options_.shared && group_.size() > 1);
-        return std::string();
-      },
-      [](const std::vector<std::string>& /*empty*/) { return std::string(); });
+  const auto join = [&] {
+    destination_->Join(claim);
+    extension_->Open(location_, *destination_, !options_.shared && group_.size() > 1);
+    return std::string();
+  };
+  // The local tier has had a round of its own to try the folders.
+  if (is_only_mirrored()) return void(join());
+  group_.RunRound("opening the destination", join,
+                  [](const std::vector<std::string>& /*empty*/) { return std::string(); });
 }
 
 // Step 4.
@@ -202,7 +210,7 @@ void Save::StartWriting() {
     ring_bytes = std::max(ring_bytes, with_slack);
   }
   writer_ = std::make_unique<DataWriter>(contents_.leaves, plan_to_write(), memory_, ring_bytes,
-                                         files, *extension_, *options_.meter);
+                                         files, *extension_, *options_.meter, mirror_.get());
 }
 
 const WritePlan& Save::plan_to_write() const { return increment_ ? increment_->plan() : plan_; }
@@ -234,6 +242,12 @@ SaveStats Save::Finish() {
   });
   if (destination_->owns_folder()) TryCleanUp(location_, [&] { extension_->CleanUp(true); });
   destination_.reset();
+  if (mirror_) {
+    for (const FileDigest& file : extension_->OwnCustomFiles()) {
+      own_files_.push_back({file.path, file.size});
+    }
+    mirror_->NoteCommitted(location_, contents_, std::move(own_files_));
+  }
   stats_.duration_s = stopwatch_.Seconds();
   Log(LogLevel::kInfo, fmt::format("saved {} to {} in {:.2f} s", HumanBytes(stats_.bytes),
                                    location_.Shown(), stats_.duration_s));
@@ -262,6 +276,7 @@ std::string Save::MakeOwnIndex() {
   for (const DataFile& file : contents_.files) stats_.bytes += file.size;
   if (increment_) stats_.reused_bytes = increment_->Finish(contents_);
   destination_->SyncNames();
+  if (mirror_) own_files_ = contents_.files;
   if (group_.rank() == 0) return "";
   phase_ = Phase::kIndexSent;
   return EncodeProcessIndex(contents_);
@@ -292,7 +307,9 @@ std::vector<std::string> Save::OwnPaths() const {
 void Save::Abort(const std::string& reason) noexcept {
   const Phase phase = std::exchange(phase_, Phase::kOver);
   // In a forked child, the threads and the files are the parent's.
-  if (phase == Phase::kOver || origin_.forked()) return;
+  if (origin_.forked()) return;
+  if (mirror_) mirror_->NoteFailed(reason);
+  if (phase == Phase::kOver) return;
 
   // 1. Stop this process's threads, so that no file appears after it has been removed.
   writer_.reset();

@@ -28,6 +28,7 @@
 #include "save/destination.h"
 #include "save/extension.h"
 #include "save/incremental/base_step.h"
+#include "save/mirror.h"
 #include "save/plan/transfer_plan.h"
 #include "tree/contents.h"
 
@@ -58,6 +59,7 @@ struct SaveInput {
   // Makes the save incremental.
   std::optional<BaseStep> base;
   std::shared_ptr<SaveExtension> extension = std::make_shared<SaveExtension>();
+  std::shared_ptr<SaveMirror> mirror;  // May be null.
 };
 
 class Save {
@@ -68,6 +70,7 @@ class Save {
   Save& operator=(const Save&) = delete;
 
   const Location& location() const { return location_; }
+  const std::string& id() const { return contents_.id; }
   uint64_t staging_bytes() const { return std::min(plan_.bytes, memory_.staging_bytes); }
   SaveExtension& extension() { return *extension_; }
 
@@ -118,6 +121,7 @@ class Save {
 
   template <typename Stage>
   void OrAbort(Stage stage);
+  bool is_only_mirrored() const { return mirror_ && mirror_->is_only_place(); }
   const WritePlan& plan_to_write() const;
   std::vector<std::string> OwnPaths() const;
 
@@ -129,6 +133,8 @@ class Save {
   Contents contents_;
   std::optional<BaseStep> base_;
   std::shared_ptr<SaveExtension> extension_;
+  std::shared_ptr<SaveMirror> mirror_;
+  std::vector<DataFile> own_files_;  // For the mirror.
   Phase phase_ = Phase::kAgreeing;
   SaveStats stats_;
   std::shared_ptr<std::atomic<bool>> is_cancelled_ = std::make_shared<std::atomic<bool>>();

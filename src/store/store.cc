@@ -38,6 +38,10 @@ void CheckFileSize(const std::string& url, uint64_t size, uint64_t max_bytes) {
        Printable(url), size, max_bytes);
 }
 
+void FileWriter::WriteAt(uint64_t /*offset*/, Bytes /*block*/) {
+  Fail(ErrorCode::kStorage, "this storage takes the parts of a file only in order");
+}
+
 std::vector<FileInfo> Store::Walk(const std::string& directory) {
   std::vector<FileInfo> files;
   WalkInto(*this, directory, "", 0, files);

@@ -75,6 +75,9 @@ struct StoreTraits {
   int part_copies = 1;  // How many times over a part is in memory while it is sent.
 };
 
+// Where bytes have come from: the run's storage, this host's local folder, or another process.
+enum class ReadSource : uint8_t { kStorage, kLocal, kPeer };
+
 // One file opened for reading. Thread-safe.
 class FileReader {
  public:
@@ -91,6 +94,9 @@ class FileReader {
   // How many bytes so far were read with direct I/O, past the page cache.
   virtual uint64_t direct_bytes() const { return 0; }
 
+  // Where the last Read took this byte from.
+  virtual ReadSource SourceOf(uint64_t /*offset*/) const { return ReadSource::kStorage; }
+
   void ReadInto(uint64_t offset, MutableBytes out) { Read(offset, std::span(&out, 1)); }
 };
 
@@ -101,6 +107,10 @@ class FileWriter {
 
   // Adds `block` and returns its offset. Thread-safe; concurrent blocks land in any order.
   virtual uint64_t Append(Bytes block) = 0;
+
+  // In place of Append, for a copy of a file whose blocks have their offsets already. kStorage if
+  // the store takes blocks only in order. Thread-safe.
+  virtual void WriteAt(uint64_t offset, Bytes block);
 
   // Makes the contents durable and closes the file. No Append may be running.
   virtual void Finish() = 0;
@@ -158,6 +168,19 @@ class Store {
 
   // A missing file is kNotFound, here or at the first read.
   virtual std::unique_ptr<FileReader> OpenReader(const std::string& path) = 0;
+
+  // For a store that has a file in several places: a reader of the `place`th alone, counted from 0,
+  // or null if there is none such. A reader that finds damage tries each in turn.
+  virtual std::unique_ptr<FileReader> OpenPlace(const std::string& /*path*/, size_t /*place*/) {
+    return nullptr;
+  }
+  // Tells such a store that one of those places has had to stand in for a damaged one.
+  virtual void NoteDamage(const std::string& /*path*/) {}
+
+  // Whether reading `path` goes over a network, so that hosts gain by reading it only once.
+  virtual bool IsRemote(const std::string& /*path*/) const {
+    return !abilities().answers_quickly || !abilities().shows_new_names;
+  }
 
   // The parent directory must exist, for this and for OpenWriter.
   virtual void Put(const std::string& path, std::string_view contents, PutMode mode) = 0;

@@ -4,6 +4,8 @@
 
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -85,6 +87,15 @@ struct StoredVersion {
   std::shared_ptr<FileReader> held;  // A single file is kept open, so that its inode identifies it.
 };
 
+// The stored bytes of the arrays that have been read, without checksums and padding, by ReadSource.
+struct ReadTally {
+  std::array<std::atomic<uint64_t>, 3> bytes{};
+
+  std::atomic<uint64_t>& operator[](ReadSource source) {
+    return bytes.at(static_cast<size_t>(source));
+  }
+};
+
 // A checkpoint opened for reading.
 struct Checkpoint : Contents {
   Location directory;  // What `files` are relative to.
@@ -95,7 +106,8 @@ struct Checkpoint : Contents {
   std::vector<Problem> problems;
   // The items that a custom handler wrote in a format of its own, and that have no leaves here.
   std::vector<std::string> custom_items;
-  StoredVersion version;  // The one that all the above describes.
+  StoredVersion version;             // The one that all the above describes.
+  std::shared_ptr<ReadTally> tally;  // If a caller sets it, every read of arrays adds to it.
 };
 
 }  // namespace shardkeep

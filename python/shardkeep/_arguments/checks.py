@@ -91,6 +91,15 @@ def seconds(name: str, value: Duration, *, takes_numbers: bool = True) -> float:
     )
 
 
+def size(name: str, value: Size) -> int:
+    """A number of bytes."""
+    if isinstance(value, str):
+        return _parsed(name, _core.parse_size, value)
+    if not isinstance(value, int | float | np.number) or not 0 <= value < 2**63:
+        raise ArgumentError(f'{name} must be bytes, or a size such as "2GB", not {value!r}')
+    return int(value)
+
+
 def _parsed(name: str, parse: Callable[[str], _T], text: str) -> _T:
     try:
         return parse(text)
@@ -108,16 +117,9 @@ def save_options(
 ) -> _core.SaveOptions:
     """The options of a save, as the core takes them."""
     compression = compression_name(compression)
-    if isinstance(memory_limit, str):
-        memory_limit = _parsed("memory_limit", _core.parse_size, memory_limit)
-    elif memory_limit is not None:
-        if not isinstance(memory_limit, int | float | np.number) or not 0 <= memory_limit < 2**63:
-            raise ArgumentError(
-                f'memory_limit must be bytes, or a size such as "2GB", not {memory_limit!r}'
-            )
-        memory_limit = int(memory_limit)
+    limit = None if memory_limit is None else size("memory_limit", memory_limit)
     return _core.SaveOptions(
-        operator.truth(overwrite), compression, memory_limit, background, operator.truth(shared)
+        operator.truth(overwrite), compression, limit, background, operator.truth(shared)
     )
 
 

@@ -6,6 +6,7 @@ coordination service. Whatever may raise before the core has that group runs ins
 
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -70,6 +71,16 @@ def new_group(timeout: Duration, *, alone: bool = False) -> _core.Group:
         )
     client = private_api.coordination_client()
     return _core.Group(_Coordinator(client), rank, size, _membership(client), timeout)
+
+
+def network() -> _core.Network:
+    """How the processes pass each other bytes. Nothing listens until the core has a use for it."""
+    patience = os.environ.get("SHARDKEEP_PEER_TIMEOUT") or _core.DEFAULT_PEER_TIMEOUT_S
+    return _core.http_network(
+        private_api.coordinator_address().rpartition("/")[2],  # gRPC also takes "dns:///host:port".
+        os.environ.get("SHARDKEEP_PEER_ADDRESS", ""),
+        seconds("SHARDKEEP_PEER_TIMEOUT", patience),
+    )
 
 
 @functools.lru_cache(maxsize=1)

@@ -29,6 +29,13 @@ def coordination_client() -> Any:
     return _look_up("jax._src.distributed", "global_state.client")
 
 
+def coordinator_address() -> str:
+    """The "host:port" of that service, or "" if it is not running."""
+    if coordination_client() is None:
+        return ""
+    return str(_look_up("jax._src.distributed", "global_state.coordinator_address"))
+
+
 def given_rank_and_size() -> tuple[int, int]:
     """What `jax.distributed.initialize` was told, which takes no backend to know."""
     state = _look_up("jax._src.distributed", "global_state")

@@ -21,7 +21,8 @@ class Donation:
     def __init__(self, *, checks_first: bool = False) -> None:
         """With `checks_first`, a load only checks what it would read, and leaves `finish`."""
         self.checks_first = checks_first
-        self.finish: Callable[[], Any] | None = None  # Frees the target, and returns the tree.
+        # Frees the target, and returns the tree.
+        self.finish: Callable[[_core.Invitation | None], Any] | None = None
         self.layouts: dict[int, Any] = {}  # By the id of a freed array, which no longer tells it.
 
     def check_can_keep(self, kept: list[Entry], url: str) -> None:

@@ -9,6 +9,7 @@ repeats these steps until the core has read everything:
    batch comes in parts, and an `ArrayAssembler` puts it together on its devices.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -63,7 +64,10 @@ def host_read(index: int, leaf: _core.Leaf, dtype: str, form: _core.ArrayForm) -
 
 
 def read_all(
-    checkpoint: _core.Checkpoint, plan: list[Any], only: Callable[[Read], bool] = lambda _: True
+    checkpoint: _core.Checkpoint,
+    plan: list[Any],
+    only: Callable[[Read], bool] = lambda _: True,
+    together: _core.Invitation | None = None,
 ) -> list[Any]:
     """Replaces each `Read` of the plan by its value. One batch is read while another travels."""
     values = list(plan)
@@ -77,11 +81,16 @@ def read_all(
         BATCH_BYTES,
         misalign=any(read.copies_on_cpu for read in reads),
         meter=meter,
+        together=together,
     )
     assembler = None
     in_transfer: list[Any] = []
     release_dropped_memory()
-    with leaf_values.transfers_allowed(), progress_bar("loading", meter):
+    with (
+        contextlib.closing(loader),
+        leaf_values.transfers_allowed(),
+        progress_bar("loading", meter),
+    ):
         while not loader.done:
             if loader.next_is_oversized:
                 _wait_for(in_transfer)
@@ -114,13 +123,16 @@ def with_ties(values: Iterable[Any]) -> list[Any]:
     return tied
 
 
-def check_all(checkpoint: _core.Checkpoint, plan: list[Any]) -> None:
+def check_all(
+    checkpoint: _core.Checkpoint, plan: list[Any], together: _core.Invitation | None
+) -> None:
     """Reads and checks all that `read_all` would, in bounded memory, and keeps nothing."""
     reads = (read for read in plan if isinstance(read, Read))
     wanted = [(read.leaf, read.dtype, read.shards, Residence.DEVICE) for read in reads]
-    loader = checkpoint.loader(wanted, BATCH_BYTES, misalign=False)
-    while not loader.done:
-        loader.next()
+    loader = checkpoint.loader(wanted, BATCH_BYTES, misalign=False, together=together)
+    with contextlib.closing(loader):
+        while not loader.done:
+            loader.next()
 
 
 def _wait_for(in_transfer: list[Any]) -> None:

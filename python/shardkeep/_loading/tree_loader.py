@@ -12,7 +12,6 @@ Without one, every stored leaf is read as it was saved, into the containers that
 """
 
 import collections
-import functools
 import logging
 import sys
 from collections.abc import Container, Iterable, Sequence
@@ -51,12 +50,14 @@ class TreeLoader:
         rules: Sequence[_core.Rule] = (),
         *,
         dry_run: bool = False,
+        together: _core.Invitation | None = None,
     ) -> None:
         """`floating` is the dtype that floating arrays get, in place of any other."""
         self._floating = floating
         self._donation = donation
         self._rules = rules
         self._dry_run = dry_run
+        self._together = together
         self._checkpoint = checkpoint
         self._leaves = checkpoint.leaves
         self._mesh = mesh
@@ -80,7 +81,7 @@ class TreeLoader:
             self._print_plan(self._leaves, range(len(self._leaves)))
             return None
         self._warn_of_other_counts()
-        return self._subtree(list(range(len(self._leaves))), depth=0)
+        return self._subtree(list(range(len(self._leaves))), depth=0, together=self._together)
 
     def like(
         self, like: Any, *, keep_missing: bool, ignore_extra: bool, resizes: bool = False
@@ -105,7 +106,7 @@ class TreeLoader:
             return like
         self._warn_of_other_counts()
         if (donation := self._donation) is None:
-            return self._fill(flat, plan)
+            return self._fill(flat, plan, self._together)
 
         kept: list[Entry] = []
         replaced: list[Entry] = []
@@ -117,16 +118,16 @@ class TreeLoader:
             (kept if index is None or depth is not None or i in rests else replaced).append(entry)
         donation.check_can_keep(kept, self._checkpoint.url)
 
-        def finish() -> Any:
+        def finish(together: _core.Invitation | None) -> Any:
             # Whether integers fit another type shows only when they are read, so they come first.
             rest = reading.read_all(self._checkpoint, plan, only=self._may_not_fit)
             donation.free(replaced, kept)
-            return self._fill(flat, rest)
+            return self._fill(flat, rest, together)
 
         if not donation.checks_first:
-            return finish()
-        reading.check_all(self._checkpoint, plan)
-        donation.finish = functools.partial(self._checkpoint.read_later, finish)
+            return finish(self._together)
+        reading.check_all(self._checkpoint, plan, self._together)
+        donation.finish = lambda together: self._checkpoint.read_later(lambda: finish(together))
         return None
 
     def _resize(
@@ -198,8 +199,9 @@ class TreeLoader:
                 "target, or leave one of them out with `select`."
             )
 
-    def _fill(self, flat: FlatTree, plan: list[Any]) -> Any:
-        values = zip(flat.entries, reading.read_all(self._checkpoint, plan), strict=True)
+    def _fill(self, flat: FlatTree, plan: list[Any], together: _core.Invitation | None) -> Any:
+        read = reading.read_all(self._checkpoint, plan, together=together)
+        values = zip(flat.entries, read, strict=True)
         typed = (
             value if type(value) is reading.SameAs else leaf_values.in_type_of(entry.value, value)
             for entry, value in values
@@ -214,7 +216,9 @@ class TreeLoader:
         items = (leaf.path for leaf in self._leaves if leaf.kind is LeafKind.JSON)
         return {tuple(key.text for key in path) for path in items}
 
-    def _subtree(self, indices: list[int], depth: int) -> Any:
+    def _subtree(
+        self, indices: list[int], depth: int, together: _core.Invitation | None = None
+    ) -> Any:
         self._checkpoint.check_not_lost(indices)
         plan: list[Any] = []
         tied: dict[int, int] = {}
@@ -224,7 +228,7 @@ class TreeLoader:
             tie = leaf.tie if leaf.form is ArrayForm.NUMPY else 0
             first = tied.setdefault(tie, len(plan)) if tie else len(plan)
             plan.append(reading.SameAs(first) if first < len(plan) else self._plan_as_saved(index))
-        values = reading.with_ties(reading.read_all(self._checkpoint, plan))
+        values = reading.with_ties(reading.read_all(self._checkpoint, plan, together=together))
         paths = (self._leaves[index].path[depth:] for index in indices)
         return containers.assemble(zip(paths, values, strict=True), self._rank, self._processes)
 

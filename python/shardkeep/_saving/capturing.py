@@ -10,6 +10,7 @@ To capture a tree is to hand the core all its elements, after which the program 
 4. The caller gets the core's `Save`, and finishes it now or detaches it into the background.
 """
 
+import contextlib
 import dataclasses
 import sys
 from collections.abc import Callable
@@ -44,6 +45,7 @@ class SaveRequest:
         metrics: Likewise.
         has_items: Whether each top key of the leaves names an item, with a folder of its own.
         base: For an incremental save, the step whose unchanged files it shares.
+        mirror: For a step of the local tier, what writes it there.
         orbax_styles: For `shardkeep.orbax`, how each item is stored.
         orbax_options: With those, how to treat the folder and the chunks.
     """
@@ -54,6 +56,7 @@ class SaveRequest:
     metrics: str = ""
     has_items: bool = False
     base: _core.BaseStep | None = None
+    mirror: _core.SaveMirror | None = None
     orbax_styles: dict[str, _core.ItemStyle] | None = None
     orbax_options: _core.OrbaxSaveOptions | None = None
 
@@ -145,7 +148,9 @@ class Capture:
         follows_orbax = request.orbax_styles is not None
         self._left_out.check(has_arrays=bool(self._arrays), follows_orbax=follows_orbax)
         self._arrays.clear()
-        self._input.complete(request.metadata, request.metrics, request.has_items, request.base)
+        self._input.complete(
+            request.metadata, request.metrics, request.has_items, request.base, request.mirror
+        )
         if request.orbax_styles is not None and request.orbax_options is not None:
             self._input.follow_orbax(request.orbax_styles, request.orbax_options)
         if self._shared and request.options.memory_limit is not None:
@@ -172,6 +177,13 @@ class Capture:
             return []
         self._fetcher.start(step.to_start, self._shared)
         return self._fetcher.take(step.arriving)
+
+
+def wait_for_devices(tree: Any) -> None:
+    """A loop runs ahead of its devices, and the time that they still need is no pause of a save."""
+    if (jax := sys.modules.get("jax")) is not None:
+        with contextlib.suppress(Exception):  # The save will say what is wrong, if anything is.
+            jax.block_until_ready(tree)
 
 
 def estimate_save(tree: Any, processes: int) -> tuple[int, bool]:

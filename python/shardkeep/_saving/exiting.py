@@ -10,6 +10,12 @@ from shardkeep import _core
 atexit.register(_core.finish_pending_saves)
 
 
+def delay_exit_for_local_work(manager: _core.Manager) -> None:
+    """The other hosts need this process until they have their copies of its local step."""
+    if (work := manager.local_work()) is not None and not work.done():
+        delay_exit_for(work.wait_until_done)
+
+
 def delay_exit_for(wait: Callable[[], object]) -> None:
     """Starts a thread that does nothing but call `wait`, which returns once a save has ended.
 

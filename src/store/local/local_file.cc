@@ -191,6 +191,16 @@ class LocalWriter final : public FileWriter {
     std::unique_lock turn(mutex_, std::defer_lock);
     if (is_in_order_) turn.lock();
     const uint64_t start = size_.fetch_add(block.size());
+    Write(start, block);
+    return start;
+  }
+
+  void WriteAt(uint64_t offset, Bytes block) override {
+    size_ += block.size();
+    Write(offset, block);
+  }
+
+  void Write(uint64_t start, Bytes block) {
     const bool direct = direct_ && direct_->usable() && start % kPageBytes == 0 && IsAligned(block);
     int fd = direct ? direct_->get() : file_.get();
     for (uint64_t done = 0; done < block.size();) {
@@ -210,7 +220,6 @@ class LocalWriter final : public FileWriter {
       sync_file_range(fd, static_cast<off_t>(start), static_cast<off_t>(block.size()),
                       SYNC_FILE_RANGE_WRITE);
     }
-    return start;
   }
 
   void Finish() override {

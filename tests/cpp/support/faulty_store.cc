@@ -192,6 +192,10 @@ class Faulty final : public FaultyStore, public std::enable_shared_from_this<Fau
       return store_->Run("Append", path_, Space::kNeeded, [&] { return inner_->Append(block); });
     }
 
+    void WriteAt(uint64_t offset, Bytes block) override {
+      store_->Run("WriteAt", path_, Space::kNeeded, [&] { inner_->WriteAt(offset, block); });
+    }
+
     void Finish() override {
       store_->Run("Finish", path_, Space::kNeeded, [&] {
         if (!store_->SkipsSync("Finish", path_)) inner_->Finish();

@@ -177,6 +177,13 @@ class Memory final : public MemoryStore, public std::enable_shared_from_this<Mem
       return file_.node->contents.append(AsText(block)).size() - block.size();
     }
 
+    void WriteAt(uint64_t offset, Bytes block) override {
+      const std::lock_guard lock(file_.store->mutex_);
+      std::string& contents = file_.node->contents;
+      contents.resize(std::max<uint64_t>(contents.size(), offset + block.size()));
+      contents.replace(offset, block.size(), AsText(block));
+    }
+
     void Finish() override {
       const std::lock_guard lock(file_.store->mutex_);
       file_.node->synced_contents = file_.node->contents;

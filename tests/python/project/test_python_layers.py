@@ -16,7 +16,7 @@ ROOMS = [
     ["_trees"],
     ["_arguments", "_rules"],
     ["_jax"],
-    ["_ray"],
+    ["_ray", "_schedules"],
     ["_saving"],
     ["_loading"],
     [
