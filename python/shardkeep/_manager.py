@@ -296,7 +296,7 @@ class Manager:
             else:
                 self._amend(number, metrics, metadata)
             with self._events.waiting():
-                self._core.wait()
+                self._core.wait_for_durable()
             # The notice of a preemption may have left no time for this step.
             if self._core.latest == number:
                 self._core.finish()

@@ -98,6 +98,7 @@ Save::Save(Location location, SaveInput input, const SaveOptions& options, Group
   if (is_only_mirrored()) {
     options_.shared = false;
     options_.compression = Compression::kNone;  // It would take the training's cores too often.
+    options_.meter = nullptr;                   // A durable save may be using it.
   }
   if (!options_.meter) options_.meter = std::make_shared<ProgressMeter>();
   options_.meter->done = options_.meter->total = 0;

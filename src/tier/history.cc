@@ -27,6 +27,7 @@ std::optional<History> ReadHistory(const Location& notes) {
 
 void WriteHistory(const Location& notes, const History& history) {
   PutNote(notes, kHistoryNote, fmt::format("{}\n{}\n", history.name, history.inherited_id));
+  SyncAncestors(notes);  // No step has done that yet, in a new run.
 }
 
 void ForgetHistory(const Location& notes) {

@@ -174,7 +174,7 @@ SurveyResult JudgeInventories(const std::vector<std::string>& inventories, const
   }
   if (history && all.empty()) {
     survey.warnings.push_back(fmt::format(
-        "the run has saved local steps, but no host here has any, so falling back to {}", instead));
+        "no host here has any of the run's local steps, so it goes on from {}", instead));
   }
   return survey;
 }

@@ -2,7 +2,7 @@
 // what that costs. The planners, the messages, the rounds, the commit and the reader are the real
 // ones. Only the data writer is left out: chunks are taken to lie where they were planned.
 //
-// Usage: shardkeep_scale FOLDER PROCESSES [compressed]
+// Usage: shardkeep_scale FOLDER PROCESSES [compressed | recovery]
 
 #include <fmt/core.h>
 #include <malloc.h>
@@ -21,6 +21,8 @@
 #include "load/read.h"
 #include "model.h"
 #include "record/record.h"
+#include "recovery.h"
+#include "report.h"
 #include "save/agreement.h"
 #include "save/process_index.h"
 #include "store/local/local_store.h"
@@ -36,11 +38,6 @@ struct Job {
   Compression compression = Compression::kNone;
   WriterId id;
 };
-
-void Print(std::string_view name, const std::string& value) {
-  fmt::print("{:<52}{}\n", name, value);
-}
-std::string SecondsText(double seconds) { return fmt::format("{:.2f} s", seconds); }
 
 // How far the resident memory has risen above what it was at the start.
 class PeakMemory {
@@ -109,17 +106,6 @@ void MakeDataFiles(const Location& directory, const Contents& contents) {
   }
 }
 
-void ReportTraffic(const Board& board) {
-  Traffic all;
-  for (const Traffic& one : board.traffic()) all = {all.calls + one.calls, all.bytes + one.bytes};
-  const auto text = [](const Traffic& traffic) {
-    return fmt::format("{} calls, {}", traffic.calls, HumanBytes(traffic.bytes));
-  };
-  Print("coordinator: all processes", text(all));
-  Print("coordinator: process 0", text(board.traffic()[0]));
-  SK_CHECK(board.Keys().empty());
-}
-
 void SimulateSave(const Job& job) {
   const auto commit = Commit::Choose(job.step, job.id.text(), {.is_step = true});
   SaveInput input = HugeModel(job.processes);
@@ -164,7 +150,8 @@ void SimulateSave(const Job& job) {
     });
   }
   for (std::thread& thread : threads) thread.join();
-  ReportTraffic(board);
+  ReportTraffic("coordinator", board);
+  SK_CHECK(board.Keys().empty());
 }
 
 void ReportIndex(const Location& step) {
@@ -209,12 +196,18 @@ void SimulateLoad(const Location& step, int processes) {
 int main(int argc, char** argv) {
   using namespace shardkeep;  // NOLINT(google-build-using-namespace)
   if (argc < 3) {
-    fmt::print(stderr, "usage: shardkeep_scale FOLDER PROCESSES [compressed]\n");
+    fmt::print(stderr, "usage: shardkeep_scale FOLDER PROCESSES [compressed | recovery]\n");
     return 2;
   }
+  const std::string mode = argc > 3 ? argv[3] : "";
   const Job job{OpenLocal(argv[1]) / "scale-simulation", std::stoi(argv[2]),
-                argc > 3 ? Compression::kFast : Compression::kNone};
-  fmt::print("\n{} simulated processes{}\n", job.processes, argc > 3 ? ", compressed" : "");
+                mode == "compressed" ? Compression::kFast : Compression::kNone};
+  fmt::print("\n{} simulated processes{}\n", job.processes, mode.empty() ? "" : ", " + mode);
+  if (mode == "recovery") {
+    SaveInput input = HugeModel(job.processes);
+    SimulateRecovery(job.processes, Plan(job, 0, input).bytes);
+    return 0;
+  }
   job.step.store->RemoveAll(job.step.path);
   SimulateSave(job);
   ReportIndex(job.step);
