@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "bindings.h"
-#include "together/meeting.h"
+#include "together/plan_exchange.h"
 
 namespace shardkeep::python {
 namespace {
@@ -119,6 +119,7 @@ void BindGroup(nb::module_& module) {
                 phase, [] { return std::string(); }, [&](const auto& /*nothing*/) { return text; });
           },
           "phase"_a, "text"_a, nb::call_guard<Unlocked>())
+      .def("remove_keys", &Group::RemoveKeys, nb::call_guard<Unlocked>())
       .def("all_have", AllHave, "phase"_a, "text"_a, nb::call_guard<Unlocked>())
       .def("abort", [](Group& self, const nb::str& reason) {
         const std::string text = FromPython(reason);

@@ -205,7 +205,8 @@ void BindLoad(nb::module_& module) {
       .def_prop_ro("committed_ns", [](const Checkpoint& self) { return self.committed_ns; })
       .def_prop_ro("leaves",
                    [](const Checkpoint& self) -> const std::vector<Leaf>& { return self.leaves; })
-      .def_rw("tally", &Checkpoint::tally)
+      .def_rw("tally", &Checkpoint::tally, nb::for_setter(nb::arg("tally").none()),
+              nb::for_getter(nb::sig("def tally(self, /) -> ReadTally | None")))
       .def("apply",
            [](Checkpoint& self, const Selection& selection) { ApplySelection(selection, self); })
       .def("match", Match, "targets"_a, "any_arrays"_a, "keep_missing"_a, "ignore_extra"_a,

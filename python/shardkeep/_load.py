@@ -132,8 +132,7 @@ def load_from(
 
     def read(checkpoint: _core.Checkpoint) -> Any:
         checkpoint.apply(selection)
-        if tally is not None:
-            checkpoint.tally = tally
+        checkpoint.tally = tally
         with collector_paused():
             loader = TreeLoader(
                 checkpoint,
@@ -191,8 +190,13 @@ class ResumeLoader:
         together: Together,
         start_from: str | None = None,
         own_folders: Container[str] = (),
+        *,
+        may_need_like: bool = False,
     ) -> None:
-        """With a `start_from`, the steps in the run's `own_folders` get no rules."""
+        """With a `start_from`, the steps in the run's `own_folders` get no rules.
+
+        With `may_need_like`, the result is `like` if every step that is tried fails.
+        """
         # A misspelt option must fail now, and not at the first restart that finds a checkpoint.
         inspect.signature(load_from).bind("", like, **options)
         if options.get("dry_run"):
@@ -210,7 +214,9 @@ class ResumeLoader:
             _check_has_target(like)
             # An older checkpoint may lack leaves that a damaged one has, and need them kept. So
             # nothing is freed until every process has read the one that it will load.
-            self._donation = Donation(checks_first=options.get("missing") == "keep")
+            self._donation = Donation(
+                checks_first=may_need_like or options.get("missing") == "keep"
+            )
             self._options = options | {"donate": self._donation}
 
     def load(self, location: _core.Location) -> str | None:
@@ -230,13 +236,16 @@ class ResumeLoader:
             return _core.printable(str(error).partition("\n")[0])
         return None
 
-    def result(self) -> Any:
-        """The tree of the last checkpoint that was tried, or `like` if none was."""
-        if self._donation is None or self._donation.finish is None:
-            return self._tree
-        finish, self._donation.finish = self._donation.finish, None
-        with collector_paused(), self._together.invitation("last") as invitation:
-            return finish(invitation)
+    def result(self, *, has_loaded: bool = True) -> Any:
+        """The tree of the last checkpoint that was tried, or else `like`."""
+        if not has_loaded:
+            self._tree = self._like
+        elif self._donation is not None and self._donation.finish is not None:
+            finish, self._donation.finish = self._donation.finish, None
+            with collector_paused(), self._together.invitation("last") as invitation:
+                self._tree = finish(invitation)
+        self._together.remove_keys()
+        return self._tree
 
 
 def _check_has_target(like: Any) -> None:

@@ -337,7 +337,10 @@ class Manager:
         options["rules"] = rules_for_core(options.get("rules"), self._storage_options)
         own = [each.url for each in (self._location, self._core.local_folder) if each is not None]
         sharing = Together(together, alone=self._alone)
-        loader = ResumeLoader(like, options, sharing, self._start_from, own)
+        is_only_local = len(own) > 1 and self._core.latest is None and self._start_from is None
+        loader = ResumeLoader(
+            like, options, sharing, self._start_from, own, may_need_like=is_only_local
+        )
         events = self._events.restoring()
         readers = (
             distributed.new_group(self._timeout, alone=self._alone) if self._read_only else None
@@ -348,8 +351,9 @@ class Manager:
             loader.load, readers, choice, (rank, processes) if finite else None
         )
         delay_exit_for_local_work(self._core)
-        tree = loader.result()
-        if last is not None or self._start_from is not None:
+        has_loaded = last is not None or self._start_from is not None
+        tree = loader.result(has_loaded=has_loaded)
+        if has_loaded:
             tally, took = loader.tally, time.monotonic() - started
             self._resumed = Resumed(last, took, tally.local, tally.peer, tally.storage)
         if last is not None:

@@ -18,11 +18,27 @@ constexpr double kStallWarningGrowth = 10;
 
 }  // namespace
 
-void CostMeter::NoteStall(const Location& run, double waited_s, double duration_s) {
-  if (waited_s < kShortestStallSeconds) return;
+bool CostMeter::IsWorthAWarning(double waited_s) {
+  if (waited_s < kShortestStallSeconds) return false;
   stalled_s_ += waited_s;
-  if (stalled_s_ < std::max(kFirstStallWarningSeconds, kStallWarningGrowth * warned_at_s_)) return;
+  if (stalled_s_ < std::max(kFirstStallWarningSeconds, kStallWarningGrowth * warned_at_s_)) {
+    return false;
+  }
   warned_at_s_ = stalled_s_;
+  return true;
+}
+
+void CostMeter::NoteLocalStall(const Location& folder, double waited_s) {
+  if (!IsWorthAWarning(waited_s)) return;
+  Log(LogLevel::kWarning,
+      fmt::format("the local tier at {} is slower than the schedule: the loop has stalled for {} "
+                  "in all, waiting for one step to be written and copied before it could save the "
+                  "next. Raise the local `every`, or `rate`.",
+                  folder.Shown(), HumanDuration(stalled_s_)));
+}
+
+void CostMeter::NoteStall(const Location& run, double waited_s, double duration_s) {
+  if (!IsWorthAWarning(waited_s)) return;
   Log(LogLevel::kWarning,
       fmt::format("the storage at {} is slower than the schedule: the last save took {}, and the "
                   "loop has stalled for {} in all, waiting for one save before it could start the "

@@ -34,11 +34,15 @@ class CostMeter {
 
   // A save that was due has waited `waited_s` for the one before it, which took `duration_s`.
   void NoteStall(const Location& run, double waited_s, double duration_s);
+  // The same for a local save.
+  void NoteLocalStall(const Location& folder, double waited_s);
 
   void Stop();
   RunCost total() const;
 
  private:
+  bool IsWorthAWarning(double waited_s);
+
   RunCost cost_;  // Without the time since this was made, until it has stopped.
   std::optional<Stopwatch> running_ = Stopwatch();
   double stalled_s_ = 0;

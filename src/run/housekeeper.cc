@@ -138,6 +138,11 @@ void Housekeeper::NoteResumed() {
   });
 }
 
+void Housekeeper::ForgetLocalSteps() {
+  if (!has_forgotten_local_steps_) ForgetHistory(run_->notes_folder());
+  has_forgotten_local_steps_ = true;
+}
+
 // The run's latest step may now be before the one at which it finished.
 void Housekeeper::NoteGoneBack() {
   if (!notes_.finished_at || notes_.finished_at <= run_->Latest()) return;

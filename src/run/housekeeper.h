@@ -56,6 +56,8 @@ class Housekeeper {
   void NoteRanking();
   void NoteFinished(int64_t step, const RunCost& cost);
   void NoteResumed();
+  // For a manager with no local tier, which has saved: those of earlier jobs are outdated.
+  void ForgetLocalSteps();
 
  private:
   void ReadNotes();
@@ -74,6 +76,7 @@ class Housekeeper {
   RuleChangeWarning rule_change_;
   RunNotes notes_;
   bool has_read_notes_ = false;
+  bool has_forgotten_local_steps_ = false;
   bool has_warned_of_unscored_ = false;
   Stopwatch since_sweep_;
 };

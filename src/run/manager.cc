@@ -267,7 +267,7 @@ void Manager::Abandon(const std::string& reason) {
   group_.Fork().Abort(reason);
   trigger->Abandon(reason);
   if (pending_) pending_->WaitUntilDone();
-  if (const std::shared_ptr<LocalTier> tier = std::move(tier_)) tier->Wait();
+  if (const std::shared_ptr<LocalTier> tier = std::move(tier_)) tier->WaitBriefly();
   cost_.Stop();
 }
 

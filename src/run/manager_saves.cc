@@ -133,8 +133,8 @@ void Manager::CheckIsAhead(int64_t step, bool force) {
   // A step that is only local may be made durable, as `finish` does.
   if (step > latest_ && (force ? step < local_latest_ : step <= local_latest_)) {
     Fail(ErrorCode::kExists,
-         "cannot save step {} into {}, which already has the local step {}. Resume from that, or "
-         "go back on purpose with `rewind`.",
+         "cannot save step {} into {}, which already has the local step {}. Resume from that, "
+         "go back to a durable step with `rewind`, or start again in another folder.",
          step, run_->location().Shown(), *local_latest_);
   }
   if (step > latest_) return;
@@ -160,6 +160,8 @@ bool Manager::ForgetRemovedLatest() {
   Log(LogLevel::kWarning,
       fmt::format("{} has been removed by somebody else, so the run goes on from {}", step.Shown(),
                   run_->Latest() ? fmt::format("step {}", *run_->Latest()) : "nothing"));
+  local_latest_.reset();
+  if (tier_) tier_->StartAfresh();
   SetLatest(run_->Latest().value_or(-1));
   return true;
 }
@@ -179,7 +181,8 @@ Due Manager::Scheduled(int64_t step, bool force) {
       force || preempting_ || ReachesMultiple(step, last_seen_, options_.every_steps);
   const bool is_local = tier_ && step > local_latest_ &&
                         ReachesMultiple(step, local_last_seen_, options_.local->every_steps);
-  return (is_durable ? Due::kYes : Due::kNo) | (is_local ? Due::kLocal : Due::kNo);
+  return (is_durable ? Due::kYes : Due::kNo) | (is_local ? Due::kLocal : Due::kNo) |
+         trigger_->unmeasured();
 }
 
 Due Manager::Check(int64_t step, bool force) {
@@ -248,7 +251,9 @@ std::shared_ptr<PendingSave> Manager::StartLocalSave(int64_t step, Group& group,
                                                      const Capture& capture) {
   if (pending_ && pending_->done()) WaitOrAbort(group);
   const CostMeter::Pause pause(cost_);
+  const Stopwatch waited;
   const std::shared_ptr<StepWriter> writer = tier_->Begin(group, step, false, committed_);
+  cost_.NoteLocalStall(tier_->location(), waited.Seconds());
   if (!writer) return nullptr;
   Group copiers = group.Fork();
   std::shared_ptr<PendingSave> pending = FinishInBackground(
@@ -305,15 +310,19 @@ std::shared_ptr<PendingSave> Manager::StartSave(int64_t step, Due due, const Cap
   cancels_pending_ = save->is_cancelled();
   // The pending save holds `save` for as long as it may call this.
   auto after_commit = [saved = save.get(), base = options_.incremental ? base_ : nullptr,
-                       housekeeper = housekeeper_, tidiers = std::move(tidiers), step,
+                       housekeeper = housekeeper_, tier = tier_, tidiers = std::move(tidiers), step,
                        unwanted]() mutable {
     if (base) *base = saved->AsBase();
+    if (tidiers.rank() == 0) {
+      TryCleanUp(saved->location(),
+                 [&] { tier ? tier->NoteDurable(step) : housekeeper->ForgetLocalSteps(); });
+    }
     housekeeper->AfterCommit(tidiers, step, unwanted);
   };
   pending_ = FinishInBackground(std::move(save), std::move(after_commit));
   saving.set_rest(Due::kYes, pending_);
   if (mirror) {
-    tier_->Follow(mirror, anchors_, std::move(copiers));
+    tier_->Follow(mirror, {anchors_.back()}, std::move(copiers));
     saving.set_rest(Due::kLocal, LocalWork());
   }
   unsaved_.reset();

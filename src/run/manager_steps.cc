@@ -65,6 +65,8 @@ void Manager::NoteResumedInTiers(Group& group, std::optional<int64_t> step,
                           : step.value_or(-1));
   if (is_only_local) last_seen_ = latest_.value_or(0);
   tier_->NoteResumed(group, local, has_gone_back);
+  // Or jobs that are each shorter than the period would never save durably.
+  if (is_only_local && group.rank() == 0) trigger_->Backdate(tier_->SecondsWithoutDurable());
 }
 
 std::optional<int64_t> Manager::Resume(const TryLoad& try_load, std::optional<Group> readers,

@@ -41,6 +41,7 @@ struct Candidates {
   std::function<std::optional<Location>(const Candidate&)> set_aside;
   TryLoad find_non_finite;                               // May be null. Every process calls it.
   std::function<Location(const LocalStep&)> open_local;  // Likewise.
+  bool must_load = false;  // A step has been asked for, so none is no answer.
 };
 
 // A local step is this job's alone, so nobody replaces it.
@@ -80,6 +81,16 @@ class Search {
     if (damaged_.empty()) first_problem_ = problem;
     damaged_.push_back(untried_.back());
     untried_.pop_back();
+    const std::string_view fault_name = !is_finite        ? "is not finite"
+                                        : tried.is_stored ? "is damaged"
+                                                          : "cannot be read";
+    // Local steps are expected to get lost, so a run that has no other starts again.
+    if (untried_.empty() && !candidates_.must_load &&
+        std::ranges::none_of(listed, &Candidate::is_stored)) {
+      return Order(
+          fmt::format("{} {}, so falling back to the start: {}", tried.label, fault_name, problem),
+          /*has_loaded=*/false);
+    }
     if (untried_.empty()) {
       // A step that has come since may be intact.
       if (listed.back().name != damaged_.front().name) return Restart(tried);
@@ -89,8 +100,8 @@ class Search {
            candidates_.noun, candidates_.folder.Shown(),
            candidates_.find_non_finite ? " or not finite" : "", damaged_.size(), first_problem_);
     }
-    return Order(fmt::format("{} is {}, so falling back to {}: {}", damaged_.back().label,
-                             is_finite ? "damaged" : "not finite", untried_.back().label, problem));
+    return Order(fmt::format("{} {}, so falling back to {}: {}", tried.label, fault_name,
+                             untried_.back().label, problem));
   }
 
  private:
@@ -107,9 +118,10 @@ class Search {
   }
 
   // A warning for every process to log, and the candidate to try next, if there is one.
-  std::string Order(const std::string& warning) {
+  std::string Order(const std::string& warning, bool has_loaded = true) {
     ByteWriter out;
     out.String(warning);
+    out.Varint(has_loaded ? 1 : 0);
     if (!untried_.empty()) {
       Candidate& next = untried_.back();
       if (next.is_stored) next.version = VersionAt(candidates_.folder / next.name);
@@ -186,6 +198,7 @@ std::optional<int64_t> LoadNewest(const Candidates& candidates, Group& group,
   for (std::optional<int64_t> number;;) {
     ByteReader in(order);
     if (const std::string warning(in.String()); !warning.empty()) Log(LogLevel::kWarning, warning);
+    if (in.Varint() == 0) return std::nullopt;
     if (in.remaining() == 0) return number;
     number = in.SignedVarint();
     const Location location = candidates.folder / in.String();
@@ -270,7 +283,8 @@ std::optional<int64_t> ResumeNewest(RunDirectory& run, Group& group, bool may_mo
       [&](bool is_first_look) { return StepsToResumeFrom(run, wishes, is_first_look); },
       nullptr,
       wishes.find_non_finite,
-      wishes.open_local};
+      wishes.open_local,
+      wishes.step.has_value()};
   if (may_move) {
     steps.set_aside = [&](const Candidate& step) {
       return run.SetStepAside(step.number, step.version,

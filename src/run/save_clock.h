@@ -22,6 +22,11 @@ class SaveClock {
 
   bool is_set() const { return period_s_ || overhead_; }
   bool IsDue() const;
+  // Whether it waits for a first save, to measure its pause. It is never due until then.
+  bool is_unmeasured() const { return overhead_ && !has_measured_; }
+
+  // With a period: takes the last save to be this long ago.
+  void Backdate(double seconds);
 
   // A save has been agreed on, and is about to start.
   void NoteDue();
@@ -38,6 +43,7 @@ class SaveClock {
   std::optional<double> overhead_;
   Stopwatch since_save_;
   double wait_s_;
+  bool has_measured_ = false;
   double last_pause_s_ = 0;
   double unpaid_s_ = 0;
   std::shared_ptr<PendingSave> running_;

@@ -129,6 +129,20 @@ Due Trigger::Check(bool saves_anyway) {
   return due;
 }
 
+// Only the loop's thread changes that, so it needs no lock.
+Due Trigger::unmeasured() const {
+  Due due = Due::kNo;
+  for (size_t i = 0; i < clocks_.size(); ++i) {
+    if (clocks_[i].is_unmeasured()) due = due | kClockedTiers[i];
+  }
+  return due;
+}
+
+void Trigger::Backdate(double seconds) {
+  const std::lock_guard lock(mutex_);
+  clocks_[0].Backdate(seconds);
+}
+
 void Trigger::CountCall(bool saves_anyway) {
   ++calls_;
   longest_gap_s_ = std::max(longest_gap_s_, std::exchange(since_call_, {}).Seconds());

@@ -64,6 +64,11 @@ class Trigger {
   // counts. `saves_anyway` says that every process saves at this one, whatever it returns.
   Due Check(bool saves_anyway = false);
 
+  // The tiers with an overhead that have yet to save once. It is the same on every process.
+  Due unmeasured() const;
+  // Starts the durable tier's period that long ago.
+  void Backdate(double seconds);
+
   // How long agreements have held the loop since the last save.
   double held_s() const { return held_s_; }
 

@@ -1,6 +1,7 @@
 #include "tier/history.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "base/error.h"
 #include "commit/commit.h"
@@ -8,7 +9,7 @@
 namespace shardkeep {
 namespace {
 
-// Two lines: the name, and the inherited id.
+// A line for each field.
 constexpr std::string_view kHistoryNote = "local-history";
 
 }  // namespace
@@ -20,13 +21,19 @@ std::optional<History> ReadHistory(const Location& notes) {
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kNotFound && error.code() != ErrorCode::kCorrupt) throw;
   }
-  if (std::ranges::count(text, '\n') != 2) return std::nullopt;
-  const size_t end = text.find('\n');
-  return History{text.substr(0, end), text.substr(end + 1, text.rfind('\n') - end - 1)};
+  std::istringstream lines(text);
+  History history;
+  std::getline(lines, history.name);
+  std::getline(lines, history.inherited_id);
+  lines >> history.durable_step >> history.since_ns;
+  return lines ? std::optional(history) : std::nullopt;
 }
 
 void WriteHistory(const Location& notes, const History& history) {
-  PutNote(notes, kHistoryNote, fmt::format("{}\n{}\n", history.name, history.inherited_id));
+  MakeDirectories(notes);
+  PutNote(notes, kHistoryNote,
+          fmt::format("{}\n{}\n{}\n{}\n", history.name, history.inherited_id, history.durable_step,
+                      history.since_ns));
   SyncAncestors(notes);  // No step has done that yet, in a new run.
 }
 

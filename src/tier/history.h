@@ -3,11 +3,12 @@
 // A local step counts only if it passes two tests:
 //
 //   1. It has the "history" that the run's durable storage names. Each job starts a new history
-//      with its first local save, and carries over only the step that it resumed from. Going back
-//      on purpose removes the name, and so forgets every local step on every host at once.
+//      with its first save, and carries over only the step that it resumed from. Going back on
+//      purpose, or saving without a local tier, removes the name, and so forgets every local step
+//      on every host at once. So does deleting the history's newest durable step by hand.
 //   2. It follows from the durable steps that are there now. Each local step lists its "anchors":
 //      the newest durable step at its time, and the one that was then being saved. That catches
-//      what a job with no local tier has done since, and steps that were deleted by hand.
+//      what Orbax, or a release with no local tier, has saved since.
 
 #pragma once
 
@@ -22,7 +23,9 @@ namespace shardkeep {
 
 struct History {
   std::string name;
-  std::string inherited_id;  // Of the local step that it began with, if any.
+  std::string inherited_id;   // Of the local step that it began with, if any.
+  int64_t durable_step = -1;  // The last that it has committed, if any.
+  int64_t since_ns = 0;       // Since when the run has had no durable save.
 
   bool Has(const Share& share) const { return share.history == name || share.id == inherited_id; }
 };

@@ -32,17 +32,18 @@ std::string TroubleOf(const std::function<void()>& work) {
   }
 }
 
+std::string FirstOf(const std::vector<std::string>& troubles) {
+  if (std::ranges::count(troubles, kNotWanted) > 0) return std::string(kNotWanted);
+  const auto first = std::ranges::find_if_not(troubles, &std::string::empty);
+  if (first == troubles.end() || troubles.size() == 1) return troubles[0];
+  return fmt::format("on process {}, {}", first - troubles.begin(), *first);
+}
+
 // A round in which each process does `work`. Returns the first trouble, on all alike.
 std::string FirstTrouble(Group& group, const std::string& phase,
                          const std::function<void()>& work) {
   return group.RunRound(
-      phase, [&] { return TroubleOf(work); },
-      [](const std::vector<std::string>& troubles) {
-        if (std::ranges::count(troubles, kNotWanted) > 0) return std::string(kNotWanted);
-        const auto first = std::ranges::find_if_not(troubles, &std::string::empty);
-        if (first == troubles.end() || troubles.size() == 1) return troubles[0];
-        return fmt::format("on process {}, {}", first - troubles.begin(), *first);
-      });
+      phase, [&] { return TroubleOf(work); }, FirstOf);
 }
 
 // The first, the tenth, the hundredth, and so on.
@@ -160,8 +161,27 @@ void LocalTier::Warn(const std::string& message) {
 }
 
 void LocalTier::StartHistory(const std::string& inherited_id) {
-  history_ = {fmt::format("{}-{}", job_, ++histories_), inherited_id};
+  const int64_t now_ns = notes_.store->clock().UnixNanos();
+  history_ = {fmt::format("{}-{}", job_, ++histories_), inherited_id, -1,
+              inherited_id.empty() ? now_ns : found_since_ns_};
   is_history_written_ = false;
+}
+
+void LocalTier::PublishHistory(std::optional<int64_t> durable_step) {
+  const std::lock_guard lock(history_mutex_);
+  if (durable_step) {
+    history_.durable_step = *durable_step;
+    history_.since_ns = notes_.store->clock().UnixNanos();
+  }
+  if (durable_step || !is_history_written_) WriteHistory(notes_, history_);
+  is_history_written_ = true;
+}
+
+void LocalTier::NoteDurable(int64_t step) { PublishHistory(step); }
+
+double LocalTier::SecondsWithoutDurable() const {
+  return static_cast<double>(notes_.store->clock().UnixNanos() - history_.since_ns) /
+         kNanosPerSecond;
 }
 
 void LocalTier::Wait() const {
@@ -171,6 +191,10 @@ void LocalTier::Wait() const {
 void LocalTier::Hurry() const {
   is_hurried_ = true;
   if (writer_) writer_->GiveUpIfUncommitted();
+}
+
+void LocalTier::WaitBriefly() const {
+  if (work_ && !work_->WaitUntilDone(options_.longest_wait_s)) Hurry();
 }
 
 void LocalTier::RemoveOtherSteps() const {
@@ -197,7 +221,7 @@ void LocalTier::MakeRoom(int64_t step) {
 
 // There is room for one step beside the new one. That is the safe one, unless the durable storage
 // has made it needless.
-void LocalTier::ChooseStepToKeep(std::optional<int64_t> durable) {
+void LocalTier::ChooseStepToKeep(int64_t durable) {
   if (whole_ && safe_ <= durable) safe_ = whole_;
   if (last_has_failed_ && safe_ < durable) safe_.reset();
   whole_.reset();
@@ -211,12 +235,25 @@ std::shared_ptr<StepWriter> LocalTier::Begin(Group& group, int64_t step, bool wi
                                              std::optional<int64_t> durable) {
   if (writer_) writer_->GiveUpIfUncommitted();
   const auto prepare = [&] {
-    if (work_ && !work_->WaitUntilDone(options_.longest_wait_s - SecondsBusy())) {
+    // While a peer is silent, waiting would only stall the loop again and again.
+    const double wait_s = last_copy_has_failed_ ? 0 : options_.longest_wait_s - SecondsBusy();
+    if (work_ && !work_->WaitUntilDone(wait_s)) {
       Fail(ErrorCode::kCancelled, "it is busy");
     }
     if (is_keeper()) MakeRoom(step);
   };
-  const std::string trouble = FirstTrouble(group, "starting a local save", prepare);
+  // The processes learn of a durable commit at different times, so process 0's counts.
+  const std::string answer = group.RunRound(
+      "starting a local save", [&] { return TroubleOf(prepare); },
+      [&](const std::vector<std::string>& troubles) {
+        ByteWriter out;
+        out.SignedVarint(durable.value_or(-1));
+        out.String(FirstOf(troubles));
+        return out.Take();
+      });
+  ByteReader in(answer);
+  const int64_t committed = in.SignedVarint();
+  const std::string trouble(in.String());
   if (trouble == kNotWanted) {
     ++left_out_;
     Log(IsWorthAWarning(left_out_) ? LogLevel::kWarning : LogLevel::kInfo,
@@ -227,7 +264,7 @@ std::shared_ptr<StepWriter> LocalTier::Begin(Group& group, int64_t step, bool wi
   }
   const std::pair before(safe_, whole_);
   if (!trouble.empty()) last_has_failed_ = true;
-  if (trouble.empty() || !whole_) ChooseStepToKeep(durable);
+  if (trouble.empty() || !whole_) ChooseStepToKeep(committed);
   if (is_keeper() && before != std::pair(safe_, whole_)) {
     TryCleanUp(location(), [&] { folder_.RemoveAllBut({safe_.value_or(-1), step}); });
   }
@@ -266,8 +303,7 @@ void LocalTier::WriteShare(StepWriter& writer, const DurableAnchors& anchors, st
       anchor->location = {};
       share.anchors.push_back({anchor->step, anchor->id});
     }
-    if (!is_history_written_) WriteHistory(notes_, history_);
-    is_history_written_ = true;
+    if (!is_history_written_) PublishHistory(std::nullopt);
   }
   folder_.PutList(writer.step(), share);
 }
@@ -303,6 +339,7 @@ void LocalTier::MakeSafe(Group& group, int64_t step, const std::string& id,
     Copier copier(folder_, peers, options_.bytes_per_s / sharing);
     for (const CopyOrder& order : orders) copier.Copy(step, id, order);
   });
+  last_copy_has_failed_ = !trouble.empty() && trouble != kNotWanted;
   if (trouble.empty()) {
     safe_ = std::exchange(whole_, std::nullopt);
     troubles_ = 0;
@@ -326,8 +363,9 @@ std::vector<LocalStep> LocalTier::Survey(
   };
   std::vector<LocalStep> steps;
   const auto judge = [&](const std::vector<std::string>& inventories) {
-    SurveyResult result =
-        JudgeInventories(inventories, *hosts_, ReadHistory(notes_), list_durable());
+    const std::optional<History> history = ReadHistory(notes_);
+    found_since_ns_ = history.value_or(history_).since_ns;
+    SurveyResult result = JudgeInventories(inventories, *hosts_, history, list_durable());
     steps = std::move(result.steps);
     ByteWriter out;
     for (const std::string& warning : result.warnings) out.String(warning);
@@ -344,14 +382,21 @@ Location LocalTier::Open(const LocalStep& step) {
   return OpenLocalStep({step, folder_, hosts_, rank_, readers_, notes_.Parent()});
 }
 
-void LocalTier::NoteResumed(Group& group, const std::optional<LocalStep>& step,
-                            bool forgets_others) {
+void LocalTier::StartAfresh() {
+  Hurry();
+  Wait();
   has_resumed_ = true;
-  last_has_failed_ = false;
+  last_has_failed_ = last_copy_has_failed_ = false;
   writer_.reset();
   safe_.reset();
   whole_.reset();
-  StartHistory(step ? step->id : "");
+  StartHistory("");
+}
+
+void LocalTier::NoteResumed(Group& group, const std::optional<LocalStep>& step,
+                            bool forgets_others) {
+  StartAfresh();
+  if (step) StartHistory(step->id);
   if (forgets_others) {
     group.RunRound("forgetting the later local steps", NoMessage, [&](const auto& /*nothing*/) {
       step ? WriteHistory(notes_, history_) : ForgetHistory(notes_);
@@ -380,7 +425,7 @@ void LocalTier::Clear(Group& group) {
     ForgetHistory(notes_);
     return NoMessage();
   });
-  NoteResumed(group, std::nullopt, /*forgets_others=*/false);
+  StartAfresh();
   const std::string trouble = FirstTrouble(group, "freeing the local folders", [&] {
     const Location& own = location();
     if (is_keeper() && own.store->Stat(own.path)) own.store->RemoveAll(own.path);

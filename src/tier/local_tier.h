@@ -2,8 +2,8 @@
 // that has LocalOptions owns one, and decides when it saves. A local step goes through these
 // stages:
 //
-//   1. Begin, a round: each host's keeper clears its folder of all but the last step, and makes
-//      the new step's folder.
+//   1. Begin, a round: each host's "keeper", which is its first process, clears its folder of all
+//      but the last step, and makes the new step's folder.
 //   2. A Save captures the tree, and its StepWriter writes each process's share.
 //   3. In the background, a round: each process lists its share. The step is now "whole".
 //   4. Each process fetches the shares that its host is to keep copies of.
@@ -18,6 +18,7 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -67,11 +68,18 @@ class LocalTier : public std::enable_shared_from_this<LocalTier> {
   // Once the save has captured the tree: starts stages 3 to 5, which have `group` to themselves.
   void Follow(std::shared_ptr<StepWriter> writer, DurableAnchors anchors, Group group);
 
+  // On process 0, from the thread of a durable save that has committed. It throws as a Store does.
+  void NoteDurable(int64_t step);
+  // On process 0, after NoteResumed: for how long the run has had only local saves.
+  double SecondsWithoutDurable() const;
+
   // The work in the background, if there is any. It never fails.
   const std::shared_ptr<PendingSave>& work() const { return work_; }
   void Wait() const;
   // Has that work end soon. A step that is whole stays, without its copies.
   void Hurry() const;
+  // For a job that is ending badly: waits as long as a save would, and then hurries.
+  void WaitBriefly() const;
 
   // Collective, and warns of what it passes over. Only process 0 calls `list_durable`, and only it
   // gets the steps.
@@ -83,6 +91,9 @@ class LocalTier : public std::enable_shared_from_this<LocalTier> {
   // it that went with a lost host are made again, in the background. With `forgets_others`, no
   // later resume finds another local step, even if this job saves nothing.
   void NoteResumed(Group& group, const std::optional<LocalStep>& step, bool forgets_others);
+
+  // The same, for a job that goes on from no local step. It needs no other process.
+  void StartAfresh();
 
   // Collective. Forgets every local step, and frees the folders.
   void Clear(Group& group);
@@ -98,8 +109,9 @@ class LocalTier : public std::enable_shared_from_this<LocalTier> {
                                    const std::vector<std::vector<int>>& added) const;
   void StartHistory(const std::string& inherited_id);
   double SecondsBusy() const;
+  void PublishHistory(std::optional<int64_t> durable_step);
   void MakeRoom(int64_t step);
-  void ChooseStepToKeep(std::optional<int64_t> durable);
+  void ChooseStepToKeep(int64_t durable);
   void StartWork(int64_t step, Group group, Work work);
   void WriteShare(StepWriter& writer, const DurableAnchors& anchors, std::string& id);
   void MakeSafe(Group& group, int64_t step, const std::string& id,
@@ -125,10 +137,15 @@ class LocalTier : public std::enable_shared_from_this<LocalTier> {
   std::atomic<uint64_t> troubles_ = 0;  // Warnings since all last went well.
   uint64_t left_out_ = 0;
 
-  // The background work's, while there is any.
+  std::atomic<bool> last_copy_has_failed_ = false;
+
+  std::mutex history_mutex_;  // The background work and a durable save both publish the history.
   History history_;
   int histories_ = 0;
-  bool is_history_written_ = false;
+  std::atomic<bool> is_history_written_ = false;
+  int64_t found_since_ns_ = 0;  // Of the history that the last survey found.
+
+  // While there is work in the background, only that touches these.
   bool has_resumed_ = false;
   bool last_has_failed_ = false;
   std::optional<int64_t> safe_;

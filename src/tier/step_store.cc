@@ -321,7 +321,7 @@ class StepStore final : public ReadOnlyStore, public std::enable_shared_from_thi
   const bool is_durable_;
   const bool is_whole_;
   const std::string name_;
-  const Location root_;  // What its paths are called after.
+  const Location root_;  // The real folder that its URLs name.
   std::string record_;
   std::map<std::string, Known> files_;
   std::atomic<bool> has_warned_ = false;

@@ -156,7 +156,8 @@ SurveyResult JudgeInventories(const std::vector<std::string>& inventories, const
     } else if (!step.is_whole()) {
       passed_over[step.number] = MissingShares(step);
       continue;
-    } else if (!FollowsFrom(found.anchors, before, has_later) ||
+    } else if (stored.latest() < history->durable_step ||
+               !FollowsFrom(found.anchors, before, has_later) ||
                (before.step == step.number && !before.id.empty())) {
       passed_over[step.number] = "the durable steps have been changed since it was saved";
       continue;

@@ -16,7 +16,7 @@ namespace {
 constexpr uint64_t kCacheBytes = 60 * kMiB;
 // Larger pieces use the same few buffers in turn, since fresh memory costs more than filling it.
 constexpr uint64_t kMinPooledBytes = kMiB;
-// How long the line must have stood still before its last reader is asked after.
+// After this long without progress, the owner asks a reader that is behind whether it still reads.
 constexpr double kAskAfterSeconds = 0.25;
 // A request waits this long for its piece. It is then repeated, which shows that both sides live.
 constexpr std::chrono::milliseconds kTakeWait{200};

@@ -2,9 +2,10 @@
 // readers have taken them. It reads ahead in the order in which they are wanted, as far as its
 // memory allows, so the processes move through the checkpoint at the pace of the slowest.
 //
-// All processes read in the same order, so the piece that is wanted first is first in its owner's
-// line too, and always finds room. A reader that holds the line up is asked whether it is still
-// reading, and is left behind if it is not, or if that lasts too long. It then reads the storage.
+// All processes read in the same order, so the piece that is wanted first is also the first that
+// its owner reads, and always finds room. A reader that holds the others up is asked whether it is
+// still reading, and is left behind if it is not, or if that lasts too long. It then reads the
+// storage.
 
 #pragma once
 

@@ -22,7 +22,8 @@ constexpr const char* kReadingName = "reading";
 // An owner waits for a reader that lives this many times the patience, since that reader may itself
 // be waiting for a silent process.
 constexpr double kLongestStall = 3;
-// Such a read in the middle of a piece is out of turn, as that of the index at a long chunk's end.
+// A read this small in the middle of a piece goes to the storage. It is usually of the index at the
+// end of a long chunk, which is wanted long before the piece that holds it.
 constexpr uint64_t kLargestPeekBytes = 64 * kKiB;
 
 // The same on processes that have opened the same files of the same save.
@@ -48,7 +49,7 @@ class SharedReads::Reader final : public FileReader {
   Reader(SharedReads& reads, uint32_t file) : reads_(reads), file_(file) {}
 
   void Read(uint64_t offset, std::span<const MutableBytes> parts) override {
-    const SharePlan& plan = reads_.meeting_->plan();
+    const SharePlan& plan = reads_.exchange_->plan();
     const uint64_t end = offset + TotalSize(parts);
     from_peers_.clear();
     size_t next = plan.FirstFrom(file_, offset);
@@ -110,7 +111,8 @@ SharedReads::SharedReads(Invitation& invitation, const Checkpoint& checkpoint,
     : checkpoint_(checkpoint),
       rank_(invitation.group.rank()),
       free_reads_(checkpoint.directory.store->traits().parallelism),
-      meeting_(std::make_unique<Meeting>(invitation, SharingKeyOf(checkpoint), wants,
+      exchange_(
+          std::make_unique<PlanExchange>(invitation, SharingKeyOf(checkpoint), wants,
                                          [this](const std::string& name) { return Offer(name); })) {
   PieceCache::Options options{.read =
                                   [this](const FileRange& range, MutableBytes out) {
@@ -124,14 +126,14 @@ SharedReads::SharedReads(Invitation& invitation, const Checkpoint& checkpoint,
   has_cache_.notify_all();
 }
 
-// The listener's threads use the cache, and the cache's threads use the meeting's peers.
+// The listener's threads use the cache, and the cache's threads use the exchange's peers.
 SharedReads::~SharedReads() {
-  meeting_->StopListening();
+  exchange_->StopListening();
   cache_.reset();
 }
 
 std::vector<PieceCache::Owned> SharedReads::OwnPieces(const std::vector<FileRange>& wants) const {
-  const SharePlan& plan = meeting_->plan();
+  const SharePlan& plan = exchange_->plan();
   std::vector<PieceCache::Owned> own;
   std::vector<bool> is_listed(plan.pieces.size());
   for (const FileRange& range : wants) {
@@ -164,7 +166,7 @@ OfferedFile SharedReads::Offer(const std::string& name) {
 bool SharedReads::IsReading(int rank) {
   if (rank == rank_) return is_reading_;
   try {
-    meeting_->peers().Get(meeting_->plan().addresses.at(rank), kReadingName);
+    exchange_->peers().Get(exchange_->plan().addresses.at(rank), kReadingName);
     return true;
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kCancelled) throw;
@@ -193,9 +195,9 @@ bool SharedReads::TryToTake(const SharedPiece& piece, std::vector<MutableBytes> 
     }
     uint32_t sent = 0;
     parts.push_back(std::as_writable_bytes(std::span(&sent, 1)));
-    meeting_->peers().Read(meeting_->plan().addresses.at(piece.owner),
-                           fmt::format("piece/{}/{}/{}", piece.file, piece.offset, rank_), 0,
-                           parts);
+    exchange_->peers().Read(exchange_->plan().addresses.at(piece.owner),
+                            fmt::format("piece/{}/{}/{}", piece.file, piece.offset, rank_), 0,
+                            parts);
     parts.pop_back();
     // Not every format has checksums of its own, and TCP's are weak.
     uint32_t crc = 0;
@@ -209,19 +211,19 @@ bool SharedReads::TryToTake(const SharedPiece& piece, std::vector<MutableBytes> 
 }
 
 std::unique_ptr<FileReader> SharedReads::Open(uint32_t file) {
-  if (meeting_->plan().pieces.empty()) return OpenStored(file);
+  if (exchange_->plan().pieces.empty()) return OpenStored(file);
   return std::make_unique<Reader>(*this, file);
 }
 
 void SharedReads::Finish() {
   is_reading_ = false;
   cache_->Drain();
-  meeting_->Linger();
+  exchange_->AwaitPlanFetches();
   if (missed_bytes_ == 0) return;
   Log(LogLevel::kWarning,
       fmt::format("read {} of {} from the storage that a peer was to pass on: {}",
                   HumanBytes(missed_bytes_), checkpoint_.location.Shown(),
-                  meeting_->peers().first_failure()));
+                  exchange_->peers().first_failure()));
 }
 
 }  // namespace shardkeep

@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "together/meeting.h"
 #include "together/piece_cache.h"
+#include "together/plan_exchange.h"
 #include "tree/contents.h"
 
 namespace shardkeep {
@@ -52,7 +52,7 @@ class SharedReads {
   std::mutex mutex_;
   std::condition_variable has_cache_;
   std::unique_ptr<PieceCache> cache_;
-  std::unique_ptr<Meeting> meeting_;
+  std::unique_ptr<PlanExchange> exchange_;
 };
 
 }  // namespace shardkeep

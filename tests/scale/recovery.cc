@@ -17,7 +17,7 @@
 #include "support/memory_network.h"
 #include "support/memory_store.h"
 #include "tier/local_tier.h"
-#include "together/meeting.h"
+#include "together/plan_exchange.h"
 
 namespace shardkeep {
 namespace {
@@ -145,11 +145,11 @@ void SimulateTogether(int processes, uint64_t share_bytes) {
       }
     }
     Invitation invitation{group, "load", network};
-    Meeting meeting(invitation, "checkpoint", wants, nullptr);
-    for (const SharedPiece& piece : meeting.plan().pieces) {
+    PlanExchange exchange(invitation, "checkpoint", wants, nullptr);
+    for (const SharedPiece& piece : exchange.plan().pieces) {
       if (piece.owner == group.rank()) owned[group.rank()] += piece.size;
     }
-    meeting.Linger();
+    exchange.AwaitPlanFetches();
   });
   SK_CHECK(std::reduce(owned.begin(), owned.end()) == share_bytes * processes);
   const uint64_t most = std::ranges::max(owned);

@@ -6,7 +6,11 @@ coordination service. Whatever may raise before the core has that group runs ins
 
 import contextlib
 import functools
+import ipaddress
 import os
+import pathlib
+import re
+import struct
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -76,11 +80,27 @@ def new_group(timeout: Duration, *, alone: bool = False) -> _core.Group:
 def network() -> _core.Network:
     """How the processes pass each other bytes. Nothing listens until the core has a use for it."""
     patience = os.environ.get("SHARDKEEP_PEER_TIMEOUT") or _core.DEFAULT_PEER_TIMEOUT_S
-    return _core.http_network(
-        private_api.coordinator_address().rpartition("/")[2],  # gRPC also takes "dns:///host:port".
-        os.environ.get("SHARDKEEP_PEER_ADDRESS", ""),
-        seconds("SHARDKEEP_PEER_TIMEOUT", patience),
-    )
+    # gRPC also takes "dns:///host:port".
+    coordinator = private_api.coordinator_address().rpartition("/")[2]
+    own = os.environ.get("SHARDKEEP_PEER_ADDRESS") or _address_of_coordinator_here(coordinator)
+    return _core.http_network(coordinator, own, seconds("SHARDKEEP_PEER_TIMEOUT", patience))
+
+
+@functools.lru_cache(maxsize=1)
+def _address_of_coordinator_here(coordinator: str) -> str:
+    """On the coordinator's machine, the address at which other machines have connected to it.
+
+    There its name often leads to the loopback interface, which those cannot reach.
+    """
+    port = coordinator.rpartition(":")[2]
+    for table in pathlib.Path("/proc/net").glob("tcp*") if port.isdecimal() else ():
+        for host in re.findall(rf": (\w+):{int(port):04X} \S+ 01 ", table.read_text()):
+            words = struct.unpack(f">{len(host) // 8}I", bytes.fromhex(host))
+            address = ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
+            address = getattr(address, "ipv4_mapped", None) or address
+            if not address.is_loopback:
+                return str(address)
+    return ""
 
 
 @functools.lru_cache(maxsize=1)

@@ -130,9 +130,11 @@ def check_all(
     reads = (read for read in plan if isinstance(read, Read))
     wanted = [(read.leaf, read.dtype, read.shards, Residence.DEVICE) for read in reads]
     loader = checkpoint.loader(wanted, BATCH_BYTES, misalign=False, together=together)
+    tally, checkpoint.tally = checkpoint.tally, None  # Only what is kept counts.
     with contextlib.closing(loader):
         while not loader.done:
             loader.next()
+    checkpoint.tally = tally
 
 
 def _wait_for(in_transfer: list[Any]) -> None:

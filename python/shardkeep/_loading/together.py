@@ -35,3 +35,8 @@ class Together:
             yield invitation
         finally:
             invitation.decline()
+
+    def remove_keys(self) -> None:
+        """For a caller that knows that the other processes have answered their invitations."""
+        if self._counts and self._group.rank == 0:
+            self._group.remove_keys()

@@ -92,10 +92,12 @@ class LoadTogether : public testing::Test {
       stored_bytes += (*checkpoint.tally)[ReadSource::kStorage];
     });
     for (const auto& error : job.errors) EXPECT_FALSE(error) << error->what();
+    keys_left_ = job.keys_left;
     return stored_bytes;
   }
 
   CapturedLog log_;
+  std::vector<std::string> keys_left_;
   TestTree tree_;
   Location place_{MemoryStore::Create({{.abilities = kBucketAbilities, .read_bytes = 2 * kMiB}}),
                   "a"};
@@ -105,6 +107,7 @@ TEST_F(LoadTogether, ReadsEachByteOnce) {
   EXPECT_EQ(Load(MemoryNetwork()), kBytes);
   EXPECT_EQ(Load(HttpNetwork({})), kBytes);
   EXPECT_EQ(log_.text(), "");
+  EXPECT_THAT(keys_left_, testing::IsEmpty());
 }
 
 TEST_F(LoadTogether, GoesOnWithoutAProcessThatGivesUp) {

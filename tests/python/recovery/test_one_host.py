@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import time
 
+import jax
 import numpy as np
 import pytest
 
@@ -97,8 +98,48 @@ def test_a_damaged_local_step_falls_back_and_is_saved_again(job, logged):
     job.train(120)
     job.damage(job.local)
     assert job.train(120) == [110, 120]
-    assert any("local step 120 is damaged, so falling back to step 100" in m for m in logged())
+    assert any("local step 120 cannot be read, so falling back to step 100" in m for m in logged())
     assert job.resume() == 120
+
+
+@pytest.mark.parametrize("donate", [False, True])
+def test_a_run_whose_only_step_is_local_and_damaged_starts_again(job, logged, donate):
+    job.train(20)
+    like = {"w": jax.numpy.ones(300_000), "step": 0}
+    with job.open() as run:
+        assert run.resume(like | {"w": like["w"].copy()}, donate=donate)[1] == 20
+        assert run.resumed.local_bytes == 1_200_008
+    job.damage(job.local)
+    with job.open() as run:
+        tree, step = run.resume(like, donate=donate)
+        assert (step, run.resumed, tree["w"].sum()) == (None, None, 300_000)
+    assert "local step 20 cannot be read, so falling back to the start" in logged()[-1]
+    with pytest.raises(sk.CorruptError):
+        job.resume(step=20)
+
+
+@pytest.mark.parametrize("last", [200, 210])
+def test_a_step_that_is_deleted_by_hand_stays_away(job, last):
+    job.train(last)
+    shutil.rmtree(job.path / "200")
+    assert job.resume() == 100
+
+
+def test_short_jobs_do_not_put_off_a_durable_save_by_the_clock(job):
+    job.train(10, every="1h")
+    assert job.train(11, every="1h") == []
+    time.sleep(0.3)
+    assert job.train(11, every="0.3s") == [11]
+
+
+def test_a_run_that_is_removed_under_its_manager_starts_again(job):
+    with job.open() as run:
+        for step in (100, 110):
+            run.save(step, state(step))
+        run.wait()
+        shutil.rmtree(job.path)
+        assert [step for step in range(1, 21) if run.save(step, state(step))] == [10, 20]
+    assert job.resume() == 20
 
 
 @pytest.mark.parametrize("options", [{"incremental": True}, {"compression": "fast"}])
@@ -191,6 +232,8 @@ def test_a_job_without_the_tier_outdates_it(job):
     job.train(150)
     with sk.Manager(job.path) as run:
         run.save(120, state(120))
+        run.save(200, state(200))
+    job.damage(job.path / "200")
     assert job.resume() == 120
 
 

@@ -1,4 +1,4 @@
-#include "together/meeting.h"
+#include "together/plan_exchange.h"
 
 #include <cstdlib>
 #include <utility>
@@ -48,14 +48,14 @@ void Invitation::Decline() noexcept {
 }
 
 void Invitation::DeclineQuietly() noexcept {
-  if (group.rank() == 0) Decline();
+  if (!insists) Decline();
   is_used = true;
 }
 
-Meeting::Meeting(Invitation& invitation, const std::string& checkpoint,
-                 const std::vector<FileRange>& wants, Offers offers)
+PlanExchange::PlanExchange(Invitation& invitation, const std::string& checkpoint,
+                           const std::vector<FileRange>& wants, Offers offers)
     : invitation_(invitation), offers_(std::move(offers)) {
-  invitation.is_used = true;
+  invitation.is_used = true;  // The copy stays unused until the others have heard from it.
   try {
     invitation_.group.rank() == 0 ? Lead(checkpoint, wants) : Follow(checkpoint, wants);
   } catch (const Error& error) {
@@ -68,7 +68,7 @@ Meeting::Meeting(Invitation& invitation, const std::string& checkpoint,
   }
 }
 
-void Meeting::Listen(const std::string& secret) {
+void PlanExchange::Listen(const std::string& secret) {
   peers_ = std::make_unique<Peers>(invitation_.network, secret);
   listener_ = invitation_.network->Listen(secret, [this](const std::string& name) {
     if (!name.starts_with(kPlanPrefix)) return offers_(name);
@@ -76,13 +76,12 @@ void Meeting::Listen(const std::string& secret) {
   });
 }
 
-void Meeting::Lead(const std::string& checkpoint, const std::vector<FileRange>& wants) {
+void PlanExchange::Lead(const std::string& checkpoint, const std::vector<FileRange>& wants) {
   const std::string secret = NewPeerSecret();
   Listen(secret);
   ByteWriter out;
   out.String(listener_->address());
   out.String(secret);
-  // The key stays, so that a process that comes late learns at once that it has missed the others.
   invitation_.group.coordinator().Put(LeaderKey(invitation_), out.Take());
   invitation_.is_used = true;
 
@@ -97,7 +96,7 @@ void Meeting::Lead(const std::string& checkpoint, const std::vector<FileRange>& 
 }
 
 // Without those that have declined.
-std::map<int, std::string> Meeting::CollectWants() {
+std::map<int, std::string> PlanExchange::CollectWants() {
   Coordinator& coordinator = invitation_.group.coordinator();
   const int size = invitation_.group.size();
   std::map<std::string, std::string> come;
@@ -120,6 +119,8 @@ std::map<int, std::string> Meeting::CollectWants() {
       wants[rank] = std::move(found->second);
     }
   }
+  // Otherwise the key stays, so that a late process learns at once that it has missed the others.
+  if (late.empty()) coordinator.Remove(LeaderKey(invitation_));
   if (!late.empty()) {
     Log(LogLevel::kWarning,
         fmt::format("loading together without {} {}, which had not come after {}",
@@ -129,13 +130,13 @@ std::map<int, std::string> Meeting::CollectWants() {
   return wants;
 }
 
-void Meeting::Follow(const std::string& checkpoint, const std::vector<FileRange>& wants) {
+void PlanExchange::Follow(const std::string& checkpoint, const std::vector<FileRange>& wants) {
   const std::optional<std::string> leader = AwaitKey(invitation_, LeaderKey(invitation_), {});
   if (!leader) {
     Fail(ErrorCode::kPeer, "process 0 had not come after {}",
          HumanDuration(invitation_.network->patience_s()));
   }
-  if (leader->empty()) return;
+  if (leader->empty()) return;  // Process 0 has declined.
   ByteReader in(*leader);
   const std::string address(in.String());
   Listen(std::string(in.String()));
@@ -151,7 +152,7 @@ void Meeting::Follow(const std::string& checkpoint, const std::vector<FileRange>
   }
 }
 
-OfferedFile Meeting::OfferPlan(int rank) {
+OfferedFile PlanExchange::OfferPlan(int rank) {
   std::unique_lock lock(mutex_);
   if (!changed_.wait_for(lock, kInterruptPeriod, [&] { return since_planning_.has_value(); })) {
     return {};
@@ -168,7 +169,7 @@ OfferedFile Meeting::OfferPlan(int rank) {
   return offer;
 }
 
-void Meeting::Linger() {
+void PlanExchange::AwaitPlanFetches() {
   std::unique_lock lock(mutex_);
   WaitUntil(changed_, lock, [&] {
     return unfetched_.empty() || since_planning_->Seconds() > invitation_.network->patience_s();

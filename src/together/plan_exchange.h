@@ -21,7 +21,7 @@
 
 namespace shardkeep {
 
-// One process's invitation to one load together. It is used up by a Meeting, or by Decline.
+// One process's invitation to one load together. It is used up by a PlanExchange, or by Decline.
 struct Invitation {
   Group group;
   std::string name;  // Tells the loads of one group apart. It is the same on every process.
@@ -31,22 +31,23 @@ struct Invitation {
 
   // Tells the others not to wait for this process, unless it has been used. Never throws.
   void Decline() noexcept;
-  // The same, when every process is likely to decline: it leaves only one key in the coordinator.
+  // For a load that probably no process will share. It leaves no key in the coordinator if it
+  // `insists`; a resume, which does not, removes its keys itself.
   void DeclineQuietly() noexcept;
 };
 
-class Meeting {
+class PlanExchange {
  public:
   // Steps 1 to 4. `offers` answers the peers from then on. The plan is empty if anything fails.
-  Meeting(Invitation& invitation, const std::string& checkpoint,
-          const std::vector<FileRange>& wants, Offers offers);
+  PlanExchange(Invitation& invitation, const std::string& checkpoint,
+               const std::vector<FileRange>& wants, Offers offers);
 
   const SharePlan& plan() const { return plan_; }
   // Only if the plan has pieces.
   Peers& peers() { return *peers_; }
 
   // On process 0, waits a while for those that have yet to fetch their plans.
-  void Linger();
+  void AwaitPlanFetches();
   // No call of `offers` is running on return.
   void StopListening() { listener_.reset(); }
 
