@@ -31,6 +31,9 @@ class Unlocked {
   nb::gil_scoped_release release_;
 };
 
+// Whether the calling thread holds the GIL.
+bool HoldsGil();
+
 // For a class whose destructor waits for threads of the core. Python drops objects while it holds
 // the GIL, and a KeyboardInterrupt can make it drop one before any code has had a chance to end it.
 // A forked child has none of those threads, so it never destroys an object that it has inherited.
@@ -39,7 +42,7 @@ std::shared_ptr<T> MakeDroppable(Arguments&&... arguments) {
   return {new T(std::forward<Arguments>(arguments)...), [origin = Origin()](const T* object) {
             if (origin.forked()) return;
             std::optional<nb::gil_scoped_release> release;
-            if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) release.emplace();
+            if (Py_IsInitialized() != 0 && HoldsGil()) release.emplace();
             delete object;
           }};
 }

@@ -91,6 +91,16 @@ void CheckSignals() {
 
 Unlocked::Unlocked() : interrupts_(CheckSignals) {}
 
+bool HoldsGil() {
+#ifdef Py_LIMITED_API
+  // The stable ABI lacks the call below. Since Python 3.12 a thread has a current state, and so
+  // this dictionary, only while it holds the GIL.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 nb::object ErrorClass(ErrorCode code) { return ClassNamed(ClassName(code)); }
 
 std::string FromPython(const nb::str& text) {

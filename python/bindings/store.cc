@@ -3,10 +3,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include <future>
 
+#include "base/platform.h"
 #include "bindings.h"
 #include "store/bucket/bucket.h"
 #include "store/bucket_url.h"
@@ -137,9 +137,9 @@ class PythonClient final : public ObjectClient {
   // client's code, even halfway through a commit. The core looks for that where it can stop.
   template <typename Call>
   auto Run(const Call& call) -> decltype(call()) {
-    if (gettid() != getpid()) return RunHere(call);
+    if (!MayBeMainThread()) return RunHere(call);
     std::optional<nb::gil_scoped_release> release;
-    if (PyGILState_Check() != 0) release.emplace();
+    if (HoldsGil()) release.emplace();
     return std::async(std::launch::async, [&] { return RunHere(call); }).get();
   }
 

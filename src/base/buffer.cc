@@ -1,7 +1,6 @@
 #include "base/buffer.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -16,22 +15,20 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/platform.h"
 
 namespace shardkeep {
 namespace {
 
-size_t SystemPageBytes() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
-
-// The processor time, in nanoseconds, that faulting a range in takes. Nothing before Linux 5.14.
+// The processor time, in nanoseconds, that faulting a range in takes, if the system can do that.
 std::optional<int64_t> CostOfFaultingIn(std::byte* data, size_t size) {
-  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which older headers lack.
   const auto now = [] {
     timespec time{};
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
     return time.tv_sec * kNanosPerSecond + time.tv_nsec;
   };
   const int64_t start = now();
-  if (madvise(data, size, kPopulateWrite) != 0) return std::nullopt;
+  if (!Populate({data, size})) return std::nullopt;
   return now() - start;
 }
 
@@ -55,8 +52,8 @@ class Buffer::Pager {
   // True for the first caller only.
   bool Claim(size_t page) { return !claimed_[page].exchange(true); }
 
-  // Takes what one page's worth cost. Returns advice for `madvise` if the other kind is now faster.
-  std::optional<int> Note(int64_t cost_ns) {
+  // Takes what one page's worth cost. If the other kind is now faster, says whether that is huge.
+  std::optional<bool> Note(int64_t cost_ns) {
     // Zeroing 2 MiB takes longer than this, so the memory was resident.
     constexpr int64_t kResidentNs = 20'000;
     // Costs come in streaks of fast and slow pages, so it takes the mean of several to tell.
@@ -73,7 +70,7 @@ class Buffer::Pager {
     if (mean_ns <= other_ns_ + other_ns_ / 4) return std::nullopt;
     other_ns_ = mean_ns;
     is_huge_ = !is_huge_;
-    return is_huge_ ? MADV_HUGEPAGE : MADV_NOHUGEPAGE;
+    return is_huge_;
   }
 
  private:
@@ -104,7 +101,7 @@ Buffer::Buffer(size_t size) {
   data_ += lead;
   if (lead > 0) munmap(mapping, lead);
   munmap(data_ + size, slack - lead);
-  madvise(data_, size, MADV_HUGEPAGE);
+  PreferHugePages({data_, size}, true);
   const size_t pages = size / kHugePageBytes;
   if (pages >= Pager::kFewestPages) pager_ = std::make_unique<Pager>(pages);
 }
@@ -130,7 +127,7 @@ MutableBytes Buffer::Reserve(size_t size) {
     *this = Buffer();
     // With room to grow, since sizes often creep upward.
     *this = Buffer(size + std::min(size / 4, kHugePageBytes));
-    madvise(data_, size_, MADV_NOHUGEPAGE);
+    PreferHugePages({data_, size_}, false);
   }
   return {data_, size};
 }
@@ -144,7 +141,7 @@ void Buffer::FaultIn(Bytes range, Pages pages) const {
     CheckInterrupt();
     const std::optional<int64_t> cost_ns = CostOfFaultingIn(data_ + at, kHugePageBytes);
     if (!cost_ns || pages == Pages::kHuge) continue;
-    if (const std::optional<int> advice = pager_->Note(*cost_ns)) madvise(data_, size_, *advice);
+    if (const auto huge = pager_->Note(*cost_ns)) PreferHugePages({data_, size_}, *huge);
   }
 }
 
@@ -152,7 +149,7 @@ void Buffer::Release(size_t offset, size_t size) const {
   // Advice on part of a huge page would split it.
   const size_t begin = RoundUp(offset, kHugePageBytes);
   const size_t end = RoundDown(std::min(offset + size, size_), kHugePageBytes);
-  if (begin < end) madvise(data_ + begin, end - begin, MADV_FREE);
+  if (begin < end) AllowReclaim({data_ + begin, end - begin});
 }
 
 ReusedBuffer::ReusedBuffer(size_t size, Use use) {
@@ -168,8 +165,8 @@ ReusedBuffer::ReusedBuffer(size_t size, Use use) {
   // The margin, which costs nothing untouched, lets a state's load and its save share one Buffer.
   if (buffer_.size() == 0) buffer_ = Buffer(size + std::min(size / 32, SIZE_MAX - size));
   // A data loader's fork would otherwise make every page of the next save fault again.
-  const int on_fork = use == Use::kStaging ? MADV_WIPEONFORK : MADV_KEEPONFORK;
-  if (madvise(buffer_.data(), buffer_.size(), on_fork) != 0 && use == Use::kArrays) {
+  const bool inherit = use == Use::kArrays;
+  if (!InheritOnFork({buffer_.data(), buffer_.size()}, inherit) && inherit) {
     buffer_ = Buffer(size);
   }
 }

@@ -14,9 +14,12 @@
 
 namespace shardkeep {
 
-// The alignment that direct I/O needs, of addresses, offsets and sizes.
+// The alignment that direct I/O needs, of addresses, offsets and sizes. The format's padding
+// follows it, so it is the same on every machine. The system's page, SystemPageBytes(), is a
+// multiple of it.
 inline constexpr size_t kPageBytes = 4096;
-// The size of a transparent huge page on x86-64.
+// The unit in which memory is faulted in and released: a huge page where pages have 4 KiB, and a
+// whole number of pages everywhere.
 inline constexpr size_t kHugePageBytes = 2 * kMiB;
 
 // Page-aligned memory straight from the kernel, in huge pages where it is large enough: faulting

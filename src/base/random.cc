@@ -1,5 +1,6 @@
 #include "base/random.h"
 
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/error.h"

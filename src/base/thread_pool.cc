@@ -1,21 +1,18 @@
 #include "base/thread_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/platform.h"
 
 namespace shardkeep {
 
 int ComputeThreads() {
   // More than this many threads already saturate the memory bus.
   constexpr int kMost = 16;
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return kMost;
-  return std::clamp(CPU_COUNT(&allowed), 1, kMost);
+  return std::min(AllowedCores(), kMost);
 }
 
 ThreadPool::ThreadPool(int max_threads) : max_threads_(std::max(max_threads, 1)) {}

@@ -18,6 +18,7 @@
 
 #include "base/error.h"
 #include "base/forks.h"
+#include "base/platform.h"
 
 namespace shardkeep {
 namespace {
@@ -49,9 +50,7 @@ struct SignalBoard {
 };
 std::atomic<SignalBoard*> signal_board = nullptr;
 
-// In a forked child: it sends SIGTERM again and again, once that has been put off.
-timer_t termination_timer{};
-std::atomic<bool> has_termination_timer = false;
+// In a forked child: whether it has put a signal off. A timer then repeats SIGTERM.
 std::atomic<bool> was_spared = false;
 
 // A scheduler may signal the processes one by one, so a child waits this long for its parent to get
@@ -105,10 +104,7 @@ void OnSignalInChild(int number, siginfo_t* info, void* context) {
     if (info->si_code == SI_TIMER) return;
     if (ParentGotItToo(board, number, info->si_pid)) {
       was_spared = true;
-      const itimerspec each_second{{1, 0}, {1, 0}};
-      if (number == SIGTERM && has_termination_timer) {
-        timer_settime(termination_timer, 0, &each_second, nullptr);
-      }
+      if (number == SIGTERM) StartSignalTimer();
       return;
     }
   }
@@ -148,10 +144,7 @@ void ProtectThisChild() {
     caught[number].earlier_is_of_jax = false;
     SetOurHandler(number);
   }
-  sigevent event{};
-  event.sigev_notify = SIGEV_SIGNAL;
-  event.sigev_signo = SIGTERM;
-  has_termination_timer = timer_create(CLOCK_MONOTONIC, &event, &termination_timer) == 0;
+  MakeSignalTimer(SIGTERM);
   was_spared = false;
 }
 

@@ -10,26 +10,18 @@
 #include <cerrno>
 #include <charconv>
 #include <csignal>
-#include <filesystem>
-#include <fstream>
 #include <mutex>
 #include <set>
 
 #include "base/clock.h"
 #include "base/crc32c.h"
+#include "base/platform.h"
 #include "base/random.h"
 
 namespace shardkeep {
 namespace {
 
 constexpr std::string_view kDraftMark = ".draft-";
-
-std::string FirstLine(const std::string& path) {
-  std::string line;
-  std::ifstream file(path);
-  std::getline(file, line);
-  return line;
-}
 
 // The addresses by which other machines know this one, in order.
 std::set<std::string> NetworkAddresses() {
@@ -56,19 +48,10 @@ std::set<std::string> NetworkAddresses() {
 // that were cloned from one snapshot of memory share both, so their names and addresses count too.
 // Nothing is remembered, since this process may itself be in such a snapshot.
 std::string HostDigits() {
-  std::string host = FirstLine("/proc/sys/kernel/random/boot_id");
-  std::error_code error;
-  const std::string space = std::filesystem::read_symlink("/proc/self/ns/pid", error).string();
-  if (host.empty() || error) return RandomHex(8);
-  host += space + FirstLine("/proc/sys/kernel/hostname") + FirstLine("/etc/machine-id");
+  std::string host = ProcessIdSpace();
+  if (host.empty()) return RandomHex(8);
   for (const std::string& address : NetworkAddresses()) host += address;
   return fmt::format("{:08x}", Crc32c(host));
-}
-
-bool IsZombie(pid_t pid) {
-  const std::string status = FirstLine(fmt::format("/proc/{}/stat", pid));
-  const size_t name_end = status.rfind(')');
-  return name_end != std::string::npos && status.substr(name_end).starts_with(") Z");
 }
 
 struct LiveIds {

@@ -1,10 +1,8 @@
 #include "store/bucket/transfer_settings.h"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <fstream>
+
+#include "base/platform.h"
 
 namespace shardkeep {
 namespace {
@@ -16,22 +14,6 @@ constexpr int kMostByDefault = 64;
 // A save holds less than three parts for each request: see MemoryPlan. By default that is at most a
 // sixteenth of the memory.
 constexpr uint64_t kMemoryPerByteInFlight = uint64_t{3} * 16;
-
-int AllowedCores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-}
-
-// The machine's, or the container's if that is less.
-uint64_t AllowedMemoryBytes() {
-  uint64_t bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (uint64_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
-  }
-  return bytes;
-}
 
 }  // namespace
 

@@ -11,12 +11,14 @@
 #include <cerrno>
 #include <climits>
 #include <mutex>
+#include <shared_mutex>
 #include <system_error>
 #include <utility>
 #include <vector>
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/platform.h"
 #include "base/text.h"
 #include "store/local/mount.h"
 
@@ -34,8 +36,7 @@ bool IsAligned(Bytes bytes) {
 // File systems refuse direct I/O at `open`, or only at the first transfer.
 class DirectDescriptor {
  public:
-  DirectDescriptor(const std::string& path, int flags)
-      : file_(path, flags | O_DIRECT), usable_(file_.valid()) {}
+  explicit DirectDescriptor(int fd) : file_(fd), usable_(file_.valid()) {}
 
   bool usable() const { return usable_; }
   int get() const { return file_.get(); }
@@ -81,8 +82,9 @@ class LocalReader final : public FileReader {
     size_ = status.st_size;
     if (size_ < kMinDirectBytes) return;
     // Through the descriptor, since the name may already belong to another file.
-    direct_.emplace(fmt::format("/proc/self/fd/{}", file_.get()), O_RDONLY);
-    // Never touched: it only lets `mincore` say what is cached.
+    direct_.emplace(ReopenDirect(file_.get(), O_RDONLY));
+    if (!direct_->usable()) return;
+    // Never touched: it only lets IsCached say what is cached.
     mapping_ = mmap(nullptr, size_, PROT_NONE, MAP_SHARED, file_.get(), 0);
   }
 
@@ -148,10 +150,7 @@ class LocalReader final : public FileReader {
   bool GoesDirect(uint64_t offset, uint64_t size) const {
     if (size < kMinDirectBytes || mapping_ == MAP_FAILED || !direct_->usable()) return false;
     const uint64_t middle = offset + size / 2;
-    if (middle >= size_) return false;
-    unsigned char cached = 1;
-    mincore(static_cast<std::byte*>(mapping_) + RoundDown(middle, getpagesize()), 1, &cached);
-    return (cached & 1) == 0;
+    return middle < size_ && !IsCached(mapping_, middle);
   }
 
   std::string path_;
@@ -177,10 +176,10 @@ class LocalWriter final : public FileWriter {
     if (!file_.valid()) FailErrno("create", path_);
     is_in_order_ = NeedsWritesInOrder(file_.get());
     if (is_in_order_ || (expected_bytes > 0 && expected_bytes < kMinDirectBytes)) return;
-    direct_.emplace(path_, O_WRONLY);
+    direct_.emplace(OpenDirect(path_, O_WRONLY));
     if (expected_bytes == 0) return;
     // Writes inside the file's size run in parallel; those that extend it take turns.
-    if (fallocate(file_.get(), 0, 0, static_cast<off_t>(expected_bytes)) == 0) {
+    if (Preallocate(file_.get(), expected_bytes)) {
       reserved_ = expected_bytes;
     } else if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) {
       FailErrno(fmt::format("reserve {} for", HumanBytes(expected_bytes)), path_);
@@ -194,8 +193,7 @@ class LocalWriter final : public FileWriter {
     const bool direct = direct_ && direct_->usable() && start % kPageBytes == 0 && IsAligned(block);
     int fd = direct ? direct_->get() : file_.get();
     for (uint64_t done = 0; done < block.size();) {
-      const ssize_t result =
-          pwrite(fd, block.data() + done, block.size() - done, static_cast<off_t>(start + done));
+      const ssize_t result = WriteAt(fd, block.subspan(done), start + done);
       if (result >= 0) {
         if (direct) direct_->Count(fd, result);
         done += result;
@@ -207,8 +205,7 @@ class LocalWriter final : public FileWriter {
     }
     if (fd == file_.get() && block.size() >= kMinDirectBytes && !is_in_order_) {
       // Starts write-back now, so that the final sync has little left to wait for.
-      sync_file_range(fd, static_cast<off_t>(start), static_cast<off_t>(block.size()),
-                      SYNC_FILE_RANGE_WRITE);
+      StartWriteBack(fd, start, block.size());
     }
     return start;
   }
@@ -217,16 +214,29 @@ class LocalWriter final : public FileWriter {
     if (reserved_ > size_ && ftruncate(file_.get(), static_cast<off_t>(size_)) != 0) {
       FailErrno("trim", path_);
     }
-    if (fsync(file_.get()) != 0) FailErrno("sync", path_);
+    if (!SyncDescriptor(file_.get())) FailErrno("sync", path_);
     if ((direct_ && !direct_->Close()) || !file_.Close()) FailErrno("close", path_);
   }
 
   uint64_t direct_bytes() const override { return direct_ ? direct_->bytes() : 0; }
 
  private:
+  // Where the system's pages are larger than kPageBytes, neighbouring blocks share one. A write
+  // through the page cache reads that page and later writes all of it back, which could undo a
+  // direct write that was under way. So there the two kinds take turns.
+  ssize_t WriteAt(int fd, Bytes bytes, uint64_t offset) {
+    std::shared_lock among_direct(shared_pages_, std::defer_lock);
+    std::unique_lock alone(shared_pages_, std::defer_lock);
+    if (direct_ && SystemPageBytes() > kPageBytes) {
+      fd == file_.get() ? alone.lock() : among_direct.lock();
+    }
+    return pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+  }
+
   std::string path_;
   Descriptor file_;
   std::optional<DirectDescriptor> direct_;
+  std::shared_mutex shared_pages_;
   bool is_in_order_ = false;
   std::mutex mutex_;  // Held through each write, if they must be in order.
   uint64_t reserved_ = 0;
@@ -258,7 +268,7 @@ void FailErrno(std::string_view action, const std::string& path) {
 }
 
 Descriptor::Descriptor(const std::string& path, int flags)
-    : fd_(static_cast<int>(TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CLOEXEC, 0666)))) {}
+    : fd_(RetryIfInterrupted([&] { return open(path.c_str(), flags | O_CLOEXEC, 0666); })) {}
 
 Descriptor::~Descriptor() {
   if (valid()) close(fd_);

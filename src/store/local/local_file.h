@@ -23,6 +23,8 @@ class Descriptor {
  public:
   // Invalid, with `errno` set, if the file cannot be opened.
   Descriptor(const std::string& path, int flags);
+  // Takes over `fd`, which may be -1.
+  explicit Descriptor(int fd) : fd_(fd) {}
   ~Descriptor();
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;

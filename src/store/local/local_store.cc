@@ -19,9 +19,9 @@
 #include <mutex>
 
 #include "base/buffer.h"
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/platform.h"
 #include "base/text.h"
 #include "store/bucket_url.h"
 #include "store/local/local_file.h"
@@ -49,7 +49,7 @@ std::optional<FileInfo> StatAt(int directory, const char* name, const std::strin
   return FileInfo{std::string(BaseName(name)),
                   is_directory,
                   is_directory ? 0 : static_cast<uint64_t>(status.st_size),
-                  status.st_mtim.tv_sec * kNanosPerSecond + status.st_mtim.tv_nsec,
+                  ModifiedNanos(status),
                   "",
                   status.st_ino};
 }
@@ -261,7 +261,7 @@ class FileSystem final : public Store {
   void SyncDirectory(const std::string& path) override {
     const Descriptor directory(Url(path), O_RDONLY | O_DIRECTORY);
     if (!directory.valid()) FailErrno("sync the folder", Url(path));
-    if (fsync(directory.get()) == 0) return;
+    if (SyncDescriptor(directory.get())) return;
     // File systems that refuse this make each change to a directory durable by itself.
     if (errno != EINVAL && errno != EOPNOTSUPP && errno != ENOSYS && errno != EROFS) {
       FailErrno("sync the folder", Url(path));
@@ -270,7 +270,7 @@ class FileSystem final : public Store {
 
   void SyncFile(const std::string& path) override {
     const Descriptor file(Url(path), O_RDONLY);
-    if (!file.valid() || fsync(file.get()) != 0) FailErrno("sync", Url(path));
+    if (!file.valid() || !SyncDescriptor(file.get())) FailErrno("sync", Url(path));
   }
 
   std::optional<uint64_t> FreeBytes(const std::string& path) override {
@@ -315,7 +315,7 @@ class FileSystem final : public Store {
   }
 
   void Exchange(const std::string& a, const std::string& b) override {
-    if (renameat2(AT_FDCWD, Url(a).c_str(), AT_FDCWD, Url(b).c_str(), RENAME_EXCHANGE) == 0) return;
+    if (ExchangeNames(Url(a), Url(b))) return;
     if (errno == ENOENT) Fail(ErrorCode::kNotFound, "{} is gone", Printable(Url(b)));
     FailErrno("replace", Url(b));
   }

@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "base/error.h"
+#include "base/platform.h"
 #include "base/text.h"
 #include "store/local/local_file.h"
 #include "store/local/mount.h"
@@ -25,16 +26,17 @@ bool CopyInto(const std::string& from, Descriptor& to) {
   const Descriptor source(from, O_RDONLY);
   if (!source.valid()) return false;
   std::string block(kMiB, '\0');
-  for (ssize_t size = 0;
-       (size = TEMP_FAILURE_RETRY(read(source.get(), block.data(), block.size()))) != 0;) {
+  const auto read_block = [&] { return read(source.get(), block.data(), block.size()); };
+  for (ssize_t size = 0; (size = RetryIfInterrupted(read_block)) != 0;) {
     if (size < 0) return false;
     for (ssize_t done = 0; done < size;) {
-      const ssize_t written = TEMP_FAILURE_RETRY(write(to.get(), block.data() + done, size - done));
+      const ssize_t written =
+          RetryIfInterrupted([&] { return write(to.get(), block.data() + done, size - done); });
       if (written < 0) return false;
       done += written;
     }
   }
-  return fsync(to.get()) == 0 && to.Close();
+  return SyncDescriptor(to.get()) && to.Close();
 }
 
 // Moves `from` to `to`, or returns false if that is taken. It uses the first of these that the file
@@ -47,7 +49,7 @@ bool CopyInto(const std::string& from, Descriptor& to) {
 // With the last two a reader may see, and a crash may leave, only the start of the file.
 bool MoveIfFree(const std::string& from, const std::string& to, Renames renames) {
   if (renames != Renames::kNothing) {
-    if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return true;
+    if (RenameIfFree(from, to)) return true;
     if (errno == EEXIST) return false;
     if (!IsUnsupported()) FailToMove(from, to);
   }

@@ -40,6 +40,19 @@ TEST(Crc32c, MatchesTheStandardAndContinues) {
   EXPECT_EQ(Crc32c(""), 0);
 }
 
+TEST(Crc32c, MatchesTheDefinitionAtEveryLengthAndAlignment) {
+  std::string text(600, '\0');
+  for (size_t i = 0; i < text.size(); ++i) text[i] = static_cast<char>(i * 167 + i / 7);
+  for (size_t start = 0; start < 9; ++start) {
+    uint32_t state = ~0U;
+    for (size_t end = start; end < text.size(); ++end) {
+      ASSERT_EQ(Crc32c(std::string_view(text).substr(start, end - start)), ~state);
+      state ^= static_cast<uint8_t>(text[end]);
+      for (int bit = 0; bit < 8; ++bit) state = (state >> 1) ^ (state % 2 * 0x82f63b78);
+    }
+  }
+}
+
 TEST(Zstd, RoundTripsWithinALimit) {
   const std::string raw(100'000, 'a');
   const std::string stored = ZstdCompress(raw);

@@ -19,7 +19,10 @@ void SpinUntilStopped() {
 }
 
 // Has the kernel take what it may, as it would under memory pressure.
-void Reclaim(std::byte* data, size_t size) { madvise(data, size, MADV_PAGEOUT); }
+void Reclaim(std::byte* data, size_t size) {
+  constexpr int kPageOut = 21;  // MADV_PAGEOUT, which older headers lack.
+  madvise(data, size, kPageOut);
+}
 
 TEST(Buffer, IsAlignedAndKeepsItsContentsWhileFaultedIn) {
   const Buffer buffer(32 * kMiB);

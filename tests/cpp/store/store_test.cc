@@ -1,3 +1,7 @@
+#include <cstring>
+
+#include "base/buffer.h"
+#include "base/thread_pool.h"
 #include "store/store_suite.h"
 #include "support/errors.h"
 #include "support/faulty_store.h"
@@ -36,6 +40,27 @@ TEST_P(DirectoryStore, ExchangesDirectories) {
   EXPECT_EQ(Names(store_.List(root_.path, "")), "a/ b/ ");
   EXPECT_EQ(Names(store_.Walk(root_.path)), "a/y b/x ");
   EXPECT_ERROR(store_.Exchange(At("a"), At("none")), kNotFound, "none");
+}
+
+// Some are aligned for direct I/O and some are not, so both kinds meet within a large page.
+TEST(LocalStore, KeepsBlocksThatShareAPageOfTheSystem) {
+  const TempDir temp;
+  const Location file = temp.location() / "file";
+  constexpr size_t kBlocks = 200;
+  const auto size_of = [](size_t block) { return (1 + block % 5) * kPageBytes; };
+  std::vector<uint64_t> offsets(kBlocks);
+  const auto writer = file.store->OpenWriter(file.path, 4 * kMiB);
+  ParallelFor(kBlocks, 8, [&](size_t block, int /*worker*/) {
+    const Buffer buffer(size_of(block) + 1);
+    std::memset(buffer.data(), static_cast<int>(block + 1), buffer.size());
+    offsets[block] = writer->Append({buffer.data() + block % 2, size_of(block)});
+  });
+  writer->Finish();
+  const std::string stored = file.store->Get(file.path, kGiB);
+  for (size_t block = 0; block < kBlocks; ++block) {
+    const std::string expected(size_of(block), static_cast<char>(block + 1));
+    EXPECT_TRUE(stored.substr(offsets[block], expected.size()) == expected) << block;
+  }
 }
 
 std::vector<StoreKind> KindsWithDirectories() {

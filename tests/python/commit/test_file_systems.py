@@ -97,6 +97,34 @@ def test_in_place_the_data_is_synced_before_the_record_appears(tmp_path, traced)
     assert path in synced(calls[commit : position(calls, '"saved')])
 
 
+@pytest.mark.parametrize("start", ["absent", "empty", "checkpoint"])
+def test_the_portable_fallbacks_sync_all_and_use_no_call_of_linux(
+    tmp_path, traced, monkeypatch, start
+):
+    path = tmp_path / "c"
+    if start == "checkpoint":
+        sk.save(path, 0)
+    elif start == "empty":
+        path.mkdir()
+    monkeypatch.setenv("SHARDKEEP_PORTABLE", "1")
+    calls = traced(path, f"{ORDER}|^fallocate|^sync_file|^mincore|^statx|statfs|xattr|^openat")
+    linux_only = r"^(fallocate|sync_file|statx|f?statfs|\w+xattr)|O_DIRECT\b|RENAME_[A-Z]"
+    assert [call for call in calls if str(tmp_path) in call and re.search(linux_only, call)] == []
+
+    # Follows each synced file through its renames, up to the moment when the save returns.
+    durable, unsynced_folders = set(), set()
+    for call in calls[: position(calls, '"saved')]:
+        durable |= synced([call])
+        unsynced_folders -= synced([call])
+        if re.match(r"(rename|link).* = 0", call):
+            old, new = map(Path, re.findall(r'"(.*?)"', call))
+            assert old in durable or not new.is_relative_to(path), call
+            durable |= {new / each.relative_to(old) for each in durable if each.is_relative_to(old)}
+            unsynced_folders.add(new.parent)
+    assert {path, *path.rglob("*")} <= durable
+    assert [folder for folder in unsynced_folders if folder.exists()] == []
+
+
 @pytest.mark.parametrize("refusal", ["fallocate:error=EOPNOTSUPP", "renameat2:error=EINVAL"])
 def test_a_file_system_that_refuses_a_call(tmp_path, traced, refusal):
     path = tmp_path / "c"
