@@ -1,6 +1,7 @@
 #include "formats/orbax/index/tree_index.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
