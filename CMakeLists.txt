@@ -42,6 +42,11 @@ set_source_files_properties(src/cli/parse.cc src/rules/rule_file.cc PROPERTIES C
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(src/base/hash128_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set_source_files_properties(src/base/crc32c.cc PROPERTIES COMPILE_OPTIONS -march=armv8-a+crc)
+  # Fused multiply-adds round differently, and an average must have the same bits everywhere.
+  add_compile_options(-ffp-contract=off)
+endif()
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.cc$")

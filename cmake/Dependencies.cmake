@@ -1,6 +1,8 @@
 # Finds the libraries that the core needs and gathers them in `shardkeep_dependencies`.
 # Everything that is missing is reported at once, with the command that installs it.
 
+option(SHARDKEEP_FMT_HEADER_ONLY "Compile fmt in, and do not link its library" OFF)
+
 add_library(shardkeep_dependencies INTERFACE)
 set(missing_packages "")
 set(shardkeep_library_names "")  # For the installed package to find again.
@@ -25,20 +27,35 @@ endmacro()
 shardkeep_require(libzstd-dev zstd.h zstd)
 shardkeep_require(zlib1g-dev zlib.h z)
 shardkeep_require(libblosc-dev blosc.h blosc)
-shardkeep_require(libisal-dev isa-l/crc.h isal)
-shardkeep_require(libfmt-dev fmt/core.h fmt)
+# On ARM, base/crc32c.cc uses the processor's instructions itself.
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  shardkeep_require(libisal-dev isa-l/crc.h isal)
+endif()
+if(SHARDKEEP_FMT_HEADER_ONLY)
+  shardkeep_require(libfmt-dev fmt/core.h "")
+  target_compile_definitions(shardkeep_dependencies INTERFACE FMT_HEADER_ONLY)
+else()
+  shardkeep_require(libfmt-dev fmt/core.h fmt)
+endif()
 shardkeep_require(libxxhash-dev xxhash.h "")
 shardkeep_require(nlohmann-json3-dev nlohmann/json.hpp "")
 shardkeep_require(libcli11-dev CLI/CLI.hpp "")
 shardkeep_require(libtomlplusplus-dev toml++/toml.h "")
+shardkeep_require(libboost1.81-dev boost/beast/http.hpp "")
 
 if(missing_packages)
   list(JOIN missing_packages " " missing_packages)
   message(FATAL_ERROR
     "shardkeep needs libraries that are not installed. On Debian or Ubuntu, run:\n"
     "  sudo apt-get install ${missing_packages}\n"
+    "After Debian 12, Boost's package is called libboost-dev. "
     "Elsewhere, install the same libraries and add their prefix to CMAKE_PREFIX_PATH.")
 endif()
 
 find_package(Threads REQUIRED)
-target_link_libraries(shardkeep_dependencies INTERFACE Threads::Threads)
+# Before glibc 2.34, `dladdr` and the timers are in libraries of their own.
+set(shardkeep_system_libraries Threads::Threads ${CMAKE_DL_LIBS})
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  list(APPEND shardkeep_system_libraries rt)
+endif()
+target_link_libraries(shardkeep_dependencies INTERFACE ${shardkeep_system_libraries})

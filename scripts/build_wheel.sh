@@ -1,30 +1,39 @@
 #!/usr/bin/env bash
-# Usage: scripts/build_wheel.sh OUT_DIR [PYTHON_VERSION], with the development environment first on
-# PATH. Builds a wheel that carries its own copy of each shared library that it needs. It is for the
-# development environment's Python, or for the given version, which micromamba gets from conda-forge.
+# Usage: scripts/build_wheel.sh x86_64|aarch64, with the development environment first on PATH.
+# Builds and audits two manylinux_2_28 wheels in dist/: one for Python 3.11, and one on the stable
+# ABI for 3.12 and later. Each carries the libraries that it needs. It needs micromamba.
 set -euo pipefail
-out=$(realpath -m "$1")
 cd "$(dirname "$0")/.."
+source scripts/conda.sh
+arch=$1
+host=$(uname -m)
+toolchain=$PWD/build/toolchain-$arch
+scripts/toolchain.sh "$arch"
 
-build=(python -m pip wheel)
-if (($# > 1)); then
-  environment=$PWD/build/python-$2
-  if [[ ! -x $environment/bin/pip ]]; then
-    if ! command -v micromamba >/dev/null; then
-      echo "A wheel for Python $2 needs micromamba on the PATH, to get that Python." >&2
-      exit 1
-    fi
-    micromamba create --quiet --yes --prefix "$environment" --override-channels \
-      --channel conda-forge "python=$2" pip
-  fi
-  mapfile -t tools < <(python -m pip freeze | grep -iE '^(nanobind|scikit.build.core)==')
-  "$environment/bin/python" -m pip install --quiet "${tools[@]}"
-  # Without the last setting CMake would take zlib and zstd from that environment, not the system.
-  build=("$environment/bin/python" -m pip wheel --config-settings "build-dir=build/wheel-$2"
-    --config-settings "cmake.define.CMAKE_IGNORE_PREFIX_PATH=$environment")
-fi
+# Both Pythons use one copy of the build tools and one build folder, so the core is compiled once.
+tools=$PWD/build/wheel-tools
+rm -rf "$tools"
+python -m pip install --quiet --no-compile --group build --target "$tools"
 
 unrepaired=$(mktemp -d)
 trap 'rm -rf "$unrepaired"' EXIT
-"${build[@]}" --no-deps --no-build-isolation --wheel-dir "$unrepaired" .
-python -m auditwheel repair --wheel-dir "$out" "$unrepaired"/*.whl
+for version in 3.11 3.12; do
+  # This machine's Python runs the build, against the headers of the target's.
+  conda_python "$host" $version
+  conda_python "$arch" $version
+  PATH=$toolchain/compiler/bin:$PATH PYTHONPATH=$tools _PYTHON_HOST_PLATFORM=linux-$arch \
+    SETUPTOOLS_EXT_SUFFIX=.cpython-${version/./}-$arch-linux-gnu.so \
+    "build/python-$version-$host/bin/python" -c '
+import sys
+from scikit_build_core.build import build_wheel
+build_wheel(sys.argv[1], dict(setting.split("=", 1) for setting in sys.argv[2:]))
+' "$unrepaired" wheel.py-api=cp312 "build-dir=build/wheel-$arch" \
+    "cmake.toolchain-file=$PWD/cmake/toolchains/$arch.cmake" \
+    "cmake.define.Python_INCLUDE_DIR=$PWD/build/python-$version-$arch/include/python$version"
+done
+
+rm -f dist/*_"$arch".whl
+# It refuses a wheel that uses a symbol which those systems lack.
+auditwheel repair --plat "manylinux_2_28_$arch" --only-plat --ldpaths "$toolchain/libraries/lib" \
+  --wheel-dir dist "$unrepaired"/*.whl
+abi3audit --strict --summary dist/*-abi3-*_"$arch".whl

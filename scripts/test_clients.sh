@@ -5,13 +5,13 @@
 # releases that tests/clients/requirements.txt pins. It needs micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/conda.sh
 build=$PWD/build/clients
 python=$build/env/bin/python
 wanted=$(cat tests/clients/*.txt)
 
 if [[ $(cat "$build/env/ready" 2>/dev/null) != "$wanted" ]]; then
-  [[ -x $python ]] || micromamba create --quiet --yes --prefix "$build/env" --override-channels \
-    --channel conda-forge python=3.12 pip
+  conda_environment "$build/env" python=3.12 pip
   pip=("$python" -m pip install --quiet --no-compile --disable-pip-version-check)
   "${pip[@]}" --requirement tests/clients/base.txt
   "${pip[@]}" --no-deps --requirement tests/clients/requirements.txt

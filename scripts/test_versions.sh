@@ -5,12 +5,12 @@
 # packages lag behind new Pythons. It needs `make build` first, and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/conda.sh
 build=$PWD/build/$1
 python=$build/env/bin/python
 
 if [[ ! -e $build/env/ready ]]; then
-  micromamba create --quiet --yes --prefix "$build/env" --override-channels \
-    --channel conda-forge "$2" pip
+  conda_environment "$build/env" "$2" pip
   "$python" -m pip install --quiet "$3" nanobind pytest pytest-xdist equinox flax optax \
     orbax-checkpoint safetensors obstore botocore 'google-auth[requests]'
   ln -sf "$PWD"/.venv/{minio,orbax-0.11} "$build/env"

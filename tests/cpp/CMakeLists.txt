@@ -1,4 +1,14 @@
-find_package(GTest REQUIRED)
+if(CMAKE_CROSSCOMPILING)
+  set(SHARDKEEP_GTEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's sources")
+  set(INSTALL_GTEST OFF)
+  set(CMAKE_POLICY_VERSION_MINIMUM 3.10)
+  add_subdirectory("${SHARDKEEP_GTEST_SOURCE}" googletest EXCLUDE_FROM_ALL)
+  foreach(library IN ITEMS gtest gmock gtest_main)
+    target_compile_options(${library} PRIVATE -O0 -w)
+  endforeach()
+else()
+  find_package(GTest REQUIRED)
+endif()
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cc)
 shardkeep_join_sources(test_sources "${CMAKE_CURRENT_SOURCE_DIR}")
@@ -16,3 +26,7 @@ foreach(part RANGE 3)
   set_tests_properties(part_${part} PROPERTIES
                        ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${part}")
 endforeach()
+# What reaches the operating system runs again, on the fallbacks of base/platform.h.
+add_test(NAME portable COMMAND shardkeep_tests
+         --gtest_filter=Platform.*:*/local*:*Local*:*Buffer.*:Arena.*:PublicApi.*:ReadArrays.*:Save.*)
+set_tests_properties(portable PROPERTIES ENVIRONMENT SHARDKEEP_PORTABLE=1)

@@ -1,10 +1,12 @@
-"""Each way to install shardkeep, from a copy of the checkout into a clean environment."""
+"""Each way to install shardkeep from source, into a clean environment. tests/wheel has the rest."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import venv
 from pathlib import Path
 
@@ -25,7 +27,6 @@ for compression in (None, "fast", "small", "zstd"):
     sk.save(f"saved-{compression}", {"w": weights, "step": 7}, compression=compression)
     tree = sk.load(f"saved-{compression}")
     assert tree["step"] == 7 and tree["w"].tobytes() == weights.tobytes()
-print(pathlib.Path("/proc/self/maps").read_text())
 """
 
 # Ray exports its native symbols to all, and TensorStore has a Blosc and a zstd of its own.
@@ -79,12 +80,10 @@ def pip_install(python, *arguments, **options):
 
 
 def round_trip_without(source, python):
-    """Returns the files that the process had mapped."""
     shutil.rmtree(source)
-    mappings = run(python, "-c", ROUND_TRIP, cwd=source.parent)
+    run(python, "-c", ROUND_TRIP, cwd=source.parent)
     script = python.with_name("shardkeep")
     assert "healthy" in run(script, "verify", "saved-zstd", cwd=source.parent)
-    return {Path(line.split()[-1]) for line in mappings.splitlines() if line}
 
 
 def test_pip_installs_the_folder(source, python):
@@ -102,15 +101,25 @@ def test_pip_installs_from_git(source, python):
     round_trip_without(source, python)
 
 
-def test_the_wheel_brings_its_own_libraries(source, python, tmp_path):
-    run("scripts/build_wheel.sh", tmp_path / "dist", cwd=source)
-    (wheel,) = (tmp_path / "dist").glob("*manylinux*.whl")
-    pip_install(python, wheel, cwd=tmp_path)
-    mapped = round_trip_without(source, python)
-    for library in ("libblosc", "libisal", "libfmt", "libzstd"):
-        folders = {path.parent.name for path in mapped if path.name.startswith(library)}
-        assert "shardkeep.libs" in folders, library
+def test_pip_installs_the_sdist(source, python, tmp_path):
+    run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "-o", tmp_path, cwd=source)
+    (sdist,) = tmp_path.glob("shardkeep-*.tar.gz")
+    with tarfile.open(sdist) as archive:
+        assert [name for name in archive.getnames() if re.search(r"\.so$|/build/", name)] == []
+    pip_install(python, sdist, cwd=tmp_path)
+    round_trip_without(source, python)
     run(python, "-c", BESIDE_OTHERS, sysconfig.get_path("purelib"), cwd=tmp_path)
+    notices = tmp_path.glob("venv/lib/*/site-packages/shardkeep-*/licenses/licenses/*")
+    assert {path.name for path in notices} == {path.name for path in ROOT.glob("licenses/*")}
+
+
+def test_each_library_that_the_core_needs_has_its_notice():
+    required = re.findall(
+        r"shardkeep_require\((?:lib)?([a-z]+)", (ROOT / "cmake/Dependencies.cmake").read_text()
+    )
+    notices = [path.stem.replace("-", "") for path in ROOT.glob("licenses/*")]
+    # A wheel uses the system's zlib.
+    assert {name for name in required if not any(name in each for each in notices)} == {"zlib"}
 
 
 def test_a_missing_library_is_reported_with_the_command_that_installs_it(source, python):
