@@ -33,7 +33,11 @@ build_wheel(sys.argv[1], dict(setting.split("=", 1) for setting in sys.argv[2:])
 done
 
 rm -f dist/*_"$arch".whl
-# It refuses a wheel that uses a symbol which those systems lack.
-auditwheel repair --plat "manylinux_2_28_$arch" --only-plat --ldpaths "$toolchain/libraries/lib" \
-  --wheel-dir dist "$unrepaired"/*.whl
+auditwheel repair --only-plat --ldpaths "$toolchain/libraries/lib" --wheel-dir dist \
+  "$unrepaired"/*.whl
+# auditwheel names a wheel for the oldest systems that have all of its symbols.
+if ! ls dist/*-{cp311,abi3}-manylinux_2_28_"$arch".whl; then
+  echo "A wheel is not for manylinux_2_28. \`auditwheel show\` says why." >&2
+  exit 1
+fi
 abi3audit --strict --summary dist/*-abi3-*_"$arch".whl
