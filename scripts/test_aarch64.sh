@@ -9,10 +9,11 @@ PATH=$compiler/bin:$PATH
 
 cmake --log-level=WARNING --preset aarch64
 cmake --build build/aarch64 --target shardkeep_tests
-for page_bytes in 4096 65536; do
-  QEMU_PAGESIZE=$page_bytes ctest --test-dir build/aarch64 --output-on-failure \
-    --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-1}"
-done
+tests=(ctest --test-dir build/aarch64 --output-on-failure
+  --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-1}")
+scripts/large_pages.sh aarch64 "${tests[@]}"
+# The simulations take nearly all of the time, and once is enough for their stores in memory.
+GTEST_FILTER='-*Simulation*:Beside*:Export.AFault*' "${tests[@]}"
 
 # QEMU lists each instruction as it first runs it.
 listing=build/aarch64/instructions.log

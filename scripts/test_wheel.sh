@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Usage: scripts/test_wheel.sh x86_64|aarch64, after scripts/build_wheel.sh.
 # Installs the wheels of dist/ into empty environments of the oldest Python, the first on the stable
-# ABI and the newest, and runs tests/wheel in each: on glibc 2.28, and also on this machine's or,
-# under QEMU, with pages of 64 KiB.
+# ABI and the newest, and runs tests/wheel in each: on glibc 2.28, and with pages of 64 KiB.
+# Wheels for another processor run under QEMU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/conda.sh
@@ -22,6 +22,7 @@ test_here() {
   "$environment/bin/python" "${tests[@]}"
   EXPECTED_GLIBC=2.28 "$sysroot/lib64/ld-2.28.so" --library-path "$sysroot/lib64:$1/lib" \
     "$environment/bin/python" "${tests[@]}"
+  scripts/large_pages.sh "$arch" "$environment/bin/python" "${tests[@]}"
   SHARDKEEP_PORTABLE=1 "$environment/bin/python" "${tests[@]}"
 }
 
@@ -29,10 +30,10 @@ test_emulated() {
   "${pip[@]}" install --no-compile --only-binary :all: --target "$environment" \
     --python-version "$version" --platform "manylinux_2_28_$arch" \
     --platform "manylinux2014_$arch" --group wheel-tests "$wheel"
-  for page_bytes in 4096 65536; do
-    EXPECTED_GLIBC=2.28 QEMU_PAGESIZE=$page_bytes PYTHONPATH=$environment \
-      "qemu-$arch" -L "$sysroot" "$1/bin/python" "${tests[@]}"
-  done
+  local run=(env EXPECTED_GLIBC=2.28 "PYTHONPATH=$environment" "qemu-$arch" -L "$sysroot"
+    "$1/bin/python" "${tests[@]}")
+  "${run[@]}"
+  scripts/large_pages.sh "$arch" "${run[@]}"
 }
 
 for name in 3.11 3.12 newest; do

@@ -35,7 +35,7 @@ def assert_loads_as(path, tree):
 def test_this_is_the_machine_that_was_asked_for():
     assert importlib.util.find_spec("jax") is None
     page_bytes = os.sysconf("SC_PAGESIZE")
-    assert page_bytes == int(os.environ.get("QEMU_PAGESIZE", page_bytes))
+    assert page_bytes == int(os.environ.get("EXPECTED_PAGE_BYTES", page_bytes))
     assert os.confstr("CS_GNU_LIBC_VERSION").endswith(os.environ.get("EXPECTED_GLIBC", ""))
 
 

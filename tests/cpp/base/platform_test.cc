@@ -29,8 +29,8 @@ TEST(Platform, PagesFitTheAlignmentsOfTheCore) {
   EXPECT_EQ(SystemPageBytes() % kPageBytes, 0);
   EXPECT_EQ(kHugePageBytes % SystemPageBytes(), 0);
   EXPECT_EQ(Buffer(1).size(), SystemPageBytes());
-  // An emulator that ignored this would leave large pages untested.
-  if (const char* asked = std::getenv("QEMU_PAGESIZE")) {
+  // From scripts/large_pages.sh, which must not fail in silence.
+  if (const char* asked = std::getenv("EXPECTED_PAGE_BYTES")) {
     EXPECT_EQ(SystemPageBytes(), std::stoul(asked));
   }
 }
