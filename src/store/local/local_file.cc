@@ -190,10 +190,20 @@ class LocalWriter final : public FileWriter {
     std::unique_lock turn(mutex_, std::defer_lock);
     if (is_in_order_) turn.lock();
     const uint64_t start = size_.fetch_add(block.size());
+    Write(start, block);
+    return start;
+  }
+
+  void WriteAt(uint64_t offset, Bytes block) override {
+    size_ += block.size();
+    Write(offset, block);
+  }
+
+  void Write(uint64_t start, Bytes block) {
     const bool direct = direct_ && direct_->usable() && start % kPageBytes == 0 && IsAligned(block);
     int fd = direct ? direct_->get() : file_.get();
     for (uint64_t done = 0; done < block.size();) {
-      const ssize_t result = WriteAt(fd, block.subspan(done), start + done);
+      const ssize_t result = WriteSome(fd, block.subspan(done), start + done);
       if (result >= 0) {
         if (direct) direct_->Count(fd, result);
         done += result;
@@ -207,7 +217,6 @@ class LocalWriter final : public FileWriter {
       // Starts write-back now, so that the final sync has little left to wait for.
       StartWriteBack(fd, start, block.size());
     }
-    return start;
   }
 
   void Finish() override {
@@ -224,7 +233,7 @@ class LocalWriter final : public FileWriter {
   // Where the system's pages are larger than kPageBytes, neighbouring blocks share one. A write
   // through the page cache reads that page and later writes all of it back, which could undo a
   // direct write that was under way. So there the two kinds take turns.
-  ssize_t WriteAt(int fd, Bytes bytes, uint64_t offset) {
+  ssize_t WriteSome(int fd, Bytes bytes, uint64_t offset) {
     std::shared_lock among_direct(shared_pages_, std::defer_lock);
     std::unique_lock alone(shared_pages_, std::defer_lock);
     if (direct_ && SystemPageBytes() > kPageBytes) {
