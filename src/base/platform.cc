@@ -53,6 +53,12 @@ constexpr uint64_t kStatxMountRoot = 0x2000;
 constexpr uint32_t kFuseMagic = 0x65735546;
 constexpr uint32_t kCifsMagic = 0xff534d42;
 constexpr uint32_t kSmb2Magic = 0xfe534d42;
+constexpr uint32_t kCephMagic = 0x00c36400;
+// What these file systems, which are not part of the kernel, report to `statfs`.
+constexpr uint32_t kLustreMagic = 0x0bd00bd0;
+constexpr uint32_t kGpfsMagic = 0x47504653;
+constexpr uint32_t kBeeGfsMagic = 0x19830326;
+constexpr uint32_t kWekaMagic = 0x18031977;
 
 timer_t signal_timer{};
 std::atomic<bool> has_signal_timer = false;
@@ -81,6 +87,12 @@ MountKind MountKindIn(const struct statfs& status) {
     case kSmb2Magic:
     case V9FS_MAGIC:
       return MountKind::kNetwork;
+    case kLustreMagic:
+    case kGpfsMagic:
+    case kCephMagic:
+    case kBeeGfsMagic:
+    case kWekaMagic:
+      return MountKind::kCluster;
     case OVERLAYFS_SUPER_MAGIC:
       return MountKind::kOverlay;
     default:

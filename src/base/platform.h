@@ -107,6 +107,7 @@ enum class MountKind : uint8_t {
   kOrdinary,  // None of those below, or Linux would not say.
   kFuse,
   kNetwork,  // NFS, SMB or 9P.
+  kCluster,  // Lustre, GPFS, CephFS, BeeGFS or WekaFS, which keep their hosts' caches consistent.
   kOverlay,
   kAny,  // The fallback. It may be any of the others, so the caller takes every precaution.
 };

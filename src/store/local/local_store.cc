@@ -92,6 +92,10 @@ class FileSystem final : public Store {
 
   std::string Url(const std::string& path) const override { return "/" + path; }
 
+  bool IsRemote(const std::string& path) const override {
+    return Store::IsRemote(path) || KindOfMount(NearestExisting(Url(path))) == MountKind::kCluster;
+  }
+
   std::optional<FileInfo> Stat(const std::string& path) override {
     const std::string full = FreshPath(path);
     return StatAt(AT_FDCWD, full.c_str(), full);

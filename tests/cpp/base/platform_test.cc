@@ -84,6 +84,11 @@ TEST(Platform, ReportsASyncThatFails) {
   EXPECT_FALSE(SyncDescriptor(-1));
 }
 
+TEST(Platform, AMountOfUnknownKindCountsAsRemote) {
+  const Location memory = OpenLocal("/dev/shm/missing/file");
+  EXPECT_EQ(memory.store->IsRemote(memory.path), !UsesLinuxCalls());
+}
+
 TEST(Platform, FindsTheRootOfAMount) {
   const TempDir temp;
   EXPECT_TRUE(IsMountRoot("/dev"));
