@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 namespace {
 
@@ -27,6 +28,14 @@ void Require(bool condition, const char* complaint) {
 
 bool StartsAPage(const void* address) {
   return reinterpret_cast<uintptr_t>(address) % kLargePageBytes == 0;
+}
+
+// Whether the address is in the extension or in the C++ tests.
+bool IsOurCode(const void* address) {
+  Dl_info file{};
+  return dladdr(address, &file) != 0 &&
+         (std::strstr(file.dli_fname, "shardkeep/_core.") != nullptr ||
+          std::strstr(file.dli_fname, "shardkeep_tests") != nullptr);
 }
 
 }  // namespace
@@ -72,7 +81,9 @@ int munmap(void* address, size_t size) noexcept {
 
 int madvise(void* address, size_t size, int advice) noexcept {
   Require(StartsAPage(address), "madvise in the middle of a page");
-  Require(advice != MADV_HUGEPAGE, "a huge page would have 512 MiB");
+  // Python asks for them too, which is its own affair.
+  Require(advice != MADV_HUGEPAGE || !IsOurCode(__builtin_return_address(0)),
+          "a huge page would have 512 MiB");
   return static_cast<int>(syscall(SYS_madvise, address, WholePages(size), advice));
 }
 
