@@ -133,12 +133,12 @@ def free_address():
 
 
 @contextlib.contextmanager
-def s3_server(folder, minio, environment, authority=None):
+def s3_server(folder, minio, environment, authority=None, address=None):
     """Runs the program `minio`, or moto's server if that is None, and gives its address.
 
     MinIO speaks TLS if `folder / "certs"` has a certificate, which `authority` has then signed.
     """
-    address = free_address()
+    address = address or free_address()
     host, port = address.split(":")
     command = [sys.executable, "-m", "moto.server", "--host", host, "--port", port]
     if minio:

@@ -99,24 +99,29 @@ def _outcome(child, log):
     return Outcome(child.returncode, value, log.read_text())
 
 
-def _work(job, rank, result):
-    import importlib.util
-
+def join(address, processes, rank, config, own_address="127.0.0.1"):
+    """In a worker: starts `jax.distributed`, which then listens on the given addresses alone."""
     import jax
 
-    config = dict(job["config"])
+    config = dict(config)
     heartbeat = {key: config.pop(key) for key in {"heartbeat_timeout_seconds"} & config.keys()}
     for name, value in config.items():
         jax.config.update(name, value)
-    _keep_collectives_on_loopback()
+    _keep_collectives_on(own_address)
     jax.distributed.initialize(
-        job["address"],
-        job["processes"],
+        address,
+        processes,
         rank,
-        coordinator_bind_address=job["address"],
+        coordinator_bind_address=address,
         cluster_detection_method="deactivate",
         **heartbeat,
     )
+
+
+def _work(job, rank, result):
+    import importlib.util
+
+    join(job["address"], job["processes"], rank, job["config"])
     spec = importlib.util.spec_from_file_location("worker", job["file"])
     module = sys.modules["worker"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -125,6 +130,10 @@ def _work(job, rank, result):
 
 
 def _keep_collectives_on_loopback():
+    _keep_collectives_on("127.0.0.1")
+
+
+def _keep_collectives_on(address):
     """Gloo otherwise listens on whatever address the host's name has."""
     import functools
 
@@ -133,7 +142,7 @@ def _keep_collectives_on_loopback():
     _jax = getattr(lib, "_jax", None) or lib.xla_extension  # Its name in JAX 0.5.
 
     _jax.make_gloo_tcp_collectives = functools.partial(
-        _jax.make_gloo_tcp_collectives, hostname="127.0.0.1"
+        _jax.make_gloo_tcp_collectives, hostname=address
     )
 
 
