@@ -13,12 +13,14 @@ from bench import (
     incremental,
     memory,
     processes,
+    recovery,
     speed,
+    together,
     training,
     transfers,
     weights,
 )
-from bench.targets import All, AtMost, FacadeWithin, FasterThan, Within
+from bench.targets import All, AtMost, Between, FacadeWithin, FasterThan, Within
 
 OURS = ("shardkeep",)
 WITH_ORBAX = (*OURS, "orbax")
@@ -29,6 +31,7 @@ IN_A_BUCKET = (*OURS, "obstore")
 BARE_READS = ("bare-reads-huge", "bare-reads-small")
 WITH_TRANSFERS = (*WITH_ORBAX, "bare-transfers")
 TRANSFERRING = (*WITH_TRANSFERS, "orbax-pinned")
+WITH_ALONE = (*OURS, "each-alone")
 AHEAD = FasterThan("orbax", 1)
 
 
@@ -38,7 +41,7 @@ class Row:
     # Takes the session and the names of contenders, and returns the samples of each.
     measure: Callable
     contenders: tuple[str, ...]
-    target: FasterThan | Within | All | FacadeWithin | AtMost
+    target: FasterThan | Within | All | FacadeWithin | AtMost | Between
     unit: str = "s"
 
 
@@ -257,6 +260,92 @@ ROWS = {
         AtMost(50),
         "requests",
     ),
+    "recovery-bucket-bytes": Row(
+        "Any host lost, then a resume on 4 and on 3: arrays from the bucket",
+        recovery.bucket_bytes,
+        OURS,
+        AtMost(0),
+        "bytes",
+    ),
+    **{
+        f"recovery-on-{count}": Row(
+            f"A host lost: resuming 1 GiB on {count} processes",
+            partial(recovery.sharded, processes=count),
+            (*OURS, "bucket"),
+            FasterThan("bucket", 7),
+        )
+        for count in (4, 3)
+    },
+    "recovery-replicated": Row(
+        "A host lost: resuming 4 replicas of 256 MiB",
+        recovery.replicated,
+        (*OURS, "orbax-p2p", "orbax-p2p-same-ranks"),
+        FasterThan("orbax-p2p", 1),
+    ),
+    "local-pause": Row(
+        "512 MiB on 4 hosts: later pauses of a local save",
+        recovery.pause,
+        (*OURS, "durable-save"),
+        Within("durable-save", 1.1),
+    ),
+    "local-space": Row(
+        "512 MiB on 4 hosts: peak local space with `copies=2`",
+        recovery.space,
+        OURS,
+        AtMost(4.2),
+        "x a host's share",
+    ),
+    **{
+        f"together-bytes-{name}": Row(
+            f"Loading together {title}: bytes from the bucket",
+            partial(together.bucket_bytes, **layout),
+            WITH_ALONE,
+            AtMost(1.05),
+            "x the checkpoint",
+        )
+        for name, title, layout in (
+            *((count, f"into {count} replicas", {"replicas": count}) for count in (2, 4, 8)),
+            ("columns", "from rows to columns", {"axis": 1}),
+        )
+    },
+    "together-load": Row(
+        "Loading 4 replicas of 512 MiB together, from the bucket",
+        together.from_the_bucket,
+        WITH_ALONE,
+        FasterThan("each-alone", 3),
+    ),
+    "together-memory": Row(
+        "Extra memory of that load, beyond its result",
+        together.extra_memory,
+        WITH_ALONE,
+        AtMost(128),
+        "MiB",
+    ),
+    "together-disk": Row(
+        "That load from a local disk, warm cache",
+        partial(together.from_the_disk, resume=False),
+        WITH_ALONE,
+        Within("each-alone", 1.1),
+    ),
+    "together-disk-resume": Row(
+        "The same by `resume`, which chooses for itself",
+        partial(together.from_the_disk, resume=True),
+        WITH_ALONE,
+        Within("each-alone", 1.1),
+    ),
+    **{
+        name: Row(
+            f"Training with {title}: time in `save`",
+            partial(training.overhead, local=local),
+            OURS,
+            Between(0.5, 1.5),
+            "%",
+        )
+        for name, title, local in (
+            ("overhead", "`Overhead(0.01)`", False),
+            ("overhead-local", "`Overhead(0.01)` in `Local`", True),
+        )
+    },
     "memory-save": Row(
         "Extra memory: blocking save",
         partial(memory.of_saving, probe=memory.blocking_save),

@@ -75,3 +75,17 @@ class AtMost:
 
     def judge(self, medians):
         return ("", medians["shardkeep"] <= self.limit) if "shardkeep" in medians else None
+
+
+@dataclass(frozen=True)
+class Between:
+    low: float
+    high: float
+
+    def __str__(self):
+        return f"between {self.low:g} and {self.high:g}"
+
+    def judge(self, medians):
+        if "shardkeep" not in medians:
+            return None
+        return "", self.low <= medians["shardkeep"] <= self.high
