@@ -213,4 +213,7 @@ def space(session, names):
             time.sleep(0.005)
             peak = max(peak, *(host.used_bytes() for host in network.hosts))
         job.result()
-    return {name: [peak / (state.nbytes / HOSTS)] for name in names}
+    shares = peak / (state.nbytes / HOSTS)
+    if shares < 2:
+        raise AssertionError(f"no host held two shares, but {shares:.2f} at most")
+    return {name: [shares] for name in names}

@@ -113,6 +113,7 @@ def from_the_disk(session, names, *, resume):
             function = _resume if resume else _load
             return _job(function, network.hosts, path, state, name == "shardkeep")[0]
 
-        samples = session.repeat(names, measure)
+        # These loads are short and their target is narrow, so each contender gets to go first.
+        rounds = [session.repeat(order, measure) for order in (names, names[::-1])]
     session.discard(path)
-    return samples
+    return {name: rounds[0][name] + rounds[1][name] for name in names}

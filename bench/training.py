@@ -82,6 +82,7 @@ def _share_in_saves(path, local, scale):
             before = time.perf_counter()
             run.save(next(steps), state)
             paused += time.perf_counter() - before
+        run.finish(next(steps), state)
     return 100 * paused / elapsed
 
 

@@ -1,0 +1,1 @@
+"""Fast recovery: the local tier, and loading together."""
