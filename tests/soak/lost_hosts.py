@@ -76,8 +76,7 @@ def train(rank, path, local, number, finish):
             if finish:
                 run.finish(step, tree_at(version, rank))
                 break
-            run.save(step, tree_at(version, rank))
-            if waits.random() < 0.5:
+            if run.save(step, tree_at(version, rank)) and waits.random() < 0.5:
                 run.wait()
                 jobs.report(version)
 

@@ -176,7 +176,7 @@ def test_a_partition_during_saves_costs_a_warning_and_keeps_the_last_copied_step
         with cut_off(network, network.hosts[2]):
             save_one(job)
             save_one(job)
-        assert "copy" in "".join(job.logs())
+        assert "local step 2 is not copied" in "".join(job.logs())
     network.hosts[2].wipe()
     step, totals, _ = resumed(network, path, (0, 1, 3))
     assert step in (1, 2, 3)
