@@ -3,6 +3,7 @@
 In a recovery four processes, one on each host, save a step and are killed. One host's folder is
 wiped, and new processes resume with other ranks. The clock runs from before they open the manager
 until the last has its arrays, and every result is then compared bit for bit with what was saved.
+Only importing a library and starting JAX come before the clock.
 """
 
 import functools

@@ -125,9 +125,11 @@ class Soak:
         with self.start(members, number) as job:
             job.reports()
             job.proceed()
-            is_early = choices.random() < 0.15
-            reports = [] if is_early else job.reports()
-            time.sleep(choices.uniform(0, 0.2 if is_early else 1))
+            # The first report is of the resume, and the others acknowledge steps. Were the kill
+            # timed from the start, on a slow machine it would always come before any save.
+            awaited = choices.choice([0, 1, 2, 2, 2, 3, 3])
+            reports = [each for _ in range(awaited) for each in job.reports()]
+            time.sleep(choices.uniform(0, 0.3))
             reports += job.reports_so_far()
             if choices.random() < 0.5:
                 job.kill([choices.randrange(len(members))])

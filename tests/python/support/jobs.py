@@ -18,7 +18,17 @@ import traceback
 from . import cluster
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["jax", "shardkeep", "obstore.store", "botocore.session"])
+_CONTEXT.set_forkserver_preload(
+    [
+        "jax",
+        "shardkeep",
+        # The first call would import these, in every process of every job.
+        "shardkeep._jax.fetching",
+        "shardkeep._loading.placing",
+        "shardkeep._storage.cloud",
+        "botocore.session",
+    ]
+)
 # Below the ports that the kernel hands out. Each job has its own, since the last one's may linger.
 _PORTS = itertools.cycle(range(10_000, 30_000))
 
