@@ -32,7 +32,7 @@ from tests.python.support.states import State
 
 STATE = State(mib=8)
 HOSTS, MOST_PROCESSES = 5, 4
-DURABLE_EVERY = 10
+DURABLE_EVERY = 5
 # A version is a job's number times this, plus a step. So later jobs have greater versions.
 STEPS = 10**6
 
