@@ -15,7 +15,14 @@ values that both sides must make alike. Importing it imports JAX.
 from shardkeep._arguments.checks import check_choice, json_object, step_number
 from shardkeep._backend import folders
 from shardkeep._backend.processes import Processes, is_distributed, wait_at_barrier
-from shardkeep._backend.reader import TreeReader, can_lose, read_items, read_newest, url_of
+from shardkeep._backend.reader import (
+    TreeReader,
+    can_lose,
+    read_items,
+    read_newest,
+    reading_together,
+    url_of,
+)
 from shardkeep._backend.runs import RunWriter, newest_step, read_only_run, step_url, step_urls
 from shardkeep._backend.saves import Files, Save, SaveItem
 from shardkeep._core import (
@@ -35,6 +42,7 @@ from shardkeep._core import (
 )
 from shardkeep._errors import (
     ArgumentError,
+    CorruptError,
     Error,
     ExistsError,
     LeafTypeError,

@@ -1,9 +1,11 @@
 """The processes that save together, and how they come to the same decisions."""
 
+import contextlib
+import contextvars
 import dataclasses
 import json
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from shardkeep import _core
@@ -13,6 +15,18 @@ from shardkeep._ray import worker_context
 
 _log = logging.getLogger("shardkeep")
 _T = TypeVar("_T")
+_in_local_step = contextvars.ContextVar("in_local_step", default=False)
+
+
+@contextlib.contextmanager
+def in_local_step() -> Iterator[None]:
+    """Around a handler that writes a local step. A checkpoint that it saves there is in private
+    folders, although every host may know its own by the same path."""
+    token = _in_local_step.set(True)
+    try:
+        yield
+    finally:
+        _in_local_step.reset(token)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +71,7 @@ class Processes:
 
     def shares(self, location: _core.Location) -> bool:
         """Collective: whether the processes write into one folder, and not each into its own."""
-        if self.private or not worker_context.is_shared(None, location):
+        if self.private or _in_local_step.get() or not worker_context.is_shared(None, location):
             return False
         group = self.new_group()
         same = group.all_have("comparing the paths", ascii(location.url))

@@ -1,8 +1,10 @@
 """Opens checkpoints, and reads the leaves of their trees in whatever form the facade asks for."""
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import jax
@@ -13,11 +15,25 @@ from shardkeep._core import ArrayForm
 from shardkeep._loading import reading
 from shardkeep._loading.placing import Placer
 from shardkeep._loading.reading import Read
+from shardkeep._loading.together import Together
 from shardkeep._storage.locations import PathArg, locate
 from shardkeep._trees import leaf_values
 from shardkeep._trees.flatten import Entry
 
 _T = TypeVar("_T")
+_together: contextvars.ContextVar[Together | None] = contextvars.ContextVar(
+    "together", default=None
+)
+
+
+@contextlib.contextmanager
+def reading_together() -> Iterator[None]:
+    """Collective: within it, the processes share out the reads of each tree, where that pays."""
+    token = _together.set(Together(None))
+    try:
+        yield
+    finally:
+        _together.reset(token)
 
 
 def url_of(path: PathArg) -> str:
@@ -64,6 +80,8 @@ class TreeReader:
         self.format, self.committed_ns = checkpoint.format, checkpoint.committed_ns
         self.lossy: dict[int, str] = {}
         self._placer = Placer(None)
+        # The same on every process, though hosts may have the step in folders of different names.
+        self._label = f"{items.url.rpartition('/')[2]}/{name}".encode(errors="replace").hex()
 
     def pair(self, entries: list[Entry]) -> list[int | None]:
         """For each entry of a target, the index of the stored leaf with its keys, if any."""
@@ -104,7 +122,10 @@ class TreeReader:
     def read(self, plan: list[Any], needed: list[int]) -> list[Any]:
         """Replaces each planned read by its value. Raises first if a `needed` leaf is lost."""
         self._checkpoint.check_not_lost(needed)
-        return reading.read_all(self._checkpoint, plan)
+        if (together := _together.get()) is None:
+            return reading.read_all(self._checkpoint, plan)
+        with together.invitation(self._label) as invitation:
+            return reading.read_all(self._checkpoint, plan, together=invitation)
 
     def warn_of_faults(self) -> None:
         """Of damage that the reads did not depend on."""

@@ -6,12 +6,13 @@ import functools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from shardkeep import _core
 from shardkeep._arguments.checks import save_options
-from shardkeep._backend.processes import Processes
+from shardkeep._backend.processes import Processes, in_local_step
+from shardkeep._errors import PeerError
 from shardkeep._jax.distributed import aborting
 from shardkeep._jax.monitoring import SaveEvents
 from shardkeep._saving.capturing import Capture, SaveRequest, start_save
@@ -195,7 +196,13 @@ class Save:
         self._writers.give_up()
 
     def _capture(
-        self, destination: _core.Location, group: _core.Group, *, shared: bool
+        self,
+        destination: _core.Location,
+        group: _core.Group,
+        *,
+        shared: bool,
+        mirror: _core.SaveMirror | None = None,
+        is_only_local: bool = False,
     ) -> _core.Save:
         items: dict[str, SaveItem] = {}
 
@@ -218,6 +225,7 @@ class Save:
                 metadata,
                 self._metrics,
                 has_items="" not in items,
+                mirror=mirror,
                 orbax_styles={name: item.style for name, item in items.items()},
                 orbax_options=self._files.for_core(chunk_bytes),
             )
@@ -227,7 +235,7 @@ class Save:
         self.differing = captured.differing_values()
         self._cancellation = captured.cancellation()
         with aborting(captured):
-            self._writers.prepare(captured, items)
+            self._writers.prepare(captured, items, is_only_local=is_only_local)
             self._deadline = time.monotonic() + self._timeout
             self._writers.start(self._deadline)
         return captured
@@ -265,15 +273,30 @@ class _CustomWriters:
         self.are_late = self._has_thread = self._have_written = False
         self._over = threading.Event()
 
-    def prepare(self, save: _core.Save, items: Mapping[str, SaveItem]) -> None:
+    def prepare(
+        self, save: _core.Save, items: Mapping[str, SaveItem], *, is_only_local: bool
+    ) -> None:
         for name, item in items.items():
             if item.write is None:
                 continue
-            url = save.folder_of(name).url
-            self._waits += item.write(url)
-            if item.finalize:
-                self._finalizers.append(functools.partial(item.finalize, url))
             save.set_custom_writers(self._wait, lambda: self._call_all(self._finalizers))
+            with self._writing_locally() if is_only_local else contextlib.nullcontext():
+                url = save.folder_of(name).url
+                self._waits += item.write(url)
+                if item.finalize:
+                    self._finalizers.append(functools.partial(item.finalize, url))
+
+    @contextlib.contextmanager
+    def _writing_locally(self) -> Iterator[None]:
+        """A full folder fails the save in the background, where that costs only a warning.
+
+        The later handlers still run, since those of the other processes may wait for them.
+        """
+        try:
+            with in_local_step():
+                yield
+        except (OSError, PeerError) as error:
+            self.error = self.error or error
 
     def start(self, deadline: float) -> None:
         """A thread waits for the handlers, so that the save can stop waiting for that thread."""

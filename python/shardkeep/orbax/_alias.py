@@ -11,6 +11,7 @@ from shardkeep.orbax import _errors
 from shardkeep.orbax._names import MODULES, SAME
 
 _OURS, _THEIRS = "shardkeep.orbax", "orbax.checkpoint"
+_RANKS_FLAG = "experimental_orbax_use_distributed_process_id"
 
 # Every module that has been made, by each name that it has below the package.
 _made: dict[str, ModuleType] = {}
@@ -76,3 +77,14 @@ def install_alias() -> None:
         spec = spec or importlib.machinery.ModuleSpec("orbax", None, is_package=True)
         sys.modules["orbax"] = importlib.util.module_from_spec(spec)
     sys.modules["orbax"].checkpoint = package  # type: ignore[attr-defined]
+    _define_flag()
+
+
+def _define_flag() -> None:
+    """Importing Orbax defines it, and programs with a local tier, such as MaxText, then set it."""
+    try:
+        flags = importlib.import_module("absl.flags")
+    except ImportError:
+        return
+    if _RANKS_FLAG not in flags.FLAGS:
+        flags.DEFINE_bool(_RANKS_FLAG, False, "Not needed: local steps are found under any ranks.")

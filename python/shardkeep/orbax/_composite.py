@@ -39,7 +39,7 @@ class CompositeCheckpointHandler(BuiltInHandler):
         )
         self._job = Job.of(options.multiprocessing_options, options.async_options)
         self._names = {*item_names, *items_and_handlers}
-        self._given = {k: _built_in.adopted(v) for k, v in items_and_handlers.items() if v}
+        self._bind(items_and_handlers)
         entries = handler_registry.get_all_entries() if handler_registry is not None else {}
         self._registered = {key: _built_in.adopted(each) for key, each in entries.items()}
         self._made: dict[tuple[str, type], Any] = {}
@@ -47,6 +47,9 @@ class CompositeCheckpointHandler(BuiltInHandler):
     @classmethod
     def _like(cls, real: Any) -> BuiltInHandler:
         return cls(handler_registry=real._handler_registry)
+
+    def _bind(self, handlers: Mapping[str, Any]) -> None:
+        self._given = {name: _built_in.adopted(each) for name, each in handlers.items() if each}
 
     def _bound(self, name: str) -> Any:
         """The handler that was given for this item, or that it was last used with."""
@@ -120,7 +123,8 @@ class CompositeCheckpointHandler(BuiltInHandler):
         wanted = dict(_checked(args).items()) or dict.fromkeys(_built_in.present(items))
         return Composite(**{k: self._restore_item(items, k, v) for k, v in sorted(wanted.items())})
 
-    def _restore_item(self, items: Items, name: str, args: Any) -> Any:
+    def _restore_item(self, items: Items, name: str, args: Any, known_as: str = "") -> Any:
+        """`known_as` is the program's name for the item, if its folder has another."""
         if name not in items.handlers and args is not None and (added := _added(items, name)):
             return _built_in.restore_with(self._handler_for(name, args), added, "", args)
         if name not in items.handlers:
@@ -129,7 +133,7 @@ class CompositeCheckpointHandler(BuiltInHandler):
                 f"{[each for each in items.handlers if each] or 'a single tree'}."
             )
         if args is not None:
-            handler = self._handler_for(name, args)
+            handler = self._handler_for(known_as or name, args)
         elif handler := self._handler_of_stored(items, name):
             args = _default_args(handler, name)
         else:

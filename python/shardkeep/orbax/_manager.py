@@ -89,7 +89,12 @@ class CheckpointManager:
         self._handler = CompositeCheckpointHandler(
             *(item_names or ()), handler_registry=handler_registry, **handlers
         )
-        self._run = Run(directory, options, metadata, logger)
+        self._run = self._open(directory, options, metadata, logger)
+
+    def _open(
+        self, directory: Any, options: CheckpointManagerOptions, metadata: Any, logger: Any
+    ) -> Run:
+        return Run(directory, options, metadata, logger)
 
     @property
     def directory(self) -> Any:

@@ -82,13 +82,18 @@ MODULES: dict[str, Row] = {
     },
     "experimental.emergency.checkpoint_manager": {
         "_emergency": "CheckpointManager CheckpointManagerOptions LocalCheckpointOptions "
-        "PersistentCheckpointOptions",
+        "MultiprocessingOptions PersistentCheckpointOptions",
     },
     "experimental.emergency.multi_tier_checkpointing.initialization": {
-        "_emergency": "initialize_multi_tier_checkpointing",
+        "_replicator": "initialize_multi_tier_checkpointing",
+    },
+    "experimental.emergency.p2p.args": {"_composite": "Composite"},
+    "experimental.emergency.p2p.checkpoint_manager": {"_p2p": "CheckpointManager"},
+    "experimental.emergency.p2p.options": {
+        "_p2p": "CheckpointManagerOptions LocalCheckpointOptions PersistentCheckpointOptions",
     },
     "experimental.emergency.replicator_checkpoint_manager": {
-        "_emergency": "ReplicatorCheckpointManager ReplicatorCheckpointManagerOptions",
+        "_replicator": "ReplicatorCheckpointManager ReplicatorCheckpointManagerOptions",
     },
     "future": {"_futures": "ChainedFuture CommitFutureAwaitingContractedSignals Future NoopFuture"},
     "handlers": {
@@ -143,7 +148,7 @@ MODULES: dict[str, Row] = {
         "_steps": f"{_STEP_LISTS} Metadata NameFormat build_step_path composite_name_format "
         "latest_step_metadata standard_name_format",
     },
-    "pathways": {"_emergency": "CheckpointingImpl register_type_handlers"},
+    "pathways": {"_pathways": "CheckpointingImpl register_type_handlers"},
     "serialization.tensorstore_utils": {"_errors": _TENSORSTORE},
     "test_utils": {"_steps": "erase_and_create_empty"},
     "transform_utils": {
@@ -209,7 +214,7 @@ MODULES: dict[str, Row] = {
     "v1.partial": {"_v1.partial": "finalize save save_async save_pytree save_pytree_async"},
     "v1.path": {"_annotations": "Path PathLike", "_v1.handlers": "PathAwaitingCreation"},
     "v1.training": {"_v1.training": "Checkpointer CheckpointMetadata RootMetadata"},
-    "v1.training.pathways": {"_emergency": "Snapshotter"},
+    "v1.training.pathways": {"_pathways": "Snapshotter"},
     "v1.tree": {
         **_TREE,
         "_annotations": "AbstractLeaf=Any JsonType=Any JsonValue=Any Leaf=Any PyTree=Any "

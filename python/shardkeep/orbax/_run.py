@@ -58,7 +58,12 @@ class Run:
     """
 
     def __init__(
-        self, directory: Any, options: CheckpointManagerOptions, metadata: Any, logger: Any
+        self,
+        directory: Any,
+        options: CheckpointManagerOptions,
+        metadata: Any,
+        logger: Any,
+        local_directory: Any = None,
     ) -> None:
         self._options = options
         self._waits = options.async_options or AsyncOptions()
@@ -93,6 +98,7 @@ class Run:
             trash=options.todelete_subdir,
             trash_elsewhere=folders.trash_for(directory, options.todelete_full_path),
             mode=self.files.mode,
+            local=local_directory,
         )
         self.url = self._writer.url
         self._locks: dict[int, threading.RLock] = {}
@@ -191,13 +197,7 @@ class Run:
             return False
         if previous and previous[-1].step >= step:
             if previous[-1].step > step:
-                self.once.warn(
-                    "step %s is not saved, nor is any other up to %s, which %s already has and a "
-                    "restart would resume from. To go back, delete the later steps first.",
-                    step,
-                    previous[-1].step,
-                    printable(self.url),
-                )
+                self._warn_of_later(step, previous[-1].step)
             return False
         preempted = self.is_preempted_at(step)
         if self._rules is not None:
@@ -206,22 +206,39 @@ class Run:
                     return True
             return False
         saving = self._options.enable_should_save_is_saving_in_progress_check and self.is_saving()
-        cancels: list[bool] = []
-        context = DecisionContext(
-            is_saving_in_progress=saving,
-            in_progress_step=self._saving_step if saving else None,
-            reached_preemption=preempted,
-            multiprocessing_options=self._options.multiprocessing_options,
-            cancel_in_progress_save=lambda: cancels.append(True),
-        )
-        due = self._schedule.should_save(NewStep(step), previous_steps=previous, context=context)
-        due, cancel = self._job.decide(
-            "deciding whether to save", lambda: (bool(due), any(cancels))
+        due, cancel = self._ask(
+            self._schedule, step, previous, self._saving_step if saving else None
         )
         self._cancel_for = step if cancel else None
         return due
 
-    def save(self, step: int, request: Request, metrics: Any) -> StartedSave:
+    def _warn_of_later(self, step: int, latest: int) -> None:
+        self.once.warn(
+            "step %s is not saved, nor is any other up to %s, which %s already has and a "
+            "restart would resume from. To go back, delete the later steps first.",
+            step,
+            latest,
+            printable(self.url),
+        )
+
+    def _ask(
+        self, policy: Any, step: int, previous: list[Any], saving: int | None
+    ) -> tuple[bool, bool]:
+        """Collective: whether process 0's policy wants `step`, and the step `saving` cancelled."""
+        cancels: list[bool] = []
+        context = DecisionContext(
+            is_saving_in_progress=saving is not None,
+            in_progress_step=saving,
+            reached_preemption=step == self._preempted_at,
+            multiprocessing_options=self._options.multiprocessing_options,
+            cancel_in_progress_save=lambda: cancels.append(True),
+        )
+        due = policy.should_save(NewStep(step), previous_steps=previous, context=context)
+        return self._job.decide("deciding whether to save", lambda: (bool(due), any(cancels)))
+
+    def save(
+        self, step: int, request: Request, metrics: Any, *, also_local: bool = False
+    ) -> StartedSave:
         """Starts a save, after the one before it has ended."""
         if self._options.read_only or step < 0:
             why = "this manager is read-only" if step >= 0 else "its number is negative"
@@ -232,12 +249,14 @@ class Run:
         preempted = step == self._preempted_at
         with self.events.saving(step, background=request.background, preempted=preempted) as timer:
             request.events, request.once = timer.events, self.once
-            running = self._start(NewStep(step, captured(metrics)), request, timer)
+            running = self._start(NewStep(step, captured(metrics)), request, timer, also_local)
             if not request.background:
                 self._wait()
         return running
 
-    def _start(self, new: NewStep, request: Request, timer: monitoring.SaveTimer) -> StartedSave:
+    def _start(
+        self, new: NewStep, request: Request, timer: monitoring.SaveTimer, also_local: bool
+    ) -> StartedSave:
         step = new.step
 
         def others() -> list[Any]:
@@ -263,7 +282,9 @@ class Run:
             )
         timer.begin("checkpointer_blocking")
         request.overwrite |= is_unfinished
-        start = functools.partial(self._writer.start, step, unwanted=unwanted)
+        start = functools.partial(
+            self._writer.start, step, unwanted=unwanted, also_local=also_local
+        )
         with self._lock:
             running = request.start_with(start, self._job, "", step)
             self._before, self._saving_step, self._ended = self._steps, step, None

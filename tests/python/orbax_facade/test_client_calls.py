@@ -60,7 +60,6 @@ def test_maximal_shardings_agree(shape):
     [
         ocp.pathways.register_type_handlers,
         v1.training.pathways.Snapshotter,
-        lambda: ocp.experimental.emergency.checkpoint_manager.CheckpointManager("", "", None, None),
         ocp.serialization.tensorstore_utils.get_ts_context,
     ],
 )

@@ -4,7 +4,6 @@ import contextvars
 from typing import Any, Self
 
 from shardkeep._backend import ArgumentError, Files
-from shardkeep.orbax._emergency import check_no_dispatcher
 from shardkeep.orbax._errors import refuse_given, unsupported
 from shardkeep.orbax._job import Job
 from shardkeep.orbax._options import (
@@ -13,6 +12,7 @@ from shardkeep.orbax._options import (
     files_of,
     needs_commit_file,
 )
+from shardkeep.orbax._pathways import check_no_dispatcher
 from shardkeep.orbax._v1 import options
 from shardkeep.orbax._v1.options import CheckpointLayout
 
