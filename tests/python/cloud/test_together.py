@@ -12,6 +12,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 import shardkeep as sk
 from shardkeep._loading import reading
+from shardkeep.orbax import args
+from shardkeep.orbax.experimental.emergency.checkpoint_manager import CheckpointManager
 from support import cluster
 
 SHAPE = (2048, 3072)  # 24 MiB.
@@ -97,6 +99,25 @@ def test_each_byte_leaves_the_bucket_once(s3, tmp_path):
         assert received(s3, name) >= PROCESSES * BYTES
     assert list(counts.sum(axis=1)) == [BYTES] * PROCESSES
     assert 0.9 * BYTES < counts[:, 2].sum() < 1.1 * BYTES
+
+
+def restore_as_with_orbax(rank, url, top):
+    """The first manager has no local step, and leaves one for the second."""
+    arguments = f"{top}/{rank}", url, like()["w"].sharding.mesh, like()
+    with CheckpointManager(*arguments) as manager:
+        state = manager.restore(manager.latest_step()).state
+        check(state)
+        assert manager.save(10, args.Composite(state=args.PyTreeSave(state)))
+    with CheckpointManager(*arguments) as manager:
+        check(manager.restore(10).state)
+
+
+@pytest.mark.heavy
+def test_the_emergency_manager_reads_a_durable_step_once_and_a_local_one_never(s3, tmp_path):
+    with sk.Manager(s3 / "run") as run:
+        run.save(1, items={"state": {"w": values()}})
+    cluster.run(restore_as_with_orbax, PROCESSES, f"{s3.url}/run", tmp_path)
+    assert 0.99 * BYTES < received(s3, "run") < 1.05 * BYTES
 
 
 def load_beside_a_stopped_process(rank, url):

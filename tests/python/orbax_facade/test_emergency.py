@@ -22,6 +22,7 @@ from shardkeep.orbax.experimental.emergency import p2p
 from shardkeep.orbax.experimental.emergency import replicator_checkpoint_manager as replicator
 from shardkeep.orbax.experimental.emergency.multi_tier_checkpointing import initialization
 from support.helpers import flip_bit
+from support.mounts import mounted
 
 SHAPE = (8, 1024)
 Composite = ocp.args.Composite
@@ -240,6 +241,18 @@ def test_a_handler_that_finds_the_folder_full_costs_a_warning(job, logged):
             manager.restore(120)
         assert manager.restore(manager.latest_step(), Composite(note=Note())).note == "at 110"
     assert any("local step 120 is not saved" in x and "No space" in x for x in logged())
+
+
+def test_a_ram_disk_that_fills_up_keeps_its_last_step(job, logged):
+    ram_disk = "mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", job.local
+    with mounted(job.local, *ram_disk), job.open() as manager:
+        for step, size in [(100, 1), (110, 2), (120, 2**20), (130, 2**20)]:
+            save(manager, step, dataset=Note("x" * size), slow=SlowNote("x" * size))
+            manager.wait_until_finished()
+        assert manager.restore(None, Composite(dataset=Note())).dataset == "xx"
+        assert save(manager, 200, dataset=Note("x" * 2**20))
+        assert len(manager.restore(200, Composite(dataset=Note())).dataset) == 2**20
+    assert "local step 120 is not saved" in logged()[0]
 
 
 @pytest.mark.parametrize("step", [110, 200])

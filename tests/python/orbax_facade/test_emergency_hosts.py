@@ -150,8 +150,7 @@ def test_all_fall_back_together_if_every_copy_of_a_file_is_damaged(top):
 @pytest.mark.heavy
 def test_a_step_of_both_tiers_on_hosts_with_several_processes(tmp_path):
     assert run_job(tmp_path, "aab", [100]) == (None, [])
-    for file in tmp_path.glob("run/100/d/*"):
-        file.unlink()
+    shutil.rmtree(tmp_path / "run/100/default/d")  # The hosts have the state too.
     assert run_job(tmp_path, "baa", [110]) == (100, [])
     shutil.rmtree(tmp_path / "a")
     assert run_job(tmp_path, "abb") == (110, [])
@@ -182,7 +181,7 @@ def meet_trouble(rank, top):
 
         # Only process 1 reads the damaged bytes, and both learn of it.
         cluster.barrier("restored")
-        for file in pathlib.Path(top).glob("[ab]/*/110/d/*-1-*") if rank else ():
+        for file in pathlib.Path(top).glob("[ab]/*/110/default/d/*-1-*") if rank else ():
             file.write_bytes(bytes(file.stat().st_size))
         cluster.barrier("damaged")
         with pytest.raises(sk.CorruptError, match="restore step 100"):
