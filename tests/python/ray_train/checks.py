@@ -137,6 +137,28 @@ def check_the_fast_way_survives_a_kill_and_leaves_nothing_behind(folder, _):
     survive_a_kill_mid_save(folder, "fast")
 
 
+def check_a_local_tier_survives_a_lost_worker_and_its_folder(folder, _):
+    run = Run(folder, "local", failure_config=FailureConfig(1))
+    run.fit(2, loops.train_with_a_local_tier, steps=9, die_at=6)
+    resumed = run.notes("resumed", "step", "position", "storage_bytes")
+    assert resumed == [(6, 600, 0), (6, 601, 0)]
+    assert [size > 0 for (size,) in run.notes("resumed", "peer_bytes")] == [False, True]
+
+    losses, weights = uninterrupted()
+    expected = [(step, pytest.approx(losses[step], rel=1e-5)) for step in range(1, 10)]
+    assert run.notes("loss", "step", "loss") == 2 * expected  # No step was made twice.
+    np.testing.assert_allclose(sk.load(folder / "steps", step=9)["w"], weights[9], atol=1e-5)
+    assert list(folder.glob("host*/*")) == []
+
+
+def check_restore_takes_each_byte_from_remote_storage_once(folder, _):
+    files = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(Counting()))
+    run = Run(folder, "fast", storage_filesystem=files)
+    run.fit(2, loops.restore_replicas)
+    for how, times in [("by default", 1), ("apart", 2)]:
+        assert times <= sum(share for (share,) in run.notes(how, "share")) < times * 1.05
+
+
 def check_a_program_for_orbax_with_private_folders(folder, _):
     run = Run(folder, "usual")
     result = run.fit(2, loops.train_as_with_orbax)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import signal
 import tempfile
 import time
@@ -122,6 +123,43 @@ def train(config):
             sk.save(folder, state)
             checkpoint = ray.train.Checkpoint.from_directory(folder)
             ray.train.report({"loss": float(loss), "step": step}, checkpoint=checkpoint)
+
+
+def train_with_a_local_tier(config):
+    """Each worker's folder stands for a host's. The first attempt loses one, with its worker."""
+    shardkeep.ray.initialize()
+    like = first_state(use_every_device()) | {"position": sk.PerProcess(-1)}
+    host = config["folder"] / f"host{ray.train.get_context().get_world_rank()}"
+    with sk.Manager(config["folder"] / "steps", every=4, local=sk.Local(host)) as run:
+        state, last = run.resume(like)
+        if last is not None:
+            note(config, "resumed", position=state["position"].value, **vars(run.resumed))
+        while state["step"] < config["steps"]:
+            state, loss = advance(state)
+            note(config, "loss", step=state["step"], loss=float(loss))
+            run.save(state["step"], state)
+            if last is None and state["step"] == config["die_at"]:
+                run.wait()
+                barrier()
+                if jax.process_index() == 1:
+                    shutil.rmtree(host)
+                    os.kill(os.getpid(), signal.SIGKILL)
+                time.sleep(600)
+        run.finish(state["step"], state)
+
+
+def restore_replicas(config):
+    """Both workers need all of the weights, and count what they read of them from the storage."""
+    shardkeep.ray.initialize()
+    whole = NamedSharding(use_every_device(), P())
+    weights = np.arange(6 * 2**20, dtype=np.float32)
+    state = {"w": jax.make_array_from_callback(weights.shape, whole, weights.__getitem__)}
+    shardkeep.ray.report({}, state, wait=True)
+    for how, options in [("by default", {}), ("apart", {"together": False})]:
+        before = files().bytes_read
+        restored = shardkeep.ray.restore(state, **options)
+        note(config, how, share=(files().bytes_read - before) / weights.nbytes)
+        np.testing.assert_array_equal(restored["w"].addressable_data(0), weights)
 
 
 def train_as_with_orbax(config):
