@@ -47,9 +47,9 @@ class MaxText(Adapter):
         from maxtext.common import checkpointing
 
         self.code = checkpointing
-        self.target = abstract(self._state(0, self.like))
+        self.target = abstract(self.state(0, self.like))
 
-    def _state(self, step, weights):
+    def state(self, step, weights):
         from flax.training.train_state import TrainState
 
         state = TrainState.create(apply_fn=None, params={"params": weights}, tx=self.optimizer)
@@ -60,7 +60,7 @@ class MaxText(Adapter):
 
     def save(self, step, weights):
         with self._manager() as manager:
-            assert self.code.save_checkpoint(manager, step, self._state(step, weights))
+            assert self.code.save_checkpoint(manager, step, self.state(step, weights))
 
     def resume(self):
         with self._manager() as manager:

@@ -5,10 +5,12 @@
 
 import os
 import pathlib
+import shutil
 import subprocess
 import sys
 
 import job
+import maxtext_job
 import pytest
 
 import shardkeep as sk
@@ -55,3 +57,17 @@ def test_two_processes(tmp_path, client):
     for step, library in enumerate([STOCK, FACADE, STOCK]):
         cluster.run(job.advance_in_cluster, 2, client, library, f"{run}={step}", devices=2)
     assert writers(run)[-2:] == [FACADE, STOCK]
+
+
+@pytest.mark.parametrize("kind", ["emergency", "multi-tier"])
+def test_maxtext_resumes_from_its_local_steps(tmp_path, kind):
+    def train(hosts, until, devices):
+        arguments = kind, tmp_path, list(hosts), until
+        return set(cluster.run(maxtext_job.train, len(hosts), *arguments, devices=devices))
+
+    assert train("ab", 15, devices=2) == {None}
+    shutil.rmtree(tmp_path / "a")
+    assert train("ba", 23, devices=1) == {14}
+    assert [step.name for step in tmp_path.glob("[ab]/*/[0-9]*")] == ["22", "22"]
+    assert sorted(step.name for step in tmp_path.glob("run/[0-9]*")) == ["0", "10", "20"]
+    assert writers(tmp_path / "run") == 3 * [FACADE]
