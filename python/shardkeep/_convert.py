@@ -133,10 +133,17 @@ def average(
 
     Args:
         sources: Two or more checkpoints or safetensors models; with `last` or `steps`, one run.
-        out: As for `convert`, like the arguments after `weights`.
+        out: As for `convert`.
         last: How many of the run's newest steps to take.
         steps: In place of `last`, which of its steps to take, as for `copy`.
         weights: One for each source, or oldest step first. They are divided by their sum.
+        select: As for `load`.
+        rename: As for `load`.
+        dtype: As for `load`.
+        compression: As for `convert`.
+        max_shard_size: As for `convert`.
+        overwrite: As for `convert`.
+        storage_options: As for `convert`.
 
     Raises:
         MismatchError: One source lacks a leaf, or has it in another shape or type.

@@ -53,14 +53,19 @@ def export(
         rules: As for `load`. A leaf that no rule names keeps its dotted name, less NNX's `.value`.
         template: A model that gives the names, shapes and dtypes. If it and `out` are folders, its
             other files, such as the config and the tokenizer, are copied.
-        step: As for `load`, like `select`, `rename` and `dtype`.
+        step: As for `load`.
+        select: As for `load`.
+        rename: As for `load`.
+        dtype: As for `load`.
         metadata: Entries for the header, beside its "format".
         max_shard_size: A larger model gets shards and an index. By default it is "5GB".
         missing: "keep" takes the tensors that `source` has nothing for from the template.
         extra: "ignore" leaves out the leaves that have no place in the model, with a warning.
         overwrite: Replace the model at `out`, and the files that are copied.
         dry_run: Make the checks and print the plan, but read no array and write nothing.
-        alone: As for `save`, like `timeout` and `storage_options`.
+        alone: As for `save`.
+        timeout: As for `save`.
+        storage_options: As for `save`, for those of the paths that are in a bucket.
 
     Raises:
         MismatchError: A rule does not fit, or a leaf would be left out. Nothing has been written.

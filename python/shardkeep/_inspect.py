@@ -112,7 +112,10 @@ def inspect(
 ) -> CheckpointInfo:
     """Says what a checkpoint holds, without reading any array or needing JAX.
 
-    `step` is as for `load`.
+    Args:
+        path: Anything that `load` opens.
+        step: As for `load`.
+        storage_options: As for `save`.
 
     >>> import numpy as np, shardkeep as sk, tempfile
     >>> path = tempfile.mkdtemp()

@@ -17,7 +17,17 @@ DEFAULT_ITEM = "default"
 
 @dataclasses.dataclass(frozen=True)
 class Json:
-    """Marks an item of a step to be stored as one JSON file, as Orbax's `JsonSave` does."""
+    """Marks an item of a step to be stored as one JSON file, as Orbax's `JsonSave` does.
+
+    Attributes:
+        value: Anything that JSON can hold.
+
+    >>> import shardkeep as sk, tempfile
+    >>> with sk.Manager(tempfile.mkdtemp()) as run:
+    ...     run.finish(0, items={"state": {"w": 1.5}, "config": sk.Json({"layers": 2})})
+    ...     run.load()["config"]
+    {'layers': 2}
+    """
 
     value: Any
 

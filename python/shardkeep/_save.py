@@ -140,7 +140,8 @@ def save_async(
 
     Capturing copies this process's share of the tree. If `memory_limit` is smaller than that, or an
     earlier large save is still being written, the call waits for room. Pending saves finish before
-    the program exits, and a failure that nobody waits for is logged as an error.
+    the program exits, and a failure that nobody waits for is logged as an error. The arguments are
+    those of `save`.
 
     >>> import numpy as np, shardkeep as sk, tempfile
     >>> path, w = tempfile.mkdtemp(), np.ones(3)
