@@ -3,6 +3,7 @@
 Starting workers takes most of the time, so each run of a trainer is checked in several ways.
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -24,6 +25,7 @@ import shardkeep as sk
 from bench import ray_train as benchmark
 from cloud import servers
 from cloud.fake_gcs_json import BUCKET, FakeGcsJson
+from project import examples
 from ray_train import loops
 from ray_train.file_systems import Counting
 
@@ -135,6 +137,11 @@ def check_the_usual_way_survives_a_kill_and_a_third_worker(folder, _):
 
 def check_the_fast_way_survives_a_kill_and_leaves_nothing_behind(folder, _):
     survive_a_kill_mid_save(folder, "fast")
+
+
+def check_the_page_of_the_manual(folder, _):
+    with contextlib.chdir(folder):
+        examples.run(examples.blocks_of("docs/ray.md"))
 
 
 def check_a_program_for_orbax_with_private_folders(folder, _):

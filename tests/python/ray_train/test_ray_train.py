@@ -15,7 +15,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
 CHECKS = re.findall(r"^def check_(\w+)", (HERE / "checks.py").read_text(), re.MULTILINE)
 # Each check takes about a minute on two cores, so `make test-heavy` has the others.
-USUAL = ("both_ways_with_retention_on_gcs",)
+USUAL = ("both_ways_with_retention_on_gcs", "the_page_of_the_manual")
 # Nothing can leave this machine from there, and every process ends when the driver does.
 UNSHARE = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
 TIMEOUT_S = 900
