@@ -133,7 +133,7 @@ def shell(command, status=0):
 
 def is_shown_by(shown, printed):
     def plain(text):
-        text = re.sub(r"(?<=\.)[0-9a-f]{8}\b", "", text)  # The id of a step that is set aside.
+        text = re.sub(r"(/[a-z-]+\.\d+)\.[0-9a-f]{8}\b", r"\1", text)  # A step that is set aside.
         # Sizes and times vary. A whole number by itself, such as a step, does not.
         text = re.sub(r"[\d.]+ (?:[KMG]iB|B|ms|s)\b|\d+\.\d+|\d+-\d+-\d+ [\d:]+", "0", text)
         return " ".join(text.split())

@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 import threading
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -184,8 +185,12 @@ def _runs_here(page):
 def test_examples_run(page, reader):
     if page == "docs/accelerators.md" and is_older("jax", 0, 7):
         pytest.skip("it needs the kinds of memory of a newer JAX")
+    blocks = examples.blocks_of(page)
+    # Importing it here would fix this page's settings for the rest of the process.
+    if not find_spec("huggingface_hub") and any("hf://" in block.text for block in blocks):
+        pytest.skip("it needs huggingface_hub")
     os.environ["WHOLE_DOCTOR"] = "yes" if page == WITH_A_WHOLE_DOCTOR else ""
-    examples.run(examples.blocks_of(page), run_an_example_of_the_help)
+    examples.run(blocks, run_an_example_of_the_help)
 
 
 @pytest.mark.parametrize(
