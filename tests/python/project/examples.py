@@ -136,7 +136,7 @@ def is_shown_by(shown, printed):
         text = re.sub(r"(/[a-z-]+\.\d+)\.[0-9a-f]{8}\b", r"\1", text)  # A step that is set aside.
         # Sizes and times vary. A whole number by itself, such as a step, does not.
         text = re.sub(r"[\d.]+ (?:[KMG]iB|B|ms|s)\b|\d+\.\d+|\d+-\d+-\d+ [\d:]+", "0", text)
-        return " ".join(text.split())
+        return " ".join(text.replace("TFRT_CPU_", "cpu:").split())  # Its name in an older JAX.
 
     pattern = ".*".join(re.escape(plain(part)) for part in shown.split("..."))
     return re.fullmatch(pattern, plain(printed.replace(str(Path.cwd()), "/data"))) is not None
