@@ -22,7 +22,7 @@ NOTICE = "<!-- Do not edit: docs/tools/reference.py writes this page from {}. --
 # The rest of `sk.__all__` goes under "Results" or "Errors", so no public name can be forgotten.
 GROUPS = {
     "Saving and loading": ("save", "save_async", "load", "inspect", "PerProcess"),
-    "Training runs": ("Manager", "Json"),
+    "Training runs": ("Manager", "Json", "Local", "Overhead"),
     "Weights": ("Rule", "convert", "export", "average"),
     "Checking and copying": ("verify", "repair", "diff", "copy"),
 }

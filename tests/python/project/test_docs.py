@@ -93,6 +93,13 @@ def test_the_figures_and_the_chart_follow_the_benchmark(tmp_path):
     assert drawn.count(": 7.5 s</text>") == 2 * sum(map(len, chart.PANELS.values()))
 
 
+def test_no_figure_is_still_to_be_measured():
+    figures = tool("figures.py")
+    lines = figures["lines_of"](figures["PAGE"].read_text())
+    waiting = [line["Row"] for line in lines if "?" in "".join(line.values())]
+    assert not waiting, "run `make bench`, and then docs/tools/figures.py on its results"
+
+
 def test_the_site_builds_strictly_and_loads_nothing_from_the_internet(tmp_path):
     pytest.importorskip("mkdocs")
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
