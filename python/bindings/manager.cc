@@ -167,6 +167,7 @@ void BindManager(nb::module_& module) {
            })
       .def("wait_for_steps", &Manager::WaitForSteps, unlocked)
       .def("delete", &Manager::Delete, unlocked)
+      .def("delete_local_steps", &Manager::DeleteLocalSteps, unlocked)
       .def("rewind", &Manager::Rewind, unlocked)
       .def("close", &Manager::Close, unlocked)
       .def("release", &Manager::Release, unlocked)

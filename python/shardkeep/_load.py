@@ -244,6 +244,7 @@ class ResumeLoader:
             finish, self._donation.finish = self._donation.finish, None
             with collector_paused(), self._together.invitation("last") as invitation:
                 self._tree = finish(invitation)
+            return self._tree  # No round has followed, so another process may still need the keys.
         self._together.remove_keys()
         return self._tree
 

@@ -347,9 +347,10 @@ class Manager:
         )
         rank, processes = (0, 1) if self._alone else distributed.rank_and_size()
         choice = None if step is None else step_choice(step)
-        last = self._core.resume(
-            loader.load, readers, choice, (rank, processes) if finite else None
-        )
+        with sharing.failing_cleanly():
+            last = self._core.resume(
+                loader.load, readers, choice, (rank, processes) if finite else None
+            )
         delay_exit_for_local_work(self._core)
         has_loaded = last is not None or self._start_from is not None
         tree = loader.result(has_loaded=has_loaded)

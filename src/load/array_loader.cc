@@ -263,10 +263,11 @@ void ArrayLoader::MeetTheOthers() {
   Invitation& invitation = *options_.together;
   const Location& directory = checkpoint_.directory;
   // A disk of the host's own is as fast as a peer, and reading it takes nothing from other hosts.
-  if (invitation.group.size() == 1 || !directory.store->IsRemote(directory.path)) {
-    return invitation.DeclineQuietly();
+  // The others are told even so, since this host may be the one that exports the folder to them.
+  if (invitation.group.size() == 1 || !directory.store->IsRemote(directory.path) ||
+      batches_.empty()) {
+    return invitation.Decline();
   }
-  if (batches_.empty()) return invitation.Decline();
   std::vector<FileRange> wants;
   for (Batch batch : batches_) {
     // Planning needs addresses, and touches only padding, so all parts get the same idle memory.

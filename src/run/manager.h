@@ -134,6 +134,8 @@ class Manager {
   // Collective. Deletes every step after `step`, newest first, so that they can be saved again.
   // It forgets all local steps, even if this manager has no local tier.
   void Rewind(int64_t step);
+  // Collective. No later resume finds the local steps that there are now.
+  void DeleteLocalSteps();
 
   // Collective. Waits for the save, and gives the signals back. Returns whether some process has
   // had a SIGTERM that no save has answered.

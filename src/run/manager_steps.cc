@@ -64,7 +64,7 @@ void Manager::NoteResumedInTiers(Group& group, std::optional<int64_t> step,
   SetLatest(is_only_local ? std::stoll(group.RunRound("resuming", NoMessage, durable))
                           : step.value_or(-1));
   if (is_only_local) last_seen_ = latest_.value_or(0);
-  tier_->NoteResumed(group, local, has_gone_back);
+  tier_->NoteResumed(group, local, latest_, has_gone_back);
   // Or jobs that are each shorter than the period would never save durably.
   if (is_only_local && group.rank() == 0) trigger_->Backdate(tier_->SecondsWithoutDurable());
 }
@@ -170,6 +170,12 @@ void Manager::ForgetLocalSteps(Group& group) {
     ForgetHistory(run_->notes_folder());
     return NoMessage();
   });
+}
+
+void Manager::DeleteLocalSteps() {
+  PrepareToWrite("delete from");
+  Group group = NextGroup();
+  ForgetLocalSteps(group);
 }
 
 void Manager::DeleteSteps(int64_t named_step, bool forgets_local,

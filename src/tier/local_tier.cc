@@ -163,7 +163,7 @@ void LocalTier::Warn(const std::string& message) {
 void LocalTier::StartHistory(const std::string& inherited_id) {
   const int64_t now_ns = notes_.store->clock().UnixNanos();
   history_ = {fmt::format("{}-{}", job_, ++histories_), inherited_id, -1,
-              inherited_id.empty() ? now_ns : found_since_ns_};
+              inherited_id.empty() ? now_ns : found_.since_ns};
   is_history_written_ = false;
 }
 
@@ -203,11 +203,11 @@ void LocalTier::RemoveOtherSteps() const {
 }
 
 // On a keeper, in stage 1.
-void LocalTier::MakeRoom(int64_t step) {
+void LocalTier::MakeRoom(int64_t step, int64_t durable) {
   folder_.Create();
   const std::vector<int64_t> removed =
       folder_.RemoveAllBut({safe_.value_or(-1), whole_.value_or(-1)});
-  if (!has_resumed_ && !removed.empty()) {
+  if (!has_resumed_ && !removed.empty() && std::ranges::max(removed) > durable) {
     Log(LogLevel::kWarning,
         fmt::format(
             "removed local step {} of an earlier job, since this one has not called `resume`",
@@ -240,7 +240,7 @@ std::shared_ptr<StepWriter> LocalTier::Begin(Group& group, int64_t step, bool wi
     if (work_ && !work_->WaitUntilDone(wait_s)) {
       Fail(ErrorCode::kCancelled, "it is busy");
     }
-    if (is_keeper()) MakeRoom(step);
+    if (is_keeper()) MakeRoom(step, durable.value_or(-1));
   };
   // The processes learn of a durable commit at different times, so process 0's counts.
   const std::string answer = group.RunRound(
@@ -364,7 +364,7 @@ std::vector<LocalStep> LocalTier::Survey(
   std::vector<LocalStep> steps;
   const auto judge = [&](const std::vector<std::string>& inventories) {
     const std::optional<History> history = ReadHistory(notes_);
-    found_since_ns_ = history.value_or(history_).since_ns;
+    found_ = history.value_or(history_);
     SurveyResult result = JudgeInventories(inventories, *hosts_, history, list_durable());
     steps = std::move(result.steps);
     ByteWriter out;
@@ -394,12 +394,15 @@ void LocalTier::StartAfresh() {
 }
 
 void LocalTier::NoteResumed(Group& group, const std::optional<LocalStep>& step,
-                            bool forgets_others) {
+                            std::optional<int64_t> durable, bool forgets_others) {
   StartAfresh();
   if (step) StartHistory(step->id);
-  if (forgets_others) {
+  if (step || forgets_others) {
     group.RunRound("forgetting the later local steps", NoMessage, [&](const auto& /*nothing*/) {
-      step ? WriteHistory(notes_, history_) : ForgetHistory(notes_);
+      // The next survey would take a durable step that was just set aside for a deleted one.
+      if (forgets_others || durable.value_or(-1) < found_.durable_step) {
+        step ? WriteHistory(notes_, history_) : ForgetHistory(notes_);
+      }
       return NoMessage();
     });
   }

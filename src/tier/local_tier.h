@@ -89,8 +89,10 @@ class LocalTier : public std::enable_shared_from_this<LocalTier> {
   Location Open(const LocalStep& step);
   // Collective. `step` is the local step that all have loaded, if they have loaded one. Copies of
   // it that went with a lost host are made again, in the background. With `forgets_others`, no
-  // later resume finds another local step, even if this job saves nothing.
-  void NoteResumed(Group& group, const std::optional<LocalStep>& step, bool forgets_others);
+  // later resume finds another local step, even if this job saves nothing. `durable` is the newest
+  // durable step that the resume has left.
+  void NoteResumed(Group& group, const std::optional<LocalStep>& step,
+                   std::optional<int64_t> durable, bool forgets_others);
 
   // The same, for a job that goes on from no local step. It needs no other process.
   void StartAfresh();
@@ -110,7 +112,7 @@ class LocalTier : public std::enable_shared_from_this<LocalTier> {
   void StartHistory(const std::string& inherited_id);
   double SecondsBusy() const;
   void PublishHistory(std::optional<int64_t> durable_step);
-  void MakeRoom(int64_t step);
+  void MakeRoom(int64_t step, int64_t durable);
   void ChooseStepToKeep(int64_t durable);
   void StartWork(int64_t step, Group group, Work work);
   void WriteShare(StepWriter& writer, const DurableAnchors& anchors, std::string& id);
@@ -143,7 +145,7 @@ class LocalTier : public std::enable_shared_from_this<LocalTier> {
   History history_;
   int histories_ = 0;
   std::atomic<bool> is_history_written_ = false;
-  int64_t found_since_ns_ = 0;  // Of the history that the last survey found.
+  History found_;  // By the last survey, on process 0.
 
   // While there is work in the background, only that touches these.
   bool has_resumed_ = false;

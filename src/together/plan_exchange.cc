@@ -47,11 +47,6 @@ void Invitation::Decline() noexcept {
   }
 }
 
-void Invitation::DeclineQuietly() noexcept {
-  if (!insists) Decline();
-  is_used = true;
-}
-
 PlanExchange::PlanExchange(Invitation& invitation, const std::string& checkpoint,
                            const std::vector<FileRange>& wants, Offers offers)
     : invitation_(invitation), offers_(std::move(offers)) {

@@ -31,9 +31,6 @@ struct Invitation {
 
   // Tells the others not to wait for this process, unless it has been used. Never throws.
   void Decline() noexcept;
-  // For a load that probably no process will share. It leaves no key in the coordinator if it
-  // `insists`; a resume, which does not, removes its keys itself.
-  void DeclineQuietly() noexcept;
 };
 
 class PlanExchange {

@@ -93,7 +93,7 @@ class SimulatedTier {
     });
     ReportSent("a resume");
     RunPhase("new copies", processes_, [&](Group& group) {
-      tiers_[group.rank()]->NoteResumed(group, steps[group.rank()], false);
+      tiers_[group.rank()]->NoteResumed(group, steps[group.rank()], std::nullopt, false);
       tiers_[group.rank()]->Wait();
     });
     ReportSent("new copies");

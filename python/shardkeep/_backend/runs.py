@@ -163,9 +163,9 @@ class RunWriter:
         delay_exit_for_local_work(core)
         return resumed
 
-    def rewind(self, step: int) -> None:
-        """Collective: deletes the steps after this durable one, and all local steps."""
-        self._reopened().rewind(step)
+    def delete_local_steps(self) -> None:
+        """Collective: no later resume finds the local steps that there are now."""
+        self._reopened().delete_local_steps()
 
     def still_unwanted(self) -> list[int]:
         """On process 0: those of the last `start`'s `unwanted` that could not be deleted."""

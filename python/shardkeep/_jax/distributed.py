@@ -20,6 +20,9 @@ from shardkeep._arguments.checks import Duration, seconds
 from shardkeep._errors import ArgumentError
 from shardkeep._jax import private_api
 
+# The states of a socket in /proc/net/tcp.
+_ESTABLISHED, _LISTENING = "01", "0A"
+
 
 class _Coordinator:
     """The Python side of src/group/coordinator.h, which has the contract of each method."""
@@ -93,13 +96,19 @@ def _address_of_coordinator_here(coordinator: str) -> str:
     There its name often leads to the loopback interface, which those cannot reach.
     """
     port = coordinator.rpartition(":")[2]
-    for table in pathlib.Path("/proc/net").glob("tcp*") if port.isdecimal() else ():
-        for host in re.findall(rf": (\w+):{int(port):04X} \S+ 01 ", table.read_text()):
-            words = struct.unpack(f">{len(host) // 8}I", bytes.fromhex(host))
-            address = ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
-            address = getattr(address, "ipv4_mapped", None) or address
-            if not address.is_loopback:
-                return str(address)
+    if not port.isdecimal():
+        return ""
+    tables = "".join(table.read_text() for table in pathlib.Path("/proc/net").glob("tcp*"))
+    sockets = re.findall(rf": (\w+):{int(port):04X} \S+ (\w\w) ", tables)
+    # Elsewhere, an outgoing connection may have the same port by chance.
+    if all(state != _LISTENING for _, state in sockets):
+        return ""
+    for host in (host for host, state in sockets if state == _ESTABLISHED):
+        words = struct.unpack(f">{len(host) // 8}I", bytes.fromhex(host))
+        address = ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
+        address = getattr(address, "ipv4_mapped", None) or address
+        if not address.is_loopback:
+            return str(address)
     return ""
 
 

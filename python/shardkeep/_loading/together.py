@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterator
 
 from shardkeep import _core
-from shardkeep._errors import ArgumentError
+from shardkeep._errors import ArgumentError, Error
 from shardkeep._jax import distributed
 
 
@@ -35,6 +35,16 @@ class Together:
             yield invitation
         finally:
             invitation.decline()
+
+    @contextlib.contextmanager
+    def failing_cleanly(self) -> Iterator[None]:
+        """For a call that fails on all processes if on one. The last to fail leaves no keys."""
+        try:
+            yield
+        except Error:
+            with contextlib.suppress(Error):
+                self._group.remove_keys()
+            raise
 
     def remove_keys(self) -> None:
         """For a caller that knows that the other processes have answered their invitations."""

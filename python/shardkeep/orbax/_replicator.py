@@ -4,6 +4,7 @@ The processes copy the local steps among themselves, and save the backups straig
 storage. Orbax leaves the place of those to the service, so a program may not name one.
 """
 
+import contextlib
 import dataclasses
 import inspect
 import logging
@@ -14,7 +15,16 @@ from typing import Any, SupportsIndex
 
 import jax
 
-from shardkeep._backend import ArgumentError, is_distributed, printable, url_of
+from shardkeep._backend import (
+    DEFAULT_ITEM,
+    ArgumentError,
+    CorruptError,
+    NotFoundError,
+    is_distributed,
+    printable,
+    read_items,
+    url_of,
+)
 from shardkeep.orbax._handlers import memory_limit
 from shardkeep.orbax._job import as_path, below
 from shardkeep.orbax._options import CheckpointManagerOptions
@@ -28,7 +38,7 @@ from shardkeep.orbax._schedule import (
     Steps,
     schedule_of,
 )
-from shardkeep.orbax._tiered_manager import TieredManager, persistent_or_default
+from shardkeep.orbax._tiered_manager import STATE_ITEM, TieredManager, persistent_or_default
 from shardkeep.orbax._tiered_run import LocalTier
 
 _log = logging.getLogger("shardkeep")
@@ -167,6 +177,19 @@ class ReplicatorCheckpointManager(TieredManager):
         super().__init__(
             directory, tier, durable, global_mesh, None, handler_registry=handler_registry
         )
+        if persistent_directory and self._run.steps and self._lacks_state(self._run.steps[-1].step):
+            self.close()
+            raise ArgumentError(
+                f"the steps of {printable(self._run.url)} have no {STATE_ITEM!r}. Orbax keeps only "
+                "the dataset in `persistent_directory`, whereas shardkeep keeps its backups there. "
+                "Give it another folder."
+            )
+
+    def _lacks_state(self, step: int) -> bool:
+        with contextlib.suppress(CorruptError, NotFoundError):  # `restore` deals with those.
+            items = read_items(self._run.where(step), lambda stored: set(stored.handlers))
+            return bool(items) and not items & {STATE_ITEM, DEFAULT_ITEM}
+        return False
 
     @property
     def directory(self) -> Any:

@@ -18,7 +18,7 @@ from shardkeep._backend import (
     printable,
     reading_together,
 )
-from shardkeep.orbax._errors import StepNotFoundError, unsupported
+from shardkeep.orbax._errors import StepNotFoundError
 from shardkeep.orbax._options import CheckpointManagerOptions
 from shardkeep.orbax._run import Run
 from shardkeep.orbax._saving import Request
@@ -173,7 +173,9 @@ class TieredRun(Run):
                 return self._resume(step, read)
             return step, self.read_step(step, read)
 
-    def _resume(self, step: int | None, read: Callable[[Location], _T]) -> tuple[int, _T]:
+    def _resume(
+        self, step: int | None, read: Callable[[Location], _T], *, is_retry: bool = False
+    ) -> tuple[int, _T]:
         results: list[_T] = []
 
         def read_anew(location: Location) -> None:
@@ -185,16 +187,20 @@ class TieredRun(Run):
                 resumed = self._writer.resume(read_anew, step)
         except (CorruptError, NotFoundError) as error:
             results.clear()
-            if step is None or not self.is_only_local(step) or not self.steps:
+            if step is None or not self.is_only_local(step):
                 raise
             self.reload()  # Its save may have failed, which has left the step before it.
             if self.is_only_local(step):
+                if not is_retry:  # A host may only have been silent for a moment.
+                    return self._resume(step, read, is_retry=True)
                 self.forget_local()  # Or every restart would ask for the same step, and fail.
+            instead = "".join(f", or restore step {each}" for each in self.numbers()[-1:])
             raise type(error)(
-                f"local step {step} cannot be restored, and is no longer listed. Restart the job, "
-                f"or restore step {self.numbers()[-1]}. {error}"
+                f"local step {step} cannot be restored, and is no longer listed. Restart the job"
+                f"{instead}. {error}"
             ) from None
         if resumed is None:
+            self.forget_local()
             raise StepNotFoundError(f"{printable(self.url)} and its local folders have no step")
         if step is None:  # Damaged steps may have been set aside.
             self._list_durable()
@@ -205,13 +211,8 @@ class TieredRun(Run):
     def forget_local(self) -> None:
         """Collective: no later restore finds the local steps that there are now."""
         self._list_durable()
-        if not self.steps:
-            unsupported(
-                "deleting the local step of a run that has no durable one",
-                "Remove the run's persistent directory, which disowns its local steps.",
-            )
         with self._lock:
-            self._writer.rewind(self._durable()[-1])
+            self._writer.delete_local_steps()
         self._note_local(None)
 
     def delete(self, step: int) -> None:

@@ -108,7 +108,8 @@ def test_the_portable_fallbacks_sync_all_and_use_no_call_of_linux(
         path.mkdir()
     monkeypatch.setenv("SHARDKEEP_PORTABLE", "1")
     calls = traced(path, f"{ORDER}|^fallocate|^sync_file|^mincore|^statx|statfs|xattr|^openat")
-    linux_only = r"^(fallocate|sync_file|statx|f?statfs|\w+xattr)|O_DIRECT\b|RENAME_[A-Z]"
+    # POSIX's statvfs shows as statfs.
+    linux_only = r"^(fallocate|sync_file|statx|fstatfs|\w+xattr)|O_DIRECT\b|RENAME_[A-Z]"
     assert [call for call in calls if str(tmp_path) in call and re.search(linux_only, call)] == []
 
     # Follows each synced file through its renames, up to the moment when the save returns.

@@ -200,7 +200,7 @@ def test_none_falls_back_past_a_damaged_step(trained, logged):
         check(manager.restore(None), 100, mesh_of())
         assert manager.latest_step() == 100
         assert train(manager, [110]) == [110]
-    assert any("local step 120 is damaged, so falling back to step 100" in x for x in logged())
+    assert any("local step 120 cannot be read, so falling back" in x for x in logged())
 
 
 def test_a_named_step_that_is_damaged_raises_and_the_restart_gets_past_it(trained):
@@ -209,6 +209,46 @@ def test_a_named_step_that_is_damaged_raises_and_the_restart_gets_past_it(traine
         manager.restore(manager.latest_step())
     with trained.open() as manager:
         check(manager.restore(manager.latest_step()), 100, mesh_of())
+
+
+@pytest.mark.parametrize("step", [120, None])
+def test_a_run_whose_only_step_is_local_and_damaged_starts_again(job, step):
+    persistent = {"should_save_fn": lambda *_: False}
+    with job.open(persistent=persistent) as manager:
+        assert train(manager, [120]) == [120]
+    damage(job.local_step())
+    with job.open(persistent=persistent) as manager:
+        with pytest.raises((sk.CorruptError, FileNotFoundError)):
+            manager.restore(step)
+        assert manager.latest_step() is None
+    with job.open(persistent=persistent) as manager:
+        assert manager.latest_step() is None
+        assert train(manager, [10]) == [10]
+
+
+def test_a_local_step_that_fails_to_read_once_is_kept(job):
+    with job.open() as manager:
+        for step in (100, 110):
+            save(manager, step, dataset=Note())
+    answers = [sk.CorruptError("a host is silent"), "read"]
+    with job.open() as manager, mock.patch.object(Notes, "restore", side_effect=answers):
+        assert manager.restore(110, Composite(dataset=Note())).dataset == "read"
+
+
+def test_local_steps_before_the_newest_durable_one_go_without_a_warning(trained, logged):
+    with trained.open(local={"read_only": True}) as manager:
+        assert train(manager, [200]) == [200]
+    with trained.open() as manager:
+        check(manager.restore(200), 200, mesh_of())
+        assert train(manager, [210]) == [210]
+    assert logged() == []
+
+
+def test_the_replicator_refuses_the_folder_of_orbaxs_datasets(job):
+    with stock.CheckpointManager(job.run) as theirs:
+        theirs.save(10, args=stock.args.Composite(dataset=stock.args.JsonSave({"at": 10})))
+    with pytest.raises(ValueError, match="Orbax keeps only the dataset"):
+        job.replicator()
 
 
 def test_a_target_that_does_not_fit_costs_no_step(trained):

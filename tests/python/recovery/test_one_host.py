@@ -237,6 +237,15 @@ def test_a_job_without_the_tier_outdates_it(job):
     assert job.resume() == 120
 
 
+def test_a_local_step_outlives_a_later_durable_one_that_is_set_aside(job):
+    job.train(120)
+    with job.open() as run:
+        run.resume()
+        run.save(125, state(125), force=True)
+    job.damage(job.path / "125")
+    assert [job.resume(), job.resume()] == [120, 120]
+
+
 def test_a_copy_of_the_run_is_another_run(job, tmp_path, logged):
     job.train(130)
     original = job.path
