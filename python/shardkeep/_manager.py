@@ -199,8 +199,9 @@ class Manager:
             self._events = RunEvents(location.url, logger, alone=alone or read_only)
             self._core = _core.Manager.open(location, options, group)
         self._location = location
-        rules = {"every": every, "keep": keep, "keep_every": keep_every, "keep_best": keep_best}
-        rules |= {"keep_interval": keep_interval, "best_metric": best_metric, "local": local}
+        rules: dict[str, Any] = {"every": every, "keep": keep, "keep_every": keep_every}
+        rules |= {"keep_best": keep_best, "keep_interval": keep_interval}
+        rules |= {"best_metric": best_metric, "local": local}
         self._settings = {"read_only": True} if read_only else rules
         self._step_without_metrics: int | None = None
         self._has_notice = notice is not None

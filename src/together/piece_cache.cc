@@ -11,9 +11,8 @@
 namespace shardkeep {
 namespace {
 
-// Enough for seven of a bucket's reads at once. With what the storage's client holds of those, a
-// load stays within 128 MiB of its own memory.
-constexpr uint64_t kCacheBytes = 60 * kMiB;
+// Enough for five of a bucket's usual reads. The storage's client holds as much again of those.
+constexpr uint64_t kLeastCacheBytes = 42 * kMiB;
 // Larger pieces use the same few buffers in turn, since fresh memory costs more than filling it.
 constexpr uint64_t kMinPooledBytes = kMiB;
 // After this long without progress, the owner asks a reader that is behind whether it still reads.
@@ -62,11 +61,17 @@ class PieceCache::Memory final : public FileReader {
 PieceCache::PieceCache(std::vector<Owned> pieces, Options options)
     : options_(std::move(options)), loaders_(options_.reads_at_once) {
   entries_.reserve(pieces.size());
+  size_t takings = 0;
   for (Owned& piece : pieces) {
+    takings += piece.readers.size();
     largest_bytes_ = std::max(largest_bytes_, piece.range.size);
     by_start_[{piece.range.file, piece.range.offset}] = entries_.size();
     entries_.push_back({std::move(piece)});
   }
+  // A piece serves all its readers, so that share of the usual requests brings bytes as fast as
+  // reading alone would. One more piece is on its way to the readers meanwhile.
+  const uint64_t held = options_.reads_at_once * pieces.size() / std::max<size_t>(takings, 1) + 1;
+  capacity_bytes_ = std::max(kLeastCacheBytes, held * CostOf({.size = largest_bytes_}));
   dispatcher_.Submit([this] { Dispatch(); });
 }
 
@@ -79,7 +84,7 @@ void PieceCache::Dispatch() {
   Lock lock(mutex_);
   for (Entry& entry : entries_) {
     WaitForReaders(lock, [&] {
-      return entry.readers.empty() || used_bytes_ + CostOf(entry.range) <= kCacheBytes;
+      return entry.readers.empty() || used_bytes_ + CostOf(entry.range) <= capacity_bytes_;
     });
     if (entry.readers.empty()) continue;
     entry.memory = std::make_shared<Memory>(*this, entry.range);

@@ -67,6 +67,7 @@ class PieceCache {
 
   Options options_;
   uint64_t largest_bytes_ = 0;
+  uint64_t capacity_bytes_ = 0;
   std::recursive_mutex mutex_;  // A Memory takes it as it goes, which may be while it is held.
   std::condition_variable_any changed_;
   uint64_t used_bytes_ = 0;

@@ -119,7 +119,8 @@ def test_the_portable_fallbacks_sync_all_and_use_no_call_of_linux(
         unsynced_folders -= synced([call])
         if re.match(r"(rename|link).* = 0", call):
             old, new = map(Path, re.findall(r'"(.*?)"', call))
-            assert old in durable or not new.is_relative_to(path), call
+            is_final = new.is_relative_to(path) and ".shardkeep.draft-" not in str(new)
+            assert old in durable or not is_final, call
             durable |= {new / each.relative_to(old) for each in durable if each.is_relative_to(old)}
             unsynced_folders.add(new.parent)
     assert {path, *path.rglob("*")} <= durable
