@@ -114,6 +114,6 @@ def from_the_disk(session, names, *, resume):
             return _job(function, network.hosts, path, state, name == "shardkeep")[0]
 
         # These loads are short and their target is narrow, so each contender gets to go first.
-        rounds = [session.repeat(order, measure) for order in (names, names[::-1])]
+        rounds = [session.repeat(order, measure) for order in 2 * (names, names[::-1])]
     session.discard(path)
-    return {name: rounds[0][name] + rounds[1][name] for name in names}
+    return {name: [sample for each in rounds for sample in each[name]] for name in names}

@@ -10,6 +10,7 @@ import socket
 import pytest
 
 import shardkeep as sk
+from shardkeep._jax import distributed, private_api
 from support import jobs
 from support.network import Network, NoNetworkError
 from support.states import State
@@ -166,6 +167,16 @@ def test_peers_are_served_only_on_the_address_that_the_job_uses(network, tmp_pat
         save_one(job)
         for host, of_jax in zip(members, before, strict=True):
             assert [address for address, _ in host.listening() - of_jax] == [host.address]
+
+
+def address_if_the_name_led_to_loopback(rank):
+    port = private_api.coordinator_address().rpartition(":")[2]
+    return distributed._address_of_coordinator_here(f"localhost:{port}")
+
+
+def test_the_coordinators_host_listens_where_the_others_have_reached_it(network):
+    addresses = jobs.run(address_if_the_name_led_to_loopback, network.hosts[:2])
+    assert addresses == [network.hosts[0].address, ""]
 
 
 def test_a_partition_during_saves_costs_a_warning_and_keeps_the_last_copied_step(network, tmp_path):
