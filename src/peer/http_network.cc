@@ -254,7 +254,7 @@ class Http final : public Network {
  private:
   static void Ask(Socket& connection, const PeerRequest& request) {
     http::request<http::empty_body> message(
-        http::verb::get, "/" + boost::algorithm::hex(request.name), /*version=*/11);
+        http::verb::get, fmt::format("/{}", boost::algorithm::hex(request.name)), /*version=*/11);
     message.set(http::field::host, request.address);
     message.set(http::field::authorization, "Bearer " + request.secret);
     if (const auto& range = request.range) {

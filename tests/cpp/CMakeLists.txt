@@ -28,5 +28,5 @@ foreach(part RANGE 3)
 endforeach()
 # What reaches the operating system runs again, on the fallbacks of base/platform.h.
 add_test(NAME portable COMMAND shardkeep_tests
-         --gtest_filter=Platform.*:*/local*:*Local*:*Buffer.*:Arena.*:PublicApi.*:ReadArrays.*:Save.*)
+         --gtest_filter=Platform.*:*/local*:LocalStore.*:OpenLocal.*:*Buffer.*:Arena.*:PublicApi.*:ReadArrays.*:Save.*)
 set_tests_properties(portable PROPERTIES ENVIRONMENT SHARDKEEP_PORTABLE=1)

@@ -26,7 +26,7 @@ constexpr int kReplicas = 8;
 constexpr uint64_t kBucketReadBytes = 8 * kMiB;
 
 void RunPhase(std::string_view name, int processes, const std::function<void(Group&)>& process) {
-  Board board(processes);
+  Board board(processes, std::chrono::seconds(5));
   std::vector<std::thread> threads;
   threads.reserve(processes);
   for (int rank = 0; rank < processes; ++rank) {

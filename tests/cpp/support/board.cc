@@ -1,5 +1,7 @@
 #include "support/board.h"
 
+#include <algorithm>
+
 namespace shardkeep {
 
 class Board::Client final : public Coordinator {
@@ -19,6 +21,7 @@ class Board::Client final : public Coordinator {
 
   std::optional<std::string> Get(const std::string& key,
                                  std::chrono::milliseconds timeout) override {
+    if (timeout.count() > 0) timeout = std::max(timeout, board_.least_wait_);
     std::unique_lock lock(board_.mutex_);
     std::condition_variable arrived;
     const auto waiter = board_.waiters_.emplace(key, &arrived);

@@ -22,7 +22,10 @@ struct Traffic {
 // A coordination service in memory, for processes that are threads.
 class Board {
  public:
-  explicit Board(int processes) : traffic_(processes) {}
+  // A Get that waits at all waits for `least_wait`, since thousands of threads that poll would
+  // leave a small machine no time for their work.
+  explicit Board(int processes, std::chrono::milliseconds least_wait = {})
+      : traffic_(processes), least_wait_(least_wait) {}
 
   // It must not outlive the board.
   std::shared_ptr<Coordinator> Connect(int rank);
@@ -38,6 +41,7 @@ class Board {
   std::map<std::string, std::string> values_;
   std::multimap<std::string, std::condition_variable*> waiters_;
   std::vector<Traffic> traffic_;
+  std::chrono::milliseconds least_wait_;
 };
 
 }  // namespace shardkeep

@@ -81,7 +81,7 @@ class LoadTogether : public testing::Test {
   // Returns the bytes that all have read from the bucket. `quitter` gives up before it reads.
   uint64_t Load(const std::shared_ptr<Network>& network, int quitter = -1) {
     std::atomic<uint64_t> stored_bytes = 0;
-    const JobResult job = RunJob(3, [&](Group group) {
+    const JobResult job = RunJob(3, [&](const Group& group) {
       Checkpoint checkpoint = OpenCheckpoint(place_);
       checkpoint.tally = std::make_shared<ReadTally>();
       const auto invitation = std::make_shared<Invitation>(Invitation{group, "load", network});
