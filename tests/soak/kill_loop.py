@@ -57,8 +57,13 @@ def kill_once(path, delay):
         return [int(line) for line in lines]
 
 
+def leftovers(path):
+    names = (entry.name for entry in path.iterdir())
+    return [name for name in names if not name.isdigit() and name != ".shardkeep-run"]
+
+
 def inspect_run(path, acknowledged, counts):
-    names = [entry.name for entry in path.iterdir()]
+    names = leftovers(path)
     with sk.Manager(path, read_only=True) as run:
         steps = run.steps()
         for step in steps:
@@ -69,9 +74,8 @@ def inspect_run(path, acknowledged, counts):
     latest = max(steps, default=-1)
     counts["acknowledged steps lost"] += latest < acknowledged
     for name in names:
-        if not name.isdigit():
-            number = int(name.partition(".")[0])
-            counts["kills during a save" if number > latest else "kills during a deletion"] += 1
+        number = int(name.partition(".")[0])
+        counts["kills during a save" if number > latest else "kills during a deletion"] += 1
 
 
 def main():
@@ -90,7 +94,7 @@ def main():
             counts.update({"kills": 1, "steps acknowledged": len(steps)})
             inspect_run(path, acknowledged, counts)
         sk.Manager(path).close()
-        counts["leftovers after a restart"] = sum(not p.name.isdigit() for p in path.iterdir())
+        counts["leftovers after a restart"] = len(leftovers(path))
     for name, count in counts.items():
         print(f"{name}: {count}")
     faults = (
