@@ -73,9 +73,10 @@ def inspect_run(path, acknowledged, counts):
             counts["listed steps that were not whole"] += not whole
     latest = max(steps, default=-1)
     counts["acknowledged steps lost"] += latest < acknowledged
-    for name in names:
-        number = int(name.partition(".")[0])
-        counts["kills during a save" if number > latest else "kills during a deletion"] += 1
+    # What is left of a step has its number. A deletion also leaves a marker, which has none.
+    is_of_save = [int(name.partition(".")[0] or -1) > latest for name in names]
+    counts["kills during a save"] += any(is_of_save)
+    counts["kills during a deletion"] += not all(is_of_save)
 
 
 def main():
