@@ -37,9 +37,8 @@ def train(bucket, local_folder, ready_to_crash):
     with sk.Manager(bucket, every=100, keep=2, local=local) as run:
         state, last = run.resume(state)
         if run.resumed:
-            print(
-                f"{local_folder.name}, now process {jax.process_index()}: {run.resumed}", flush=True
-            )
+            line = f"{local_folder.name}, now process {jax.process_index()}: {run.resumed}\n"
+            print(line, end="", flush=True)  # In one write, since the processes share the terminal.
         for step in range((last or 0) + 1, LAST + 1):
             state = jax.block_until_ready(train_step(state))
             run.save(step, state)
@@ -52,7 +51,7 @@ def train(bucket, local_folder, ready_to_crash):
 
 def process(address, processes, rank, *arguments):
     # On the CPU, JAX's collectives would listen on whatever address this machine's name has.
-    bindings = jax._src.lib._jax
+    bindings = getattr(jax._src.lib, "_jax", None) or jax._src.lib.xla_extension
     collectives = bindings.make_gloo_tcp_collectives
     bindings.make_gloo_tcp_collectives = functools.partial(collectives, hostname="127.0.0.1")
     jax.config.update("jax_platforms", "cpu")

@@ -12,7 +12,12 @@ python=$build/env/bin/python
 if [[ ! -e $build/env/ready ]]; then
   conda_environment "$build/env" "$2" pip
   "$python" -m pip install --quiet "$3" nanobind pytest pytest-xdist equinox flax optax \
-    orbax-checkpoint safetensors obstore botocore 'google-auth[requests]'
+    orbax-checkpoint safetensors obstore botocore 'google-auth[requests]' einops google-crc32c \
+    huggingface_hub pyarrow tokenizers
+  # The last Orbax that accepts JAX 0.5 reports two figures through a function that it lacks.
+  "$python" -c 'from jax.monitoring import record_scalar' 2>/dev/null ||
+    sed -i 's/jax.monitoring.record_scalar(/(lambda *_, **__: None)(/' \
+      "$build"/env/lib/python*/site-packages/orbax/checkpoint/_src/serialization/replica_slices.py
   ln -sf "$PWD"/.venv/{minio,orbax-0.11} "$build/env"
   touch "$build/env/ready"
 fi

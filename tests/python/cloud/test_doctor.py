@@ -1,6 +1,7 @@
 """`shardkeep doctor` in a bucket. The fixtures fail a test that asks a metadata service."""
 
 from support.command_line import MODULE, run_json
+from support.helpers import NO_PINNED_MEMORY
 
 from .proxy import passed_on
 from .trees import fill
@@ -12,7 +13,7 @@ def test_it_checks_a_bucket_and_leaves_it_as_it_was(bucket):
     report = run_json("doctor", bucket / "run", "--size", "1MiB", program=MODULE)
     checks = {check["name"]: check for check in report["checks"]}
     skipped = [name for name, check in checks.items() if check["state"] == "skipped"]
-    assert skipped == ["direct_io", "device_memory", "orbax"]
+    assert skipped == ["direct_io", "device_memory", *NO_PINNED_MEMORY, "orbax"]
     commit = {"new": "in_place", "overwrite": "in_place", "exclusive_create": True}
     assert checks["commit"]["figures"] == commit
     assert checks["links"]["figures"] == {"supported": True}

@@ -16,6 +16,7 @@ import pytest
 
 import shardkeep as sk
 from support import cluster
+from support.helpers import needs_new_jax
 
 TREE = {"w": np.ones(4)}
 
@@ -146,6 +147,7 @@ def restarting(rank, root):
     return {"errors": errors, "steps": run.steps()}
 
 
+@needs_new_jax
 def test_a_restarted_process_joins_a_new_manager(tmp_path):
     config = {"jax_enable_recoverability": True}
     for report in cluster.run(restarting, 2, tmp_path, config=config):

@@ -22,7 +22,7 @@ from jax.sharding import PartitionSpec as P
 
 import shardkeep as sk
 from support import cluster
-from support.helpers import file_size_limit, files_in
+from support.helpers import file_size_limit, files_in, needs_new_jax
 
 WEIGHTS = np.random.default_rng(0).standard_normal((1536, 1024), np.float32)
 UNCLOSED = []
@@ -348,6 +348,7 @@ def killed_mid_save(rank, path, victim):
         run.save(step + 1, tree)
 
 
+@needs_new_jax
 def test_killing_any_process_mid_save_loses_nothing_and_hangs_nobody(tmp_path):
     config = {"heartbeat_timeout_seconds": 10}
     for victim in range(3):

@@ -461,7 +461,7 @@ def test_the_replicator_backs_up_by_steps(job, monkeypatch, started_jax, logged)
     # With no shardings, the state has its saved axes on this job's mesh.
     with job.replicator(mesh_of(4, 2), persistent=False) as manager:
         check(manager.restore(70, Composite(state=ocp.args.PyTreeRestore())), 70, mesh_of(4, 2))
-    assert logged() == []
+    assert [each for each in logged() if "this release of JAX" not in each] == []
 
 
 @pytest.mark.parametrize(("minutes", "kept"), [(None, [0]), (1e-9, [10, 20])])

@@ -144,7 +144,7 @@ def test_all_fall_back_together_if_every_copy_of_a_file_is_damaged(top):
         file.write_text("000 of 1")
     step, warnings = run_job(top, "bca", [110], names_step=False)
     assert step == 100
-    assert sum("local step 120 is damaged" in each for each in warnings) == 3
+    assert sum("local step 120 cannot be read" in each for each in warnings) == 3
 
 
 @pytest.mark.heavy

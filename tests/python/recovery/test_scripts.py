@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from support.helpers import needs_new_orbax
 from support.network import Network
 from support.programs import run_python
 
@@ -35,6 +36,7 @@ def test_a_short_soak_finds_no_fault(tmp_path):
 
 @pytest.mark.usefixtures("_namespaces")
 @pytest.mark.heavy
+@needs_new_orbax
 def test_the_benchmark_judges_every_row_of_fast_recovery(tmp_path):
     results = tmp_path / "bench.json"
     run_python(

@@ -13,7 +13,14 @@ from flax import nnx
 import shardkeep as sk
 from shardkeep._loading import reading
 from support import command_line
-from support.helpers import assert_same, bytes_read_by, make_mesh, random_array, shard
+from support.helpers import (
+    assert_same,
+    bytes_read_by,
+    make_mesh,
+    needs_new_flax,
+    random_array,
+    shard,
+)
 from support.programs import ROOT
 from support.weights import layers, numbered, read_model, write_model
 
@@ -98,6 +105,7 @@ def test_scale_and_offset_are_rounded_once(tmp_path):
     np.testing.assert_allclose(back.astype("f4"), weight.astype("f4"), rtol=0.01, atol=1e-6)
 
 
+@needs_new_flax
 def test_plain_names_fill_an_nnx_state_and_an_export_leaves_value_out(tmp_path):
     state = nnx.state(nnx.Linear(2, 3, rngs=nnx.Rngs(0)))
     tensors = {"weight": numbered(3, 2), "bias": numbered(3)}
@@ -110,6 +118,7 @@ def test_plain_names_fill_an_nnx_state_and_an_export_leaves_value_out(tmp_path):
         assert_same(read_model(tmp_path / name), tensors)
 
 
+@needs_new_flax
 def test_a_shared_variable_takes_two_rules_only_if_they_agree(tmp_path):
     shared = nnx.Param(jnp.zeros((2, 2)))
     model, like = write_model(tmp_path, {"e": numbered(2, 2)}), {"a": shared, "b": shared}

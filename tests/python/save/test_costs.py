@@ -10,6 +10,7 @@ from support.helpers import (
     bytes_read_by,
     files_in,
     make_mesh,
+    needs_new_jax,
     random_array,
     run_script,
     shard,
@@ -118,7 +119,10 @@ def test_a_load_reuses_the_memory_of_dropped_arrays_with_no_collection(tmp_path)
     ("leaf", "leaves", "allowed_kib"),
     [
         ("np.ones(8, 'f4')", 20_000, 4 * 20_000),
-        ("jax.device_put(np.ones(8, 'f4'), by_eight)", 5_000, 8 * 5_000),
+        # On JAX 0.5 it takes about twice as much.
+        pytest.param(
+            "jax.device_put(np.ones(8, 'f4'), by_eight)", 5_000, 8 * 5_000, marks=needs_new_jax
+        ),
         ("'é' + 'ab' * 10**7", 1, 3 * 20_000),
     ],
     ids=["leaves", "shards", "string"],

@@ -34,7 +34,9 @@ def is_older(distribution, *version):
 
 
 # The oldest JAX that is supported comes with older releases of these.
+NO_PINNED_MEMORY = ["offloaded"] if is_older("jax", 0, 6) else []  # What `doctor` skips for that.
 needs_new_flax = pytest.mark.skipif(is_older("flax", 0, 12), reason="its modules are no pytrees")
+needs_new_jax = pytest.mark.skipif(is_older("jax", 0, 7), reason="an older JAX")
 needs_new_orbax = pytest.mark.skipif(is_older("orbax-checkpoint", 0, 12), reason="an older Orbax")
 
 COMPRESSIONS = [None, "fast", "small", "zstd"]

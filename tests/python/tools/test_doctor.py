@@ -14,10 +14,9 @@ import pytest
 
 import shardkeep as sk
 from support.command_line import MODULE, NATIVE, run, run_json
-from support.helpers import is_older
+from support.helpers import NO_PINNED_MEMORY
 
 SMALL = ("--size", "1MiB")
-NO_PINNED_MEMORY = ["offloaded"] if is_older("jax", 0, 6) else []  # What is skipped for that.
 STORAGE = ["commit", "direct_io", "links", "throughput"]
 
 
