@@ -11,9 +11,11 @@ cmake --log-level=WARNING --preset aarch64
 cmake --build build/aarch64 --target shardkeep_tests
 tests=(ctest --test-dir build/aarch64 --output-on-failure
   --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-1}")
+# The simulations are left out. They run on stores in memory, and under QEMU they are slow and
+# take gigabytes.
+export GTEST_FILTER='-*Simulation*:Beside*:Export.AFault*'
 scripts/large_pages.sh aarch64 "${tests[@]}"
-# The simulations take nearly all of the time, and once is enough for their stores in memory.
-GTEST_FILTER='-*Simulation*:Beside*:Export.AFault*' "${tests[@]}"
+"${tests[@]}"
 
 # QEMU lists each instruction as it first runs it.
 listing=build/aarch64/instructions.log
