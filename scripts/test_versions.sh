@@ -25,5 +25,11 @@ cmake -S . -B "$build" -G Ninja -DSHARDKEEP_PYTHON=ON -DPython_EXECUTABLE="$pyth
   --log-level=WARNING
 cmake --build "$build"
 "$python" -c 'import jax, sys; print("JAX", jax.__version__, "on Python", sys.version)'
-JAX_PLATFORMS=cpu "$python" -m pytest --numprocesses auto --dist loadfile \
+left_out=()
+if ! "$python" -c 'from flax import nnx' 2>/dev/null; then
+  echo "No release of Flax works with this JAX yet, so the tests that use its NNX are left out."
+  mapfile -t left_out < <(grep -rl --include='test_*.py' '^from flax import.*nnx\|orbax_peer' tests/python)
+  left_out=("${left_out[@]/#/--ignore=}" --deselect tests/python/project/test_programs.py::test_the_demo)
+fi
+JAX_PLATFORMS=cpu "$python" -m pytest --numprocesses auto --dist loadfile "${left_out[@]}" \
   --ignore tests/python/ray_train --ignore tests/python/orbax_facade/test_published_code.py "${@:4}"

@@ -56,6 +56,7 @@ from shardkeep._jax import monitoring
 from shardkeep._jax.distributed import rank_and_size
 from shardkeep._jax.private_api import format_of, split_format
 from shardkeep._jax.shardings import key_type
+from shardkeep._jax.single_device import single_device_sharding
 from shardkeep._storage.locations import locate
 from shardkeep._trees.collector import collector_paused
 from shardkeep._trees.flatten import Entry, FlatTree

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import ml_dtypes
 import numpy as np
-from jax.sharding import Sharding, SingleDeviceSharding
+from jax.sharding import Sharding
 
 import shardkeep as sk
 from shardkeep import _core
@@ -24,6 +24,7 @@ from shardkeep._doctor.samples import (
     wait_for,
 )
 from shardkeep._jax import device_info
+from shardkeep._jax.single_device import single_device_sharding
 from shardkeep._trees import leaf_values
 
 # The least that a save accepts.
@@ -37,7 +38,7 @@ def dtypes(context: Context) -> Passed:
         "by_rows": context.sharding("x"),
         "by_columns": context.sharding(None, "x"),
         "replicated": context.sharding(),
-        "on_one_device": SingleDeviceSharding(context.devices[-1]),
+        "on_one_device": single_device_sharding(context.devices[-1]),
     }
     side = -(-32 // len(context.devices)) * len(context.devices)
     tried, skipped = [], []

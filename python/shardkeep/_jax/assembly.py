@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.sharding import Sharding, SingleDeviceSharding
+from jax.sharding import Sharding
 
 from shardkeep import _core
 from shardkeep._jax import shard_pieces, shardings
+from shardkeep._jax.single_device import single_device_sharding
 from shardkeep._trees.leaf_values import HostArray
 
 
@@ -43,7 +44,7 @@ class ArrayAssembler:
             hosts = [host for host, each in zip(hosts, replicas, strict=True) for _ in each]
         if not part.piece_shape:
             kind = self._sharding.memory_kind if self._sharding else None
-            places = [SingleDeviceSharding(device, memory_kind=kind) for device in devices]
+            places = [single_device_sharding(device, memory_kind=kind) for device in devices]
             shards: list[jax.Array] = jax.device_put(hosts, places)
             self._shards += shards
             return shards

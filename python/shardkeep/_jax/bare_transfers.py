@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.sharding import SingleDeviceSharding
 
 from shardkeep._jax.device_info import memory_kinds
+from shardkeep._jax.single_device import single_device_sharding
 from shardkeep._trees.leaf_values import HostArray
 
 # The elements of one shard, and the device that is to get them.
@@ -61,7 +61,7 @@ def _has_pinned_path(device: Any) -> bool:
 
 def _start_to_host(shard: Any) -> Any:
     if _has_pinned_path(shard.device):
-        pinned = SingleDeviceSharding(shard.device, memory_kind="pinned_host")
+        pinned = single_device_sharding(shard.device, memory_kind="pinned_host")
         return jax.device_put(shard.data, pinned, may_alias=False)
     data = _uncached(shard.data)
     data.copy_to_host_async()

@@ -12,12 +12,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import Sharding
 
 from shardkeep import _core
 from shardkeep._core import Residence
 from shardkeep._errors import ArgumentError, LeafTypeError
 from shardkeep._jax import device_info, inherited_devices, private_api, shard_pieces, shardings
+from shardkeep._jax.single_device import single_device_sharding
 from shardkeep._trees import leaf_values
 from shardkeep._trees.flatten import Path
 from shardkeep._trees.leaf_values import HostArray
@@ -180,5 +181,5 @@ def uses_pinned_memory(device: Any) -> bool:
 
 
 @functools.cache
-def _pinned(device: Any) -> SingleDeviceSharding:
-    return SingleDeviceSharding(device, memory_kind="pinned_host")
+def _pinned(device: Any) -> Sharding:
+    return single_device_sharding(device, memory_kind="pinned_host")

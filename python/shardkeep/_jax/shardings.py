@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, Sharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, Sharding
 
 from shardkeep import _core
 from shardkeep._jax import device_info, private_api
+from shardkeep._jax.single_device import is_single_device
 
 Origin: TypeAlias = tuple[int, ...]
 
@@ -81,7 +82,7 @@ def placement(
 def to_record(sharding: Sharding) -> _core.Sharding | None:
     """The sharding as a checkpoint keeps it, or None for a kind that has no lasting form."""
     memory_kind = device_info.offloaded_to(sharding)
-    if isinstance(sharding, SingleDeviceSharding):
+    if is_single_device(sharding):
         return _core.Sharding([], [], [], [], [], str(next(iter(sharding.device_set))), memory_kind)
     if not isinstance(sharding, NamedSharding):
         return None

@@ -19,6 +19,7 @@ from shardkeep._errors import ArgumentError, MismatchError
 from shardkeep._forks import cached_property
 from shardkeep._jax import device_info, private_api, shardings
 from shardkeep._jax.assembly import ArrayAssembler
+from shardkeep._jax.single_device import single_device_sharding
 from shardkeep._loading.reading import Read
 from shardkeep._trees import leaf_values
 from shardkeep._trees.flatten import Path
@@ -110,7 +111,7 @@ class Placer:
         """The stored leaf with all these, and so cut short or padded with zeros to `shape`."""
         sharding = self._resolve(sharding, leaf)
         if sharding is None and shape != tuple(leaf.shape):
-            sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+            sharding = single_device_sharding(jax.local_devices()[0])
         return self._read(index, leaf, _ArrayType(dtype, key_impl, layout=layout), sharding, shape)
 
     def _read(
@@ -145,7 +146,7 @@ class Placer:
                 ) from None
             make = functools.partial(_sharded, kind, shape, dtype, sharding, shards.numbers)
             read = Read(index, dtype, shards.shape, make, shards.for_core, len(shards.origins))
-        placed = sharding or jax.sharding.SingleDeviceSharding(device_info.default_device())
+        placed = sharding or single_device_sharding(device_info.default_device())
         read.residence = device_info.residence(placed, copies=self._forced)
         if read.residence is not _core.Residence.HOST:
             read.assemble = lambda: ArrayAssembler(shape, sharding, functools.partial(_typed, kind))
@@ -153,7 +154,7 @@ class Placer:
         return read
 
     def _offloaded(self, sharding: Sharding | None, kind: str, leaf: _core.Leaf) -> Sharding | None:
-        placed = sharding or jax.sharding.SingleDeviceSharding(device_info.default_device())
+        placed = sharding or single_device_sharding(device_info.default_device())
         if not placed.addressable_devices or kind in device_info.memory_kinds(
             device_info.any_device(placed)
         ):

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from shardkeep._backend import (
     ArrayForm,
@@ -17,6 +17,7 @@ from shardkeep._backend import (
     MismatchError,
     dtype_named,
     from_json,
+    single_device_sharding,
     to_json,
 )
 
@@ -50,7 +51,7 @@ class SingleDeviceShardingMetadata(ShardingMetadata):
     def to_jax_sharding(self) -> jax.sharding.Sharding:
         """On the device of that name, or else on the first one here."""
         devices = jax.local_devices()
-        return SingleDeviceSharding(
+        return single_device_sharding(
             next((each for each in devices if str(each) == self.device_str), devices[0])
         )
 

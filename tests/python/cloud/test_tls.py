@@ -32,8 +32,12 @@ def issue_certificates(folder):
         builder = x509.CertificateBuilder(
             issuer, subject, public_key, x509.random_serial_number(), now - day, now + day
         )
-        for extension in extensions:
-            builder = builder.add_extension(extension, critical=False)
+        # Python 3.13 and later insist on these, on the key's usage, and on critical constraints.
+        own_id = x509.SubjectKeyIdentifier.from_public_key(public_key)
+        issuer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key())
+        for extension in (own_id, issuer_id, *extensions):
+            is_critical = isinstance(extension, x509.BasicConstraints)
+            builder = builder.add_extension(extension, critical=is_critical)
         return builder.sign(authority_key, hashes.SHA256()).public_bytes(PEM)
 
     loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
@@ -44,7 +48,10 @@ def issue_certificates(folder):
     (folder / "certs/private.key").write_bytes(
         key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     )
-    own = certificate(issuer, authority_key.public_key(), x509.BasicConstraints(True, None))
+    signs_only = x509.KeyUsage(*5 * [False], True, True, False, False)
+    own = certificate(
+        issuer, authority_key.public_key(), x509.BasicConstraints(True, None), signs_only
+    )
     (folder / "authority.pem").write_bytes("# Prüfstelle\n".encode() + own)
     return folder / "authority.pem"
 
